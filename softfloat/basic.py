@@ -1,0 +1,155 @@
+"""add, sub, mul, div, sqrt and fma: the exact result, rounded once to nearest even."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .blocks import elementwise
+from .formats import F32, Bits, Format, checked_bits
+from .integers import (
+    Integers,
+    choose,
+    divide_scaled,
+    larger,
+    shift_right_sticky,
+    smaller,
+    with_sign,
+)
+from .rounding import WORK_BITS, is_nan, normalise, round_pack, sign_of, unpack
+
+
+def add(a: ArrayLike, b: ArrayLike, *, format: Format = F32) -> Bits:
+    """a + b. Opposite infinities give NaN. A zero sum is +0, except that -0 + -0 is -0."""
+    return elementwise(add_kernel, format, a, b)
+
+
+def sub(a: ArrayLike, b: ArrayLike, *, format: Format = F32) -> Bits:
+    """a + (-b)."""
+    return add(a, neg(b, format=format), format=format)
+
+
+def mul(a: ArrayLike, b: ArrayLike, *, format: Format = F32) -> Bits:
+    """a * b. Zero times infinity is NaN."""
+    return elementwise(mul_kernel, format, a, b)
+
+
+def div(a: ArrayLike, b: ArrayLike, *, format: Format = F32) -> Bits:
+    """a / b. 0/0 and inf/inf are NaN; anything else over zero is a signed infinity."""
+    return elementwise(_div_kernel, format, a, b)
+
+
+def sqrt(a: ArrayLike, *, format: Format = F32) -> Bits:
+    """The square root. It is -0 for -0, and NaN below that."""
+    return elementwise(_sqrt_kernel, format, a)
+
+
+def fma(a: ArrayLike, b: ArrayLike, c: ArrayLike, *, format: Format = F32) -> Bits:
+    """a * b + c, with the product neither rounded nor overflowing."""
+    return elementwise(_fma_kernel, format, a, b, c)
+
+
+def prelu(x: ArrayLike, slope: ArrayLike, *, format: Format = F32) -> Bits:
+    """x * slope where x < 0, and x elsewhere (so -0 stays, whatever the slope)."""
+    return elementwise(_prelu_kernel, format, x, slope)
+
+
+def neg(a: ArrayLike, *, format: Format = F32) -> Bits:
+    """`a` with its sign bit flipped, NaNs included."""
+    return np.asarray(checked_bits(a, format) ^ format.sign_bit)
+
+
+def absolute(a: ArrayLike, *, format: Format = F32) -> Bits:
+    """`a` with its sign bit cleared, NaNs included."""
+    return np.asarray(checked_bits(a, format) & format.magnitude_mask)
+
+
+def add_kernel(a: Integers, b: Integers, format: Format) -> Integers:
+    size_a, size_b = a & format.magnitude_mask, b & format.magnitude_mask
+    big, small = larger(size_a, size_b), smaller(size_a, size_b)
+    opposed = sign_of(a ^ b, format)
+    sign = sign_of(a, format) ^ (opposed & (size_b > size_a))
+    high, exponent = unpack(big, format)
+    low, low_exponent = unpack(small, format)
+    guard = WORK_BITS - 1 - format.precision
+    low = shift_right_sticky(low << guard, exponent - low_exponent)
+    cancels = (big == small) & (opposed == 1)
+    total = (high << guard) + with_sign(low, opposed)
+    finite = round_pack(choose(cancels, 0, sign), total, exponent - guard, format)
+    invalid = (big > format.infinity) | cancels
+    special = choose(invalid, format.nan, format.infinity | sign * format.sign_bit)
+    return choose(big < format.infinity, finite, special)
+
+
+def special_product(a: Integers, b: Integers, format: Format) -> Integers:
+    """a * b where that is infinite or NaN before any rounding, and 0 elsewhere."""
+    size_a, size_b = a & format.magnitude_mask, b & format.magnitude_mask
+    big = larger(size_a, size_b)
+    invalid = (big > format.infinity) | (smaller(size_a, size_b) == 0)
+    special = choose(invalid, format.nan, format.infinity | (a ^ b) & format.sign_bit)
+    return choose(big < format.infinity, 0, special)
+
+
+def exact_product(a: Integers, b: Integers, format: Format) -> tuple[Integers, Integers, Integers]:
+    """(sign, significand, exponent) of the product of finite values."""
+    significand_a, exponent_a = unpack(a, format)
+    significand_b, exponent_b = unpack(b, format)
+    return sign_of(a ^ b, format), significand_a * significand_b, exponent_a + exponent_b
+
+
+def mul_kernel(a: Integers, b: Integers, format: Format) -> Integers:
+    special = special_product(a, b, format)
+    return choose(special == 0, round_pack(*exact_product(a, b, format), format), special)
+
+
+def _div_kernel(a: Bits, b: Bits, format: Format) -> Integers:
+    size_a, size_b = a & format.magnitude_mask, b & format.magnitude_mask
+    dividend, exponent_a = normalise(*unpack(a, format), format.precision)
+    divisor, exponent_b = normalise(*unpack(b, format), format.precision)
+    shift = format.precision + 2
+    quotient, remainder = divide_scaled(dividend, larger(divisor, 1), shift, format.precision)
+    size = round_pack(0, quotient | (remainder != 0), exponent_a - exponent_b - shift, format)
+    size = choose(size_b == format.infinity, 0, size)
+    infinite = (size_a == format.infinity) | (size_b == 0)
+    size = choose(infinite, format.infinity, size)
+    invalid = (larger(size_a, size_b) > format.infinity) | infinite & (size_a == size_b)
+    return choose(invalid, format.nan, size | (a ^ b) & format.sign_bit)
+
+
+def _sqrt_kernel(a: Bits, format: Format) -> Integers:
+    root_bits = format.precision + 2
+    square, exponent = normalise(*unpack(a, format), 2 * root_bits - 1)
+    odd = exponent & 1
+    square <<= odd
+    root = np.zeros_like(a)
+    for position in reversed(range(root_bits)):
+        trial = root | 1 << position
+        root = choose(trial * trial <= square, trial, root)
+    result = round_pack(0, root | (root * root != square), exponent >> 1, format)
+    # As integers, the NaNs and all negative values lie above +inf.
+    result = choose(a > format.infinity, format.nan, result)
+    return choose((a == format.infinity) | (square == 0), a, result)
+
+
+def _fma_kernel(a: Bits, b: Bits, c: Bits, format: Format) -> Integers:
+    sign_p, product, exponent_p = exact_product(a, b, format)
+    product, exponent_p = normalise(product, exponent_p, WORK_BITS - 1)
+    sign_c = sign_of(c, format)
+    addend, exponent_c = normalise(*unpack(c, format), WORK_BITS - 1)
+    exponent_p = choose(product == 0, exponent_c, exponent_p)
+    exponent_c = choose(addend == 0, exponent_p, exponent_c)
+    exponent = larger(exponent_p, exponent_c)
+    # Both end in 13 or more zeros, so bits are lost only where at most one leading bit cancels.
+    total = with_sign(shift_right_sticky(product, exponent - exponent_p), sign_p)
+    total += with_sign(shift_right_sticky(addend, exponent - exponent_c), sign_c)
+    sign = choose(total == 0, sign_p & sign_c, total < 0)
+    special = special_product(a, b, format)
+    finite = (special == 0) & (c & format.magnitude_mask < format.infinity)
+    return choose(
+        finite, round_pack(sign, abs(total), exponent, format), add_kernel(special, c, format)
+    )
+
+
+def _prelu_kernel(x: Bits, slope: Bits, format: Format) -> Integers:
+    scaled = (x > format.sign_bit) | is_nan(x, format)
+    return choose(scaled, mul_kernel(x, slope, format), x)

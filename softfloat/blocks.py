@@ -1,0 +1,36 @@
+"""Running an elementwise kernel over checked, broadcast operands, a cache-sized block at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .formats import F32, Bits, Format, checked_bits
+
+BLOCK = 8192
+
+
+def in_blocks(kernel: Callable[..., Any], *operands: NDArray[Any]) -> Bits:
+    """kernel(*operands), where the kernel sees only one-dimensional blocks of equal length."""
+    shape = np.broadcast_shapes(*(operand.shape for operand in operands))
+    flat = [np.broadcast_to(operand, shape).reshape(-1) for operand in operands]
+    result = np.empty(flat[0].size, np.int64)
+    for start in range(0, result.size, BLOCK):
+        result[start : start + BLOCK] = kernel(*(row[start : start + BLOCK] for row in flat))
+    return result.reshape(shape)
+
+
+def require_narrow(format: Format) -> None:
+    """Refuse a format whose products do not fit in int64."""
+    if format.precision > F32.precision or format.exponent_bits > F32.exponent_bits:
+        raise ValueError(f"arithmetic on {format.name} is not supported")
+
+
+def elementwise(kernel: Callable[..., Any], format: Format, *operands: ArrayLike) -> Bits:
+    """kernel(*operands, format) on arguments that come from a caller."""
+    require_narrow(format)
+    checked = (checked_bits(operand, format) for operand in operands)
+    return in_blocks(lambda *blocks: kernel(*blocks, format), *checked)

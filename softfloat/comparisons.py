@@ -1,0 +1,69 @@
+"""Comparisons, minimum and maximum."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .formats import F32, Bits, Format, checked_bits
+from .integers import with_sign
+from .rounding import is_nan, sign_of
+
+
+def equal(a: ArrayLike, b: ArrayLike, *, format: Format = F32) -> NDArray[np.bool_]:
+    """a == b. NaN equals nothing, and -0 equals +0."""
+    return _compare(np.equal, a, b, format)
+
+
+def less(a: ArrayLike, b: ArrayLike, *, format: Format = F32) -> NDArray[np.bool_]:
+    """a < b. False with a NaN, and for -0 against +0."""
+    return _compare(np.less, a, b, format)
+
+
+def less_equal(a: ArrayLike, b: ArrayLike, *, format: Format = F32) -> NDArray[np.bool_]:
+    """a <= b. False with a NaN."""
+    return _compare(np.less_equal, a, b, format)
+
+
+def minimum(a: ArrayLike, b: ArrayLike, *, format: Format = F32) -> Bits:
+    """The smaller value. NaN propagates, and -0 is below +0."""
+    return _pick(np.less, a, b, format)
+
+
+def maximum(a: ArrayLike, b: ArrayLike, *, format: Format = F32) -> Bits:
+    """The larger value. NaN propagates, and -0 is below +0."""
+    return _pick(np.greater, a, b, format)
+
+
+def row_maximum(rows: Bits, format: Format) -> Bits:
+    """The maximum along the last axis, which is -inf for an empty row."""
+    lowest = ~format.infinity
+    top = _total_order(rows, format).max(axis=-1, initial=lowest)
+    result = np.where(top < 0, ~top | format.sign_bit, top)
+    return np.where(is_nan(rows, format).any(axis=-1), format.nan, result)
+
+
+def ordinal(bits: Bits, format: Format) -> Bits:
+    """How many representable values a number lies above zero; negative below it."""
+    return np.asarray(with_sign(bits & format.magnitude_mask, sign_of(bits, format)))
+
+
+def _total_order(bits: Bits, format: Format) -> Bits:
+    return np.asarray(bits & format.magnitude_mask ^ -sign_of(bits, format))
+
+
+def _compare(
+    relation: Callable[..., Any], a: ArrayLike, b: ArrayLike, format: Format
+) -> NDArray[np.bool_]:
+    x, y = checked_bits(a, format), checked_bits(b, format)
+    unordered = is_nan(x, format) | is_nan(y, format)
+    return np.asarray(relation(ordinal(x, format), ordinal(y, format)) & ~unordered)
+
+
+def _pick(prefer: Callable[..., Any], a: ArrayLike, b: ArrayLike, format: Format) -> Bits:
+    x, y = checked_bits(a, format), checked_bits(b, format)
+    picked = np.where(prefer(_total_order(x, format), _total_order(y, format)), x, y)
+    return np.where(is_nan(x, format) | is_nan(y, format), format.nan, picked)

@@ -1,0 +1,75 @@
+"""The `soft` engine: the protocol of primitives on int64 bit patterns. This is the definition."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from . import basic, comparisons, conversions, elementary, reductions
+from .formats import Format
+from .protocol import Array, Tensor
+
+ELEMENTWISE: dict[str, Callable[..., Array]] = {
+    function.__name__: function
+    for function in (
+        *(basic.add, basic.sub, basic.mul, basic.div, basic.sqrt, basic.fma, basic.prelu),
+        *(basic.neg, basic.absolute, comparisons.minimum, comparisons.maximum),
+        *(elementary.exp, elementary.log, elementary.tanh, elementary.erf, elementary.sigmoid),
+        *(elementary.silu, elementary.gelu, elementary.gelu_tanh),
+    )
+}
+_COMPARISONS = {
+    function.__name__: function
+    for function in (comparisons.equal, comparisons.less, comparisons.less_equal)
+}
+
+
+class SoftEngine:
+    """See `softfloat.protocol.Engine`."""
+
+    def __init__(self, arithmetic: str = "exact") -> None:
+        reductions.arithmetic_named(arithmetic)
+        self.arithmetic = arithmetic
+
+    def from_bits(self, bits: Array, format: Format) -> Tensor:
+        return Tensor(self, format, bits.astype(np.int64, copy=False))
+
+    def to_bits(self, x: Tensor) -> Array:
+        return x.data.astype(x.format.storage)
+
+    def apply(self, name: str, *operands: Tensor) -> Tensor:
+        format = operands[0].format
+        return Tensor(self, format, ELEMENTWISE[name](*(x.data for x in operands), format=format))
+
+    def compare(self, name: str, a: Tensor, b: Tensor) -> Array:
+        return _COMPARISONS[name](a.data, b.data, format=a.format)
+
+    def convert(self, x: Tensor, format: Format) -> Tensor:
+        return Tensor(self, format, conversions.convert(x.data, to=format, format=x.format))
+
+    def from_integer(self, values: Array, format: Format) -> Tensor:
+        return Tensor(self, format, conversions.from_integer(values, format=format))
+
+    def to_integer(self, x: Tensor, dtype: np.dtype[Any]) -> Array:
+        return conversions.to_integer(x.data, dtype=dtype, format=x.format)
+
+    def reduce(self, name: str, *rows: Tensor) -> Tensor:
+        format, first = rows[0].format, rows[0].data
+        if name == "max":
+            result = comparisons.row_maximum(first, format)
+        elif name == "sum":
+            result = reductions.sum(first, format=format, arithmetic=self.arithmetic)
+        else:
+            result = reductions.dot(first, rows[1].data, format=format, arithmetic=self.arithmetic)
+        return Tensor(self, format, result[..., None])
+
+    def matmul(self, a: Tensor, b: Tensor, bias: Tensor, depth_axes: int) -> Tensor:
+        result = np.empty(bias.shape, np.int64)
+        for item in np.ndindex(a.shape[:-2]):
+            columns = b.data[item].reshape(a.shape[-1], bias.shape[-1])
+            result[item] = reductions.matmul(
+                a.data[item], columns, bias.data[item], a.format, self.arithmetic
+            )
+        return Tensor(self, a.format, result)

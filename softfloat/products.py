@@ -1,0 +1,133 @@
+"""Matrix products and convolutions: recipes in which every output is one `dot`."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import product
+from math import prod
+
+import numpy as np
+
+from .protocol import Array, Tensor
+from .windows import Window
+
+
+def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+    """a @ b by NumPy's rules of shape. `bias` broadcasts to the result, for matrices only."""
+    if not a.ndim or not b.ndim or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
+        raise ValueError(f"cannot multiply shapes {list(a.shape)} and {list(b.shape)}")
+    if b.ndim == 1:
+        return matmul(a, b[:, None])[..., 0]
+    if b.ndim == 2 and a.ndim != 2:
+        rows = a.reshape(prod(a.shape[:-1]), a.shape[-1])
+        return matmul(rows, b).reshape(*a.shape[:-1], b.shape[1])
+    if a.ndim == 1:
+        return matmul(a[None], b)[..., 0, :]
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return _contract(a, b.broadcast_to((*batch, *b.shape[-2:])), bias, len(batch), 1)
+
+
+def conv(x: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int) -> Tensor:
+    """x [N, C, *space] with weight [M, C / groups, *kernel]. Padding is a term of value +0."""
+    _check_filters(x, weight, window, groups)
+    filters, depth = weight.shape[:2]
+    if x.shape[1] != depth * groups:
+        raise ValueError(
+            f"the input has {x.shape[1]} channels, but weight {list(weight.shape)} "
+            f"in {groups} group(s) takes {depth * groups}"
+        )
+    windows = x.move(window.slide, x.constant(0))
+    windows = windows.reshape(x.shape[0], groups, depth, *windows.shape[2:])
+    rows = weight.reshape(groups, filters // groups, prod(weight.shape[1:]))
+    result = _contract(rows, windows, _grouped(bias, filters, groups), 2, weight.ndim - 1)
+    return result.reshape(x.shape[0], filters, *windows.shape[-len(window.kernel) :])
+
+
+def conv_transpose(
+    x: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int
+) -> Tensor:
+    """x [N, C, *space] with weight [C, M / groups, *kernel]. Only terms that exist are summed.
+
+    The window's padding is cut from the full result; negative padding extends it.
+    """
+    _check_filters(x, weight, window, groups)
+    batch, channels, *space = x.shape
+    if channels != weight.shape[0]:
+        raise ValueError(f"the input has {channels} channels, but weight takes {weight.shape[0]}")
+    depth, width, rank = channels // groups, weight.shape[1], len(space)
+    sizes = [
+        (n - 1) * window.strides[i] + window.spans[i] - window.before[i] - window.after[i]
+        for i, n in enumerate(space)
+    ]
+    if min(sizes) < 1:
+        raise ValueError(f"the padding leaves an output of size {sizes}")
+    column = _grouped(bias, width * groups, groups)
+    x = x.reshape(batch, groups, depth, *space)
+    weight = weight.move(lambda w: w.reshape(groups, depth, *w.shape[1:]).swapaxes(1, 2))
+    places, pieces = [], []
+    for classes in product(*(_tap_classes(window, i, space[i], sizes[i]) for i in range(rank))):
+        taps, outputs, sources = zip(*classes, strict=True)
+        rows = weight[(..., *np.ix_(*taps))].reshape(groups, width, depth * prod(map(len, taps)))
+        gather = (_spread(source, axis, rank) for axis, source in enumerate(sources))
+        piece = _contract(rows, x[(..., *gather)], column, 2, 1 + rank)
+        pieces.append(piece.reshape(batch, groups * width, *map(len, outputs)))
+        places.append(np.ix_(*outputs))
+
+    def assemble(*parts: Array) -> Array:
+        whole = np.empty((batch, groups * width, *sizes), parts[0].dtype)
+        for place, part in zip(places, parts, strict=True):
+            whole[(..., *place)] = part
+        return whole
+
+    return pieces[0].move(assemble, *pieces[1:])
+
+
+def _contract(a: Tensor, b: Tensor, bias: Tensor | None, batch_axes: int, depth: int) -> Tensor:
+    # Adding +0 changes nothing in any arithmetic, since no sum is an exact -0.
+    bias = a.constant(0) if bias is None else bias
+    if not a.format == b.format == bias.format:
+        raise ValueError(f"types differ: {a.format.name}, {b.format.name} and {bias.format.name}")
+    batch = b.shape[:batch_axes]
+    shape = (*batch, a.shape[-2], prod(b.shape[batch_axes + depth :]))
+    a = a.broadcast_to((*batch, *a.shape[-2:]))
+    return a.engine.matmul(a, b, bias.broadcast_to(shape), depth)
+
+
+def _check_filters(x: Tensor, weight: Tensor, window: Window, groups: int) -> None:
+    if x.ndim != weight.ndim or weight.shape[2:] != tuple(window.kernel):
+        raise ValueError(
+            f"input {list(x.shape)} and weight {list(weight.shape)} "
+            f"do not fit a kernel of {list(window.kernel)}"
+        )
+    if groups < 1 or weight.shape[0] % groups:
+        raise ValueError(f"weight {list(weight.shape)} cannot be split into {groups} groups")
+
+
+def _grouped(bias: Tensor | None, filters: int, groups: int) -> Tensor | None:
+    if bias is None:
+        return None
+    if bias.shape != (filters,):
+        raise ValueError(f"bias must have shape [{filters}], got {list(bias.shape)}")
+    return bias.reshape(groups, filters // groups, 1)
+
+
+def _tap_classes(
+    window: Window, axis: int, inputs: int, outputs: int
+) -> Sequence[tuple[Array, Array, Array]]:
+    """Outputs along one axis, grouped by the taps that reach them: (taps, outputs, sources)."""
+    offsets = np.arange(window.kernel[axis]) * window.dilations[axis] - window.before[axis]
+    source, miss = np.divmod(np.arange(outputs)[:, None] - offsets, window.strides[axis])
+    reached = (miss == 0) & (source >= 0) & (source < inputs)
+    members = defaultdict(list)
+    for output, row in enumerate(reached):
+        members[row.tobytes()].append(output)
+    classes = [(np.flatnonzero(reached[group[0]]), np.array(group)) for group in members.values()]
+    return [(taps, group, source[np.ix_(group, taps)].T) for taps, group in classes]
+
+
+def _spread(source: Array, axis: int, rank: int) -> Array:
+    """[taps, outputs] as an index over [*taps of each axis, *outputs of each axis]."""
+    shape = [1] * (2 * rank)
+    shape[axis], shape[rank + axis] = source.shape
+    return source.reshape(shape)
