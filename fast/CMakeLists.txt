@@ -1,0 +1,63 @@
+cmake_minimum_required(VERSION 3.18)
+project(refnx LANGUAGES C)
+
+option(REFNX_WERROR "Treat warnings as errors" OFF)
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+include_directories(.)
+
+# A fused multiply-add that the source did not ask for would change results.
+if(MSVC)
+  add_compile_options(/fp:precise /W3 $<$<BOOL:${REFNX_WERROR}>:/WX>)
+  set(avx2_flags /arch:AVX2)
+  set(avx512_flags /arch:AVX512)
+else()
+  add_compile_options(-ffp-contract=off -fno-math-errno -fno-trapping-math)
+  add_compile_options(-Wall -Wextra -Wshadow -Wpedantic $<$<BOOL:${REFNX_WERROR}>:-Werror>)
+  set(avx2_flags -mavx2 -mfma -mf16c)
+  set(avx512_flags ${avx2_flags} -mavx512f -mavx512dq -mavx512bw -mavx512vl
+                   -mprefer-vector-width=512)
+endif()
+
+add_library(refnx MODULE runtime.c select.c reference/accumulator.c)
+set_target_properties(refnx PROPERTIES PREFIX "lib" SUFFIX ".so")
+if(WIN32)
+  set_target_properties(refnx PROPERTIES SUFFIX ".dll")
+else()
+  target_link_libraries(refnx PRIVATE m)
+endif()
+
+find_package(OpenMP COMPONENTS C)
+if(OpenMP_C_FOUND)
+  target_link_libraries(refnx PRIVATE OpenMP::OpenMP_C)
+else()
+  message(WARNING "OpenMP was not found, so refnx will run on one thread")
+endif()
+
+set(isas portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND CMAKE_SIZEOF_VOID_P EQUAL 8)
+  list(APPEND isas avx2 avx512)
+endif()
+
+set(per_isa_sources
+  table.c
+  reference/elementary.c
+  reference/map.c
+  reference/product.c
+  reference/product_exact.c
+  reference/product_stepwise.c
+  reference/rows.c
+)
+foreach(isa IN LISTS isas)
+  string(TOUPPER ${isa} macro)
+  add_library(${isa} OBJECT ${per_isa_sources})
+  target_compile_definitions(${isa} PRIVATE ISA_${macro})
+  target_compile_options(${isa} PRIVATE ${${isa}_flags})
+  target_compile_definitions(refnx PRIVATE REFNX_WITH_${macro})
+  target_sources(refnx PRIVATE $<TARGET_OBJECTS:${isa}>)
+endforeach()
+
+install(TARGETS refnx DESTINATION refnx/lib)
+install(FILES refnx.h DESTINATION refnx/lib)

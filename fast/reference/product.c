@@ -1,0 +1,141 @@
+/* Cuts a batch of matrix products into blocks that threads compute independently. */
+#include "product.h"
+
+typedef struct {
+    product whole;
+    refnx_arithmetic arithmetic;
+    refnx_view a_batch, b_batch, bias_batch;
+    ptrdiff_t rows, row_blocks, column_blocks, element_bytes, lanes;
+    ptrdiff_t panels_bytes, sums_bytes, worker_bytes;
+    char *memory;
+    float *out;
+} product_job;
+
+/* Where part `index` starts, when `total` is split as evenly as multiples of `unit` allow. */
+static ptrdiff_t split(ptrdiff_t total, ptrdiff_t unit, ptrdiff_t parts, ptrdiff_t index) {
+    return smaller(divide_up(total, unit) * index / parts * unit, total);
+}
+
+static void find_runs(const product_job *job, block *part) {
+    const ptrdiff_t width = TILE_VECTORS * job->lanes;
+    cursor at;
+    cursor_start(&at, &job->whole.b_columns, part->first_column);
+    part->run_count = 0;
+    for (ptrdiff_t column = 0, count; column < part->columns; column += count) {
+        const ptrdiff_t room = smaller(part->columns - column, width - column % width);
+        const ptrdiff_t panel = column / width * panel_bytes(&job->whole);
+        count = smaller(smaller(cursor_run(&at), job->lanes), room);
+        part->runs[part->run_count++] =
+            (column_run){at.offset, panel + column % width * job->element_bytes, (int)count};
+        cursor_advance(&at, count);
+    }
+    /* Lanes past the last column are computed too, and stale subnormals would slow that down. */
+    if (part->columns % job->lanes) {
+        const ptrdiff_t bytes = panel_bytes(&job->whole);
+        memset(part->panels + part->columns / width * bytes, 0, bytes);
+    }
+}
+
+static void product_task(void *context, ptrdiff_t task, int worker) {
+    const product_job *job = context;
+    const product *whole = &job->whole;
+    const ptrdiff_t down = task % job->row_blocks;
+    const ptrdiff_t across = task / job->row_blocks % job->column_blocks;
+    const ptrdiff_t item = task / job->row_blocks / job->column_blocks;
+    const ptrdiff_t top = split(job->rows, TILE_ROWS, job->row_blocks, down);
+    const ptrdiff_t left = split(whole->out_columns, job->lanes, job->column_blocks, across);
+    block part;
+    part.whole = whole;
+    part.rows = (int)(split(job->rows, TILE_ROWS, job->row_blocks, down + 1) - top);
+    part.columns =
+        (int)(split(whole->out_columns, job->lanes, job->column_blocks, across + 1) - left);
+    part.first_column = left;
+    part.a = (const char *)job->a_batch.data + view_offset(&job->a_batch, item);
+    part.a += top * whole->a_row_stride;
+    part.b = (const char *)job->b_batch.data + view_offset(&job->b_batch, item);
+    part.bias = (const char *)job->bias_batch.data + view_offset(&job->bias_batch, item);
+    part.bias += top * whole->bias_row_stride + left * whole->bias_column_stride;
+    part.out = job->out + (item * job->rows + top) * whole->out_columns + left;
+    part.panels = job->memory + worker * job->worker_bytes;
+    part.sums = part.panels + job->panels_bytes;
+    part.spare = (float *)(part.sums + job->sums_bytes);
+    find_runs(job, &part);
+    if (job->arithmetic == REFNX_EXACT) exact_block(&part);
+    else stepwise_block(&part);
+}
+
+/* As few blocks as the caches allow, and then more until the threads get equal shares. Each block
+ * packs its own rows and columns, so the longer side is the one to cut. */
+static void choose_blocks(product_job *job, ptrdiff_t items, int threads) {
+    const ptrdiff_t rows = job->rows, columns = job->whole.out_columns;
+    job->row_blocks = divide_up(rows, MAX_BLOCK_ROWS / TILE_ROWS * TILE_ROWS);
+    job->column_blocks = divide_up(columns, BLOCK_ROW_BYTES / job->element_bytes);
+    for (;;) {
+        const ptrdiff_t tasks = items * job->row_blocks * job->column_blocks;
+        const ptrdiff_t height = rows / job->row_blocks, width = columns / job->column_blocks;
+        if (round_up(tasks, threads) - tasks <= tasks / 16) return;
+        if (width > height && width >= 2 * job->lanes) job->column_blocks++;
+        else if (height >= 2 * TILE_ROWS) job->row_blocks++;
+        else return;
+    }
+}
+
+static void list_offsets(const refnx_view *view, ptrdiff_t count, ptrdiff_t *offsets) {
+    cursor at;
+    if (count) cursor_start(&at, view, 0);
+    for (ptrdiff_t i = 0; i < count; i++) {
+        offsets[i] = at.offset;
+        cursor_advance(&at, 1);
+    }
+}
+
+int reference_matmul(refnx_arithmetic arithmetic, refnx_format format, const refnx_view *a,
+                     const refnx_view *b, const refnx_view *bias, int depth_axes, float *out,
+                     int threads) {
+    enum { MIN_SHARED_WORK = 1 << 17 };
+    const int batch = a->rank - 2;
+    const ptrdiff_t depth = a->shape[batch + 1], outputs = view_size(bias);
+    if (!outputs) return 0;
+    product_job job = {
+        .whole =
+            {
+                .format = format,
+                .depth = depth,
+                .slice = depth ? divide_up(depth, divide_up(depth, MAX_SLICE)) : 1,
+                .out_columns = bias->shape[batch + 1],
+                .a_row_stride = a->strides[batch],
+                .a_depth_stride = a->strides[batch + 1],
+                .bias_row_stride = bias->strides[batch],
+                .bias_column_stride = bias->strides[batch + 1],
+                .b_columns = view_axes(b, batch + depth_axes, b->rank),
+            },
+        .arithmetic = arithmetic,
+        .a_batch = view_axes(a, 0, batch),
+        .b_batch = view_axes(b, 0, batch),
+        .bias_batch = view_axes(bias, 0, batch),
+        .rows = a->shape[batch],
+        .element_bytes = arithmetic == REFNX_EXACT ? sizeof(double) : sizeof(float),
+        .lanes = arithmetic == REFNX_EXACT ? VD : VF,
+        .out = out,
+    };
+    const ptrdiff_t items = view_size(&job.a_batch);
+    if (outputs < MIN_SHARED_WORK / (depth + 16)) threads = 1;
+    choose_blocks(&job, items, threads);
+
+    const ptrdiff_t panels =
+        divide_up(BLOCK_ROW_BYTES / job.element_bytes, TILE_VECTORS * job.lanes);
+    const ptrdiff_t sum_rows = depth > MAX_SLICE ? smaller(job.rows, MAX_BLOCK_ROWS) : TILE_ROWS;
+    job.panels_bytes = round_up(panels * panel_bytes(&job.whole), LINE_BYTES);
+    job.sums_bytes = sum_rows * BLOCK_ROW_BYTES;
+    job.worker_bytes = job.panels_bytes + job.sums_bytes + round_up(8 * depth, LINE_BYTES);
+    job.memory = allocate_lines(threads * job.worker_bytes + depth * sizeof(ptrdiff_t));
+    if (!job.memory) return -1;
+    ptrdiff_t *depth_offsets = (ptrdiff_t *)(job.memory + threads * job.worker_bytes);
+    const refnx_view b_depth = view_axes(b, batch, batch + depth_axes);
+    list_offsets(&b_depth, depth, depth_offsets);
+    job.whole.depth_offsets = depth_offsets;
+
+    parallel_for(threads, items * job.row_blocks * job.column_blocks, product_task, &job);
+    free_lines(job.memory);
+    return 0;
+}

@@ -1,0 +1,24 @@
+/* Rounding binary64 straight to a format, with the result held in f32. */
+#ifndef REFNX_ROUNDING_H
+#define REFNX_ROUNDING_H
+
+#include "simd/simd.h"
+
+/* For a finite x. A result too large for f16 stays finite, and overflows when it is narrowed. */
+INLINE vh round_lanes(vd x, refnx_format format) {
+    if (format == REFNX_FLOAT32) return vh_round(x);
+    const bool half = format == REFNX_FLOAT16;
+    const vd binade = vd_at_least(vd_binade(x), vd_splat(half ? 0x1p-14 : 0x1p-126));
+    /* The last place of `shifter` is that of the narrow result, so adding it does the rounding. */
+    const vd shifter = vd_mul(binade, vd_splat(half ? 0x1p42 : 0x1p45));
+    return vh_round(vd_xor(vd_sub(vd_add(vd_abs(x), shifter), shifter), vd_sign(x)));
+}
+
+INLINE float round_one(double x, refnx_format format) {
+    float lanes[VD];
+    if (!isfinite(x)) return canonical((float)x);
+    vh_store(lanes, round_lanes(vd_splat(x), format));
+    return lanes[0];
+}
+
+#endif
