@@ -47,7 +47,7 @@ def root_half(precision: int) -> int:
 
 def _coefficients(denominator: Callable[[int], int], shrink: int, precision: int) -> list[int]:
     """1 / denominator(n), for as long as it matters at arguments up to 2**-shrink."""
-    terms = []
+    terms: list[int] = []
     while abs(divisor := denominator(len(terms))) << (shrink * len(terms)) < 4 << precision:
         terms.append((1 << precision) // divisor)
     return terms

@@ -37,7 +37,7 @@ def from_integer(values: ArrayLike, *, format: Format = F32) -> Bits:
 
 def to_integer(a: ArrayLike, *, dtype: DTypeLike = np.int64, format: Format = F32) -> NDArray[Any]:
     """`a` cut toward zero and saturated to the range of `dtype`. NaN gives 0."""
-    target = np.dtype(dtype)
+    target: np.dtype[Any] = np.dtype(dtype)
     if target.kind not in "iu":
         raise TypeError(f"expected an integer dtype, got {target}")
     limits = np.iinfo(target)

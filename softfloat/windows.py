@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -45,11 +46,11 @@ class Window:
         if any(size < span for size, span in zip(padded, self.spans, strict=True)):
             raise ValueError(f"the kernel spans {self.spans}, more than the padded input {padded}")
         if tuple(padded) != space:
-            inside = (slice(b, b + n) for b, n in zip(self.before, space, strict=True))
+            inside: list[Any] = [slice(b, b + n) for b, n in zip(self.before, space, strict=True)]
             canvas = np.full((*data.shape[:2], *padded), fill)
             canvas[(..., *inside)] = data
             data = canvas
         axes = tuple(range(2, 2 + rank))
-        view = sliding_window_view(data, self.spans, axes)  # type: ignore[call-overload]
-        steps = (slice(None, None, step) for step in (*self.strides, *self.dilations))
+        view = sliding_window_view(data, self.spans, axes)
+        steps: list[Any] = [slice(None, None, step) for step in (*self.strides, *self.dilations)]
         return np.asarray(view[(..., *steps)].transpose(0, 1, *(a + rank for a in axes), *axes))

@@ -70,10 +70,14 @@ def test_arithmetic(name, arity, format, count):
 
 
 @pytest.mark.parametrize("format", [F32, F16], ids=str)
-@pytest.mark.parametrize(("ours", "theirs"), [("equal", "eq"), ("less", "lt"), ("less_equal", "le")])
+@pytest.mark.parametrize(
+    ("ours", "theirs"), [("equal", "eq"), ("less", "lt"), ("less_equal", "le")]
+)
 def test_comparisons(ours, theirs, format, count):
     a, b = operands(2, count, format)
-    assert_same_bits(getattr(softfloat, ours)(a, b, format=format), call(theirs, format, a, b), a, b)
+    assert_same_bits(
+        getattr(softfloat, ours)(a, b, format=format), call(theirs, format, a, b), a, b
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,34 @@
+"""A bit-exact reference interpreter for neural networks."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .errors import RefnxError
+
+if TYPE_CHECKING:
+    from .golden.compare import diff
+    from .golden.create import write_golden
+    from .golden.verify import verify
+    from .interpreter import Interpreter
+
+__all__ = ["Interpreter", "RefnxError", "diff", "verify", "write_golden"]
+
+# Imported on first use, so that `refnx --help` does not wait for NumPy and onnx.
+_HOMES = {
+    "Interpreter": ".interpreter",
+    "diff": ".golden.compare",
+    "verify": ".golden.verify",
+    "write_golden": ".golden.create",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'refnx' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

@@ -1,0 +1,61 @@
+"""The `refnx` command. Exit status: 0 all well, 1 a mismatch or finding, 2 bad usage or input."""
+
+from __future__ import annotations
+
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+
+from ..errors import EngineDisagreement, RefnxError, printable
+from .arguments import parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = parser().parse_args(argv)
+    module, _, function = arguments.handler.partition(":")
+    try:
+        with _notices(), _terminating_tidily():
+            status: int = getattr(import_module(module, __name__), function)(arguments)
+            sys.stdout.flush()
+            return status
+    except RefnxError as error:
+        print(f"refnx: error: {printable(error)}", file=sys.stderr)
+        return 1 if isinstance(error, EngineDisagreement) else 2
+    except KeyboardInterrupt:
+        print("refnx: interrupted", file=sys.stderr)
+        return 130
+    except (OSError, MemoryError) as error:
+        # Python flushes standard output again as it exits, and would complain a second time.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            print(f"refnx: error: {printable(error) or 'out of memory'}", file=sys.stderr)
+        return 2
+
+
+@contextmanager
+def _notices() -> Iterator[None]:
+    handler, log = logging.StreamHandler(sys.stderr), logging.getLogger("refnx")
+    handler.setFormatter(logging.Formatter("refnx: %(message)s"))
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+
+
+@contextmanager
+def _terminating_tidily() -> Iterator[None]:
+    """SIGTERM unwinds as Ctrl-C does, so that partial files are removed."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)

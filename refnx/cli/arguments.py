@@ -1,0 +1,76 @@
+"""The command line's grammar. It imports nothing heavy, so that help comes at once."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, ArgumentTypeError
+
+
+def parser() -> ArgumentParser:
+    top = ArgumentParser(
+        prog="refnx",
+        description="A bit-exact reference interpreter for neural networks.",
+        epilog="Exit status: 0 all well, 1 a mismatch or finding, 2 bad usage or input.",
+        allow_abbrev=False,
+    )
+    commands = top.add_subparsers(title="commands", required=True, metavar="COMMAND")
+
+    def command(name: str, module: str, summary: str) -> ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        sub.set_defaults(handler=f".{module}:{name}")
+        return sub
+
+    golden = command("golden", "goldens", "run a model, and store its bit-exact outputs")
+    _model(golden)
+    _inputs(golden)
+    golden.add_argument(
+        "--arithmetic", default="exact", metavar="A", help="exact (the default) or stepwise"
+    )
+    _engine(golden)
+    _keep(golden)
+    golden.add_argument("--out", metavar="DIR", help="default: the model's name, with .golden")
+
+    verify = command("verify", "goldens", "check a golden's hashes, and recompute it")
+    verify.add_argument("golden", metavar="DIR")
+    verify.add_argument("--model", metavar="M", help="default: where the manifest says it is")
+    _engine(verify)
+
+    diff = command("diff", "goldens", "show the ULP and relative error of each tensor")
+    diff.add_argument("a", metavar="A", help="a golden, or a file of tensors")
+    diff.add_argument("b", metavar="B", help="the same; errors are relative to A")
+    return top
+
+
+def _model(sub: ArgumentParser) -> None:
+    text = "an ONNX file, hf://owner/repo/path, or a built-in such as resblock"
+    sub.add_argument("--model", required=True, metavar="M", help=text)
+
+
+def _inputs(sub: ArgumentParser) -> None:
+    text = "a .npz keyed by input name, a .npy, a golden, or NAME=FILE; may be repeated"
+    sub.add_argument("--inputs", action="extend", nargs="+", metavar="X", help=text)
+    text = "draw the inputs that no file gives (default: 0, if there are no files)"
+    sub.add_argument("--seed", type=int, metavar="N", help=text)
+    text = "the size of a free dimension of the seeded inputs; may be repeated"
+    sub.add_argument("--dim", action="append", type=_dim, default=[], metavar="NAME=N", help=text)
+
+
+def _engine(sub: ArgumentParser) -> None:
+    text = "both give the same bits; soft uses integers only, and is slow (default: native)"
+    sub.add_argument("--engine", choices=["native", "soft"], default="native", help=text)
+    _threads(sub)
+
+
+def _threads(sub: ArgumentParser) -> None:
+    sub.add_argument("--threads", type=int, metavar="N", help="default: all cores")
+
+
+def _keep(sub: ArgumentParser) -> None:
+    text = "all also stores every intermediate tensor (default: outputs)"
+    sub.add_argument("--keep", choices=["outputs", "all"], default="outputs", help=text)
+
+
+def _dim(text: str) -> tuple[str, int]:
+    name, _, size = text.rpartition("=")
+    if not name or not size.isdecimal():
+        raise ArgumentTypeError(f"expected NAME=N, got {text!r}")
+    return name, int(size)

@@ -1,0 +1,68 @@
+"""The commands `golden`, `verify` and `diff`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from pathlib import Path
+
+import refnx
+
+from ..errors import printable
+from .display import print_table, showing_progress
+
+
+def golden(arguments: Namespace) -> int:
+    with showing_progress() as progress:
+        written = refnx.write_golden(
+            arguments.model,
+            arguments.out or f"{Path(arguments.model).stem}.golden",
+            inputs=arguments.inputs,
+            seed=arguments.seed,
+            dims=dict(arguments.dim),
+            arithmetic=arguments.arithmetic,
+            engine=arguments.engine,
+            threads=arguments.threads,
+            keep=arguments.keep,
+            progress=progress,
+        )
+    print(f"wrote {printable(written.folder)}\ndigest {written.digest}")
+    return 0
+
+
+def verify(arguments: Namespace) -> int:
+    with showing_progress() as progress:
+        result = refnx.verify(
+            arguments.golden,
+            model=arguments.model,
+            engine=arguments.engine,
+            threads=arguments.threads,
+            progress=progress,
+        )
+    if result:
+        print(f"verified {printable(arguments.golden)}\ndigest {result.digest}")
+        return 0
+    print(f"{printable(arguments.golden)} does not verify", *result.problems, sep="\n  ")
+    return 1
+
+
+def diff(arguments: Namespace) -> int:
+    rows = refnx.diff(arguments.a, arguments.b)
+    print_table(
+        ["tensor", "differing", "max ULP", "max error", "relative L2", ""],
+        (
+            [
+                row.name,
+                f"{row.differing}/{row.size}",
+                row.max_ulps,
+                f"{row.max_absolute:.3g}",
+                f"{row.relative_l2:.3g}",
+                row.note or (f"{row.non_finite} not finite" if row.non_finite else ""),
+            ]
+            if row.size
+            else [row.name, "", "", "", "", row.note]
+            for row in rows
+        ),
+    )
+    unequal = sum(not row.equal for row in rows)
+    print(f"{unequal} of {len(rows)} tensors differ" if unequal else "equal bit for bit")
+    return 1 if unequal else 0

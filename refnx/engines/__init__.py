@@ -1,0 +1,24 @@
+"""The engines that compute the reference's primitives."""
+
+from __future__ import annotations
+
+from softfloat.engine import SoftEngine
+from softfloat.protocol import Engine
+from softfloat.reductions import ARITHMETICS
+
+from ..errors import RefnxError
+from .checked import CheckedEngine
+from .native import NativeEngine
+
+
+def make_engine(
+    name: str, arithmetic: str, threads: int | None, *, checked: bool = False
+) -> Engine:
+    """With `checked`, the soft engine recomputes a sample of whatever the native one returns."""
+    if arithmetic not in ARITHMETICS:
+        raise RefnxError(f"unknown arithmetic {arithmetic!r}; choose from {', '.join(ARITHMETICS)}")
+    if name == "soft":
+        return SoftEngine(arithmetic)
+    if name != "native":
+        raise RefnxError(f"unknown engine {name!r}; choose native or soft")
+    return (CheckedEngine if checked else NativeEngine)(arithmetic, threads=threads)

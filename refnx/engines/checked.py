@@ -1,0 +1,92 @@
+"""The native engine under watch: the soft engine recomputes a sample of every result."""
+
+from __future__ import annotations
+
+import random
+from math import prod
+
+import numpy as np
+
+import softfloat
+from softfloat.formats import Format
+from softfloat.protocol import Array, Tensor
+
+from ..errors import EngineDisagreement
+from .native import NativeEngine
+
+_ELEMENTS = 8
+# The soft engine's `stepwise` takes microseconds a term, so its samples are smaller.
+_TERMS = {"exact": 1 << 14, "stepwise": 1 << 10}
+_LONGEST_STEPWISE_ROW = 1 << 15
+
+
+class CheckedEngine(NativeEngine):
+    def __init__(self, arithmetic: str, *, threads: int | None = None) -> None:
+        super().__init__(arithmetic, threads=threads)
+        self._random = random.Random(0)
+
+    def apply(self, name: str, *operands: Tensor) -> Tensor:
+        result = super().apply(name, *operands)
+        at = self._sample(result.shape, _ELEMENTS)
+        sampled = (self._softened(x.broadcast_to(result.shape)[at]) for x in operands)
+        _require_equal(name, result.data[at], self.soft.apply(name, *sampled).data)
+        return result
+
+    def convert(self, x: Tensor, format: Format) -> Tensor:
+        result = super().convert(x, format)
+        at = self._sample(x.shape, _ELEMENTS)
+        expected = self.soft.convert(self._softened(x[at]), format)
+        _require_equal("convert", result.data[at], expected.data)
+        return result
+
+    def reduce(self, name: str, *rows: Tensor) -> Tensor:
+        result = super().reduce(name, *rows)
+        at = self._sample(result.shape[:-1], self._rows_of(rows[0].shape[-1]))
+        sampled, actual = [x[at] for x in rows], result[at]
+        if self.soft.arithmetic == "stepwise" and rows[0].shape[-1] > _LONGEST_STEPWISE_ROW:
+            sampled = [x[..., :_LONGEST_STEPWISE_ROW] for x in sampled]
+            actual = super().reduce(name, *sampled)
+        _require_equal(
+            name, actual.data, self.soft.reduce(name, *map(self._softened, sampled)).data
+        )
+        return result
+
+    def matmul(self, a: Tensor, b: Tensor, bias: Tensor, depth_axes: int) -> Tensor:
+        result = super().matmul(a, b, bias, depth_axes)
+        if not result.size:
+            return result
+        *item, row, column = at = self._sample(result.shape, self._rows_of(a.shape[-1]))
+        spread = b.shape[len(item) + depth_axes :]
+        columns = np.moveaxis(
+            b.data, range(len(item), len(item) + depth_axes), range(-depth_axes, 0)
+        )
+        expected = softfloat.dot(
+            a.data[(*item, row)],
+            columns[(*item, *np.unravel_index(column, spread))].reshape(len(row), a.shape[-1]),
+            bias=bias.data[at],
+            format=a.format,
+            arithmetic=self.soft.arithmetic,
+        )
+        _require_equal("dot", result.data[at], expected)
+        return result
+
+    def _rows_of(self, length: int) -> int:
+        return min(max(_TERMS[self.soft.arithmetic] // max(length, 1), 2), _ELEMENTS)
+
+    def _sample(self, shape: tuple[int, ...], count: int) -> tuple[Array, ...]:
+        """Indices of the last element, where remainders are handled, and of random others."""
+        size = prod(shape)
+        places = (
+            [size - 1, *self._random.sample(range(size - 1), min(count, size) - 1)] if size else []
+        )
+        return np.unravel_index(np.array(places, np.intp), shape) if shape else ()
+
+
+def _require_equal(name: str, native: Array, soft: Array) -> None:
+    for got, expected in zip(np.ravel(native), np.ravel(soft.astype(native.dtype)), strict=True):
+        if got != expected:
+            raise EngineDisagreement(
+                f"the native engine's {name} gave {got:#x} where the soft engine gives "
+                f"{expected:#x}. This is a fault in refnx or in this machine; "
+                "the soft engine gives the right result"
+            )

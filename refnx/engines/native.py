@@ -1,0 +1,147 @@
+"""The `native` engine: the C kernels behind the protocol of primitives."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from softfloat.blocks import require_narrow
+from softfloat.engine import ELEMENTWISE, SoftEngine
+from softfloat.formats import BF16, F16, F32, Format
+from softfloat.protocol import Array, Tensor
+
+from .library import library
+
+_NARROW = (F16, BF16)
+
+
+class NativeEngine:
+    """See `softfloat.protocol.Engine`. A tensor's data are its patterns, in `format.storage`.
+
+    What has no kernel is left to the soft engine, which gives the same bits by definition.
+    """
+
+    def __init__(
+        self, arithmetic: str = "exact", *, threads: int | None = None, isa: str | None = None
+    ) -> None:
+        self.soft = SoftEngine(arithmetic)
+        self._library = library()
+        self._kernels = self._library.kernels(isa).reference
+        self._threads = self._library.threads(threads)
+        self._arithmetic = self._code(arithmetic)
+        self._maps = {name: self._code(f"map_{name}") for name in ELEMENTWISE}
+
+    def from_bits(self, bits: Array, format: Format) -> Tensor:
+        bits = bits.astype(format.storage, copy=False)
+        return Tensor(self, format, bits if bits.flags.aligned else bits.copy())
+
+    def to_bits(self, x: Tensor) -> Array:
+        return x.data
+
+    def apply(self, name: str, *operands: Tensor) -> Tensor:
+        first = operands[0]
+        if name in ("neg", "absolute"):
+            sign = first.format.storage.type(1 << (first.format.width - 1))
+            bits = first.data ^ sign if name == "neg" else first.data & ~sign
+            return Tensor(self, first.format, np.asarray(bits))
+        if first.format is not F32 or self._maps[name] is None:
+            return self._adopt(self.soft.apply(name, *map(self._softened, operands)))
+        if len(operands) != ELEMENTWISE[name].__code__.co_argcount:
+            raise TypeError(f"{name} cannot take {len(operands)} operands")
+        arrays = _broadcast([operand.data for operand in operands])
+        out, undecided = self._map(self._maps[name], arrays, F32, F32)
+        if undecided:
+            places = np.flatnonzero(out == self._library.c.REFNX_UNDECIDED)
+            out.flat[places] = ELEMENTWISE[name](*(array.flat[places] for array in arrays))
+        return Tensor(self, F32, out)
+
+    def compare(self, name: str, a: Tensor, b: Tensor) -> Array:
+        return self.soft.compare(name, self._softened(a), self._softened(b))
+
+    def convert(self, x: Tensor, format: Format) -> Tensor:
+        if x.format in _NARROW and format in (F32, *_NARROW):
+            wide, _ = self._map(self._code(f"map_from_{x.format.name}"), [x.data], x.format, F32)
+            return Tensor(self, F32, wide).to(format)
+        if x.format is F32 and format in _NARROW:
+            narrow, _ = self._map(self._code(f"map_to_{format.name}"), [x.data], F32, format)
+            return Tensor(self, format, narrow)
+        return self._adopt(self.soft.convert(self._softened(x), format))
+
+    def from_integer(self, values: Array, format: Format) -> Tensor:
+        return self._adopt(self.soft.from_integer(values, format))
+
+    def to_integer(self, x: Tensor, dtype: np.dtype[Any]) -> Array:
+        return self.soft.to_integer(self._softened(x), dtype)
+
+    def reduce(self, name: str, *rows: Tensor) -> Tensor:
+        if rows[0].format is not F32:
+            return self._adopt(self.soft.reduce(name, *map(self._softened, rows)))
+        *outer, length = rows[0].shape
+        if rows[-1].shape != rows[0].shape:
+            raise ValueError(f"shapes differ: {list(rows[0].shape)} and {list(rows[-1].shape)}")
+        a = np.ascontiguousarray(rows[0].data)
+        b = a if rows[-1].data is rows[0].data else np.ascontiguousarray(rows[-1].data)
+        out = np.empty((*outer, 1), np.uint32)
+        pointer = self._library.floats
+        self._kernels.reduce(
+            self._code(f"reduce_{name}"), self._arithmetic, pointer(a), pointer(b),
+            out.size, length, pointer(out), self._threads,
+        )  # fmt: skip
+        return Tensor(self, F32, out)
+
+    def matmul(self, a: Tensor, b: Tensor, bias: Tensor, depth_axes: int) -> Tensor:
+        require_narrow(a.format)
+        batch, split = a.shape[:-2], a.ndim - 2 + depth_axes
+        folded = (*b.shape[: len(batch)], prod(b.shape[len(batch) : split]), prod(b.shape[split:]))
+        columns = bias.shape[-1]
+        if (folded, bias.shape) != ((*batch, a.shape[-1], columns), (*a.shape[:-1], columns)):
+            raise ValueError(f"cannot multiply shapes {list(a.shape)} and {list(b.shape)}")
+        arrays = [self._widened(x) for x in (a, b, bias)]
+        views = self._library.views(4, *arrays)
+        out = np.empty(bias.shape, np.uint32)
+        failed = self._kernels.matmul(
+            self._arithmetic, self._code(a.format.name), views, views + 1, views + 2,
+            depth_axes, self._library.floats(out), self._threads,
+        )  # fmt: skip
+        if failed:
+            raise MemoryError("There is no room for a matrix product's buffers.")
+        return Tensor(self, F32, out).to(a.format)
+
+    def _code(self, name: str) -> Any:
+        return getattr(self._library.c, f"REFNX_{name.upper()}", None)
+
+    def _map(
+        self, code: int, arrays: Sequence[Array], source: Format, target: Format
+    ) -> tuple[Array, int]:
+        views = self._library.views(source.storage.itemsize, *arrays)
+        out = np.empty(arrays[0].shape, target.storage)
+        pointer = self._library.ffi.from_buffer(out.data)
+        return out, self._kernels.map(code, views, len(arrays), pointer, self._threads)
+
+    def _widened(self, x: Tensor) -> Array:
+        """The patterns as f32, converting only once what overlapping or broadcast axes repeat."""
+        data = x.data
+        if x.format is F32:
+            return data
+        span = 1 + sum((n - 1) * s for n, s in zip(data.shape, data.strides, strict=True)) // 2
+        if not 0 < span <= data.size or min(data.strides) < 0:
+            return x.to(F32).data
+        memory = np.lib.stride_tricks.as_strided(data, (span,), (2,))
+        wide = Tensor(self, x.format, memory).to(F32).data
+        return np.lib.stride_tricks.as_strided(wide, data.shape, [2 * s for s in data.strides])
+
+    def _softened(self, x: Tensor) -> Tensor:
+        return self.soft.from_bits(x.data, x.format)
+
+    def _adopt(self, x: Tensor) -> Tensor:
+        return Tensor(self, x.format, self.soft.to_bits(x))
+
+
+def _broadcast(arrays: list[Array]) -> list[Array]:
+    if len(arrays) == 1:
+        return arrays
+    shape = np.broadcast(*arrays).shape
+    return [array if array.shape == shape else np.broadcast_to(array, shape) for array in arrays]

@@ -1,0 +1,103 @@
+"""Writing a golden."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from softfloat.protocol import Array, Engine
+
+from ..engines import make_engine
+from ..errors import RefnxError, about
+from ..inputs import InputSource, gather
+from ..model.builtin import BUILT_INS
+from ..model.graph import Model
+from ..model.sources import ModelSource, load_model
+from ..plan import Plan
+from ..values import to_array, to_value
+from .manifest import NUMERICS, Manifest, digest_of
+from .store import Writer
+
+# Called with the number of nodes done and their total.
+Progress = Callable[[int, int], None]
+
+
+@dataclass(frozen=True)
+class Golden:
+    folder: Path
+    digest: str
+
+
+def write_golden(
+    model: ModelSource,
+    out: str | os.PathLike[str],
+    *,
+    inputs: InputSource = None,
+    seed: int | None = None,
+    dims: Mapping[str, int] | None = None,
+    arithmetic: str = "exact",
+    engine: str = "native",
+    threads: int | None = None,
+    keep: str = "outputs",
+    progress: Progress | None = None,
+) -> Golden:
+    """Run `model` once, and store its inputs and outputs (or `keep="all"`) in the folder `out`.
+
+    `inputs` maps names to arrays, or names files. Without it, they come from the seed.
+    """
+    if keep not in ("outputs", "all"):
+        raise RefnxError(f"keep must be 'outputs' or 'all', not {keep!r}")
+    running = make_engine(engine, arithmetic, threads, checked=True)
+    loaded, folder = load_model(model), Path(out)
+    with about(loaded):
+        plan = Plan(loaded.graph, loaded.opsets)
+    sample = gather(loaded, inputs, None if seed is None else operator.index(seed), dims or {})
+    outputs = {port.name for port in loaded.graph.outputs}
+    with Writer(folder) as writer:
+        for name, array in sample.feeds.items():
+            writer.add(name, "input", array, sample.rules.get(name))
+        wanted = outputs if keep == "outputs" else None
+        for name, array in results(plan, running, sample.feeds, wanted, progress):
+            writer.add(name, "output" if name in outputs else "intermediate", array)
+        digest, location = digest_of(writer.tensors), _location(loaded, folder)
+        writer.commit(
+            Manifest(
+                NUMERICS, arithmetic, sample.seed, location, loaded.sha256(), digest, writer.tensors
+            )
+        )
+    return Golden(folder, digest)
+
+
+def results(
+    plan: Plan,
+    engine: Engine,
+    feeds: Mapping[str, Array],
+    wanted: Collection[str] | None,
+    progress: Progress | None,
+) -> Iterator[tuple[str, Array]]:
+    """The tensors that a run produces, in order: all, or those wanted."""
+    for port in plan.graph.outputs:
+        if port.name in plan.graph.weights and port.name not in feeds:
+            yield port.name, plan.graph.weights[port.name]
+    values = {name: to_value(engine, array) for name, array in feeds.items()}
+    for done, (_, made) in enumerate(plan.trace(engine, values), 1):
+        for name, value in made.items():
+            if wanted is None or name in wanted:
+                yield name, to_array(value)
+        if progress:
+            progress(done, len(plan.steps))
+
+
+def _location(model: Model, folder: Path) -> str | None:
+    if not isinstance(model.source, Path):
+        return model.source
+    # The file's own link stays unresolved: its external data lies beside the link.
+    path = model.source.parent.resolve() / model.source.name
+    try:
+        relative = Path(os.path.relpath(path, folder.resolve())).as_posix()
+    except ValueError:  # on another Windows drive
+        return path.as_posix()
+    return f"./{relative}" if relative in BUILT_INS else relative

@@ -1,0 +1,111 @@
+"""Checking that a golden is intact, and that this machine computes the same bits."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from softfloat.protocol import Array
+
+from .. import seeded
+from ..engines import make_engine
+from ..errors import RefnxError, about, printable
+from ..feeds import checked_feeds
+from ..model.builtin import BUILT_INS
+from ..model.sources import HUB, ModelSource, load_model
+from ..plan import Plan
+from . import manifest, npy
+from .compare import compare_arrays
+from .create import Progress, results
+from .manifest import NUMERICS, Manifest, digest_of
+from .store import damage, read_tensor
+
+
+@dataclass(frozen=True)
+class Verification:
+    """True if the golden verified. Otherwise `problems` says why not, a line each."""
+
+    digest: str
+    problems: list[str]
+
+    def __bool__(self) -> bool:
+        return not self.problems
+
+
+def verify(
+    golden: str | os.PathLike[str],
+    *,
+    model: ModelSource | None = None,
+    engine: str = "native",
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> Verification:
+    """Check the files' hashes, then recompute. `model` overrides the location in the manifest."""
+    folder = Path(golden)
+    content = manifest.read(folder)
+    with about(folder):
+        if content.numerics != NUMERICS:
+            raise RefnxError(
+                f"numerics {content.numerics} is unknown here; a later refnx may have it"
+            )
+        running = make_engine(engine, content.arithmetic, threads)
+    if problems := list(_damage(folder, content)):
+        return Verification(content.digest, problems)
+    loaded = load_model(_locate(folder, content) if model is None else model)
+    if loaded.sha256() != content.model_sha256:
+        problems.append(
+            f"{loaded} is not the model that the golden was made from: its hash differs"
+        )
+    entries = content.tensors
+    feeds = {
+        n: read_tensor(folder, n, entry) for n, entry in entries.items() if entry.role == "input"
+    }
+    with about(folder):
+        problems.extend(_wrongly_seeded(content, feeds))
+    with about(loaded):
+        plan, feeds = Plan(loaded.graph, loaded.opsets), checked_feeds(loaded.graph, feeds)
+    outputs = [port.name for port in loaded.graph.outputs]
+    problems += [f"output {name!r} is not in the golden" for name in outputs if name not in entries]
+    pending = {name: entry for name, entry in entries.items() if name not in feeds}
+    for name, array in results(plan, running, feeds, set(pending), progress):
+        entry = pending.pop(name, None)
+        if entry is None:
+            continue
+        computed = (array.dtype.name, list(array.shape), npy.sha256(npy.encode(array)))
+        if computed != (entry.dtype, entry.shape, entry.sha256):
+            difference = compare_arrays(name, read_tensor(folder, name, entry), array)
+            problems.append(f"the first tensor that differs is {name!r}: {difference.summary()}")
+            return Verification(content.digest, problems)
+    problems += [f"the model does not compute {name!r}" for name in pending]
+    return Verification(content.digest, problems)
+
+
+def _damage(folder: Path, content: Manifest) -> Iterator[str]:
+    for name, entry in content.tensors.items():
+        if problem := damage(folder, entry):
+            yield f"tensor {name!r}: {problem}"
+    if digest_of(content.tensors) != content.digest:
+        yield "the manifest's digest does not match the tensors that it lists"
+
+
+def _wrongly_seeded(content: Manifest, feeds: Mapping[str, Array]) -> Iterator[str]:
+    for name, array in feeds.items():
+        entry = content.tensors[name]
+        if entry.seeded is not None:
+            drawn = seeded.draw(entry.seeded, content.seed or 0, name, array.shape, array.dtype)
+            if npy.sha256(npy.encode(drawn)) != entry.sha256:
+                yield f"input {name!r} is not what seed {content.seed} gives"
+
+
+def _locate(folder: Path, content: Manifest) -> ModelSource:
+    location = content.model_location
+    if location is not None and (location in BUILT_INS or location.startswith(HUB)):
+        return location
+    with about(folder):
+        if location is None:
+            raise RefnxError("it was made from a model in memory; give the model with --model")
+        if not (folder / location).is_file():
+            raise RefnxError(f"its model is not at {printable(location)}; give it with --model")
+    return folder / location

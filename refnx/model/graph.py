@@ -1,0 +1,116 @@
+"""A model as plain data, whatever it was read from."""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from softfloat.protocol import Array
+
+from ..errors import RefnxError, listed, printable
+
+
+@dataclass(frozen=True)
+class Port:
+    """A graph's input or output. A dimension is a size or a name. What is unknown is None."""
+
+    name: str
+    dtype: np.dtype[Any] | None = None
+    shape: tuple[int | str | None, ...] | None = None
+
+    def shape_text(self) -> str:
+        sizes = ("?" if size is None else printable(size) for size in self.shape or ())
+        return f"[{', '.join(sizes)}]"
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """An empty name among the inputs or outputs stands for one that is left out."""
+
+    op: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: dict[str, Any] = field(default_factory=dict)
+    name: str = ""
+    domain: str = ""
+
+    def reads(self) -> Iterator[str]:
+        """Its inputs, and what its subgraphs take from outside."""
+        yield from filter(None, self.inputs)
+        for value in self.attributes.values():
+            if isinstance(value, Graph):
+                yield from value.captured()
+
+    def __str__(self) -> str:
+        return f"node {self.name or next(iter(self.outputs), '')!r} ({printable(self.op)})"
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """`nodes` are in an order that can run. An input that has a weight may be left unfed."""
+
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    nodes: tuple[Node, ...]
+    weights: dict[str, Array]
+
+    def required_inputs(self) -> list[Port]:
+        return [port for port in self.inputs if port.name not in self.weights]
+
+    def defined(self) -> set[str]:
+        made = (name for node in self.nodes for name in node.outputs if name)
+        return {*self.weights, *(port.name for port in self.inputs), *made}
+
+    def captured(self) -> list[str]:
+        """The names that it reads and does not define."""
+        read = [*(n for node in self.nodes for n in node.reads()), *(p.name for p in self.outputs)]
+        defined = self.defined()
+        return [name for name in dict.fromkeys(read) if name not in defined]
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    graph: Graph
+    opsets: dict[str, int]
+    # What a golden records: a path, a built-in or hub name, or None for a model held in memory.
+    source: Path | str | None
+    sha256: Callable[[], str]
+    # The sizes that named dimensions get when inputs are seeded.
+    default_dims: dict[str, int] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return printable(self.source or "the model")
+
+
+def in_running_order(nodes: list[Node], given: set[str]) -> tuple[Node, ...]:
+    """The nodes sorted so that each follows its inputs. An order that already does so is kept."""
+    maker: dict[str, int] = {}
+    for index, node in enumerate(nodes):
+        for name in filter(None, node.outputs):
+            if name in maker or name in given:
+                raise RefnxError(f"{node} writes {name!r}, which is already defined")
+            maker[name] = index
+    waits_for = [{maker[name] for name in node.reads() if name in maker} for node in nodes]
+    followers = defaultdict(list)
+    for index, makers in enumerate(waits_for):
+        for earlier in makers:
+            followers[earlier].append(index)
+    ready = [index for index, makers in enumerate(waits_for) if not makers]
+    order = []
+    while ready:
+        index = heapq.heappop(ready)
+        order.append(nodes[index])
+        for later in followers[index]:
+            waits_for[later].remove(index)
+            if not waits_for[later]:
+                heapq.heappush(ready, later)
+    if len(order) < len(nodes):
+        stuck = (node.outputs[0] for node, makers in zip(nodes, waits_for, strict=True) if makers)
+        raise RefnxError(f"the graph has a cycle, which holds up {listed(stuck, 4)}")
+    return tuple(order)

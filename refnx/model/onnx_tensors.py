@@ -1,0 +1,107 @@
+"""ONNX tensors as arrays, bit for bit, from inside a model or from its external data."""
+
+from __future__ import annotations
+
+import mmap
+from math import prod
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper
+
+from softfloat.protocol import Array
+
+from ..errors import RefnxError, about
+from ..values import DTYPES, native_order
+
+_DTYPE_OF_CODE = {int(helper.np_dtype_to_tensor_dtype(dtype)): dtype for dtype in DTYPES.values()}
+
+
+def dtype_of_code(code: int) -> np.dtype[Any]:
+    if code not in _DTYPE_OF_CODE:
+        known = code in TensorProto.DataType.values()
+        name = TensorProto.DataType.Name(code).lower() if known else code
+        raise RefnxError(f"tensors of type {name} are not supported")
+    return _DTYPE_OF_CODE[code]
+
+
+def field_bytes(message: Any, name: str) -> bytes:
+    """The encoding of one field. Protobuf passes floats through the FPU, which may flush."""
+    alone = type(message)()
+    alone.CopyFrom(message)
+    alone.DiscardUnknownFields()
+    for descriptor, _ in alone.ListFields():
+        if descriptor.name != name:
+            alone.ClearField(descriptor.name)
+    return bytes(alone.SerializeToString())
+
+
+class TensorReader:
+    """Reads the tensors of the model at `path`. External data is mapped, not loaded."""
+
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
+        self._files: dict[str, memoryview] = {}
+        # The bytes of each external tensor, in the order of reading.
+        self.external: list[memoryview] = []
+
+    def __call__(self, tensor: TensorProto) -> Array:
+        with about(f"tensor {tensor.name!r}"):
+            dtype, shape = dtype_of_code(tensor.data_type), tuple(tensor.dims)
+            if min(shape, default=0) < 0:
+                raise RefnxError(f"its shape {list(shape)} has a negative size")
+            size = prod(shape) * dtype.itemsize
+            if tensor.data_location == TensorProto.EXTERNAL:
+                data: bytes | memoryview = self._external_bytes(tensor, size)
+            else:
+                data = tensor.raw_data if tensor.HasField("raw_data") else _typed(tensor, dtype)
+            if len(data) != size:
+                raise RefnxError(f"{dtype} {list(shape)} needs {size} bytes, but has {len(data)}")
+            stored = native_order(np.frombuffer(data, f"<u{dtype.itemsize}")).reshape(shape)
+            return np.asarray(stored != 0) if dtype.kind == "b" else stored.view(dtype)
+
+    def _external_bytes(self, tensor: TensorProto, size: int) -> memoryview:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location = entries.get("location", "")
+        with about(f"external data {location!r}"):
+            if location not in self._files:
+                self._files[location] = _mapped(self._confined(location))
+            whole, start = self._files[location], int(entries.get("offset") or 0)
+            end = start + int(entries.get("length") or size)
+            if not 0 <= start <= end <= len(whole):
+                raise RefnxError(
+                    f"the file has {len(whole)} bytes, but {start} to {end} are needed"
+                )
+        self.external.append(whole[start:end])
+        return self.external[-1]
+
+    def _confined(self, location: str) -> Path:
+        if self._path is None:
+            raise RefnxError("a model in memory has no folder to find it in; pass the model's path")
+        # Windows' rules take both kinds of slash, so a name is judged alike on every system.
+        name = PureWindowsPath(location)
+        path = self._path.parent.joinpath(*name.parts)
+        # A link may lead to where the model's own link leads, as in the Hugging Face cache.
+        homes = (self._path.parent.resolve(), self._path.resolve().parent)
+        if name.anchor or ".." in name.parts or not any(map(path.resolve().is_relative_to, homes)):
+            raise RefnxError("it lies outside the model's folder")
+        if not path.is_file():
+            raise RefnxError("there is no such file beside the model")
+        return path
+
+
+def _mapped(path: Path) -> memoryview:
+    with path.open("rb") as file:
+        empty = not path.stat().st_size
+        return memoryview(b"" if empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+
+def _typed(tensor: TensorProto, dtype: np.dtype[Any]) -> bytes:
+    """The contents of the field that holds this type when raw_data does not."""
+    name = helper.tensor_dtype_to_field(tensor.data_type)
+    values = getattr(tensor, name)
+    if name in ("float_data", "double_data"):
+        return field_bytes(tensor, name)[-len(values) * dtype.itemsize :]
+    wide = np.array(values, np.uint64 if name == "uint64_data" else np.int64)
+    return wide.astype(f"<u{dtype.itemsize}").tobytes()

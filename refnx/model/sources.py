@@ -1,0 +1,67 @@
+"""Finding a model by whatever a user calls it."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TypeAlias
+
+import onnx
+
+from ..errors import RefnxError, about, printable
+from . import onnx_reader
+from .builtin import BUILT_INS
+from .graph import Model
+
+ModelSource: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto | Model
+
+HUB = "hf://"
+
+
+def load_model(source: ModelSource) -> Model:
+    """A string is a built-in's name if it is one; `./resblock` is a file."""
+    if isinstance(source, Model):
+        return source
+    if isinstance(source, bytes | onnx.ModelProto):
+        with about("the model"):
+            proto = onnx_reader.parse(source) if isinstance(source, bytes) else source
+            return onnx_reader.read_message(proto)
+    if not isinstance(source, str | os.PathLike):
+        raise RefnxError(f"a model is a path, a name, bytes or a ModelProto, not {type(source)}")
+    if isinstance(source, str) and source in BUILT_INS:
+        return BUILT_INS[source](source)
+    with about(printable(os.fspath(source))):
+        if isinstance(source, str) and source.startswith(HUB):
+            return onnx_reader.read_file(_download(source), source)
+        path = Path(source)
+        if not path.is_file():
+            problem = "not a file" if path.exists() else "no such file"
+            raise RefnxError(f"{problem}. The built-in models are {', '.join(BUILT_INS)}")
+        return onnx_reader.read_file(path, path)
+
+
+def _download(name: str) -> Path:
+    """The file and its external data, in the Hugging Face cache."""
+    parts = name.removeprefix(HUB).split("/")
+    if len(parts) < 3 or not all(parts) or ".." in parts:
+        raise RefnxError(f"expected {HUB}owner/repo/path")
+    try:
+        from huggingface_hub import hf_hub_download
+    except ImportError:
+        raise RefnxError("downloads need huggingface_hub: pip install huggingface_hub") from None
+
+    def fetch(*file: str) -> Path:
+        try:
+            return Path(hf_hub_download("/".join(parts[:2]), "/".join(file)))
+        except Exception as error:
+            # The client's errors share no base class, and differ between its versions.
+            reason = next(iter(str(error).splitlines()), type(error).__name__)
+            raise RefnxError(f"cannot download {file[-1]!r}: {printable(reason)}") from error
+
+    path = fetch(*parts[2:])
+    weights = onnx_reader.parse(path.read_bytes()).graph.initializer
+    locations = {e.value for weight in weights for e in weight.external_data if e.key == "location"}
+    for location in sorted(locations):
+        if ".." not in location.split("/"):
+            fetch(*parts[2:-1], location)
+    return path

@@ -1,0 +1,101 @@
+"""Matrix products and convolutions. They round straight to the output type."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from softfloat import products
+from softfloat.protocol import Tensor
+from softfloat.recipes import widened
+
+from ..values import Value, to_array
+from .registry import operator
+from .windows import explicit_window, sliding_window, with_total_padding
+
+
+@operator("MatMul", widen=False)
+def matmul(a: Value, b: Value) -> Value:
+    """dot."""
+    if isinstance(a, Tensor) and isinstance(b, Tensor):
+        return products.matmul(a, b)
+    return np.asarray(np.matmul(to_array(a), to_array(b)))
+
+
+@operator("Gemm", widen=False)
+def gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    """With alpha and beta 1, dot with C as its bias. Otherwise dot * alpha + C * beta, in f32 after
+    the dot is rounded to its own type. With beta 0, C is ignored."""
+    if a.ndim != 2 or b.ndim != 2:
+        raise ValueError(f"expected two matrices, got {list(a.shape)} and {list(b.shape)}")
+    a, b = a.transpose(1, 0) if transA else a, b.transpose(1, 0) if transB else b
+    bias = None if c is None or beta == 0 else c.broadcast_to((a.shape[0], b.shape[1]))
+    if alpha == 1 and (bias is None or beta == 1):
+        return products.matmul(a, b, bias)
+    scaled = widened(products.matmul(a, b)) * alpha
+    return (scaled if bias is None else scaled + widened(bias) * beta).to(a.format)
+
+
+@operator("Conv", widen=False)
+def conv(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: list[int] | None = None,
+    group: int = 1,
+    kernel_shape: list[int] | None = None,
+    pads: list[int] | None = None,
+    strides: list[int] | None = None,
+) -> Tensor:
+    """dot over (channel, row, column), with the bias. Padding is a term of value +0."""
+    kernel = kernel_shape or weight.shape[2:]
+    window = sliding_window(x.shape[2:], kernel, strides, dilations, pads, auto_pad)
+    return products.conv(x, weight, bias, window, group)
+
+
+@operator("ConvTranspose", widen=False)
+def conv_transpose(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: list[int] | None = None,
+    group: int = 1,
+    kernel_shape: list[int] | None = None,
+    output_padding: list[int] | None = None,
+    output_shape: list[int] | None = None,
+    pads: list[int] | None = None,
+    strides: list[int] | None = None,
+) -> Tensor:
+    """dot over (input channel, kernel row, kernel column), with the bias. Only the terms that
+    exist are summed."""
+    space, kernel = x.shape[2:], kernel_shape or weight.shape[2:]
+    window = explicit_window(space, kernel, strides, dilations, pads, auto_pad)
+    extra = output_padding or [0] * len(space)
+    if len(extra) != len(space) or len(output_shape or space) < len(space):
+        raise ValueError(f"output_padding and output_shape need {len(space)} entries")
+    if output_shape or auto_pad.startswith("SAME"):
+        same = [size * stride for size, stride in zip(space, window.strides, strict=True)]
+        wanted = (output_shape or same)[-len(space) :]
+        totals = [
+            (size - 1) * window.strides[i] + window.spans[i] + extra[i] - wanted[i]
+            for i, size in enumerate(space)
+        ]
+        window = with_total_padding(window, [max(total, 0) for total in totals], auto_pad)
+        # A size beyond the full result is made up at the end.
+        extra = [more - min(total, 0) for more, total in zip(extra, totals, strict=True)]
+    after = [cut - more for cut, more in zip(window.after, extra, strict=True)]
+    return products.conv_transpose(x, weight, bias, replace(window, after=after), group)

@@ -1,0 +1,63 @@
+"""ONNX's attributes for sliding windows, which convolutions and pools share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from softfloat.windows import Window
+
+
+def explicit_window(
+    space: Sequence[int],
+    kernel: Sequence[int],
+    strides: Sequence[int] | None,
+    dilations: Sequence[int] | None,
+    pads: Sequence[int] | None,
+    auto_pad: str,
+) -> Window:
+    """The window before any automatic padding."""
+    rank = len(kernel)
+    if len(space) != rank or not rank:
+        raise ValueError(f"a kernel of {list(kernel)} does not fit the spatial sizes {list(space)}")
+    if auto_pad not in ("NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"):
+        raise ValueError(f"unknown auto_pad {auto_pad!r}")
+    if auto_pad not in ("NOTSET", "") and any(pads or ()):
+        raise ValueError("pads and auto_pad cannot both be given")
+    pads = pads or [0] * 2 * rank
+    return Window(kernel, strides or [1] * rank, dilations or [1] * rank, pads[:rank], pads[rank:])
+
+
+def with_total_padding(window: Window, totals: Sequence[int], auto_pad: str) -> Window:
+    """An odd total leaves its extra at the end for SAME_UPPER, and otherwise at the start."""
+    less = [total // 2 for total in totals]
+    more = [total - total // 2 for total in totals]
+    before, after = (less, more) if auto_pad == "SAME_UPPER" else (more, less)
+    return replace(window, before=before, after=after)
+
+
+def sliding_window(
+    space: Sequence[int],
+    kernel: Sequence[int],
+    strides: Sequence[int] | None,
+    dilations: Sequence[int] | None,
+    pads: Sequence[int] | None,
+    auto_pad: str,
+) -> Window:
+    window = explicit_window(space, kernel, strides, dilations, pads, auto_pad)
+    if not auto_pad.startswith("SAME"):
+        return window
+    axes = zip(space, window.strides, window.spans, strict=True)
+    totals = [max((size - 1) // stride * stride + span - size, 0) for size, stride, span in axes]
+    return with_total_padding(window, totals, auto_pad)
+
+
+def rounded_up(window: Window, space: Sequence[int]) -> Window:
+    """With the end padding that ceil_mode needs. No window starts in that padding."""
+    after = []
+    for axis, size in enumerate(space):
+        stride, span, end = window.strides[axis], window.spans[axis], window.before[axis] + size
+        last = -((span - end - window.after[axis]) // stride) * stride
+        last -= stride * (last >= end)
+        after.append(max(last + span - end, 0))
+    return replace(window, after=after)

@@ -1,0 +1,63 @@
+"""What flows along a graph's edges: an engine's tensor if it is floating-point, else an array."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+from softfloat.formats import STORED_FORMATS, Format
+from softfloat.protocol import Array, Engine, Tensor
+
+Value: TypeAlias = Tensor | Array
+
+_FLOATS = (np.float16, ml_dtypes.bfloat16, np.float32, np.float64)
+FORMAT_OF: dict[np.dtype[Any], Format] = {
+    np.dtype(kind): STORED_FORMATS[np.dtype(kind).name] for kind in _FLOATS
+}
+DTYPE_OF = {format: dtype for dtype, format in FORMAT_OF.items()}
+
+_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+DTYPES: dict[str, np.dtype[Any]] = {
+    dtype.name: dtype for dtype in (*FORMAT_OF, *map(np.dtype, ("bool", *_INTEGERS)))
+}
+
+
+def native_order(array: Array) -> Array:
+    if array.dtype.isnative:
+        return array
+    return array.byteswap().view(array.dtype.newbyteorder("="))
+
+
+def to_value(engine: Engine, array: Array) -> Value:
+    """For an array in native byte order. The value may share its memory."""
+    format = FORMAT_OF.get(array.dtype)
+    return array if format is None else engine.from_bits(array.view(format.storage), format)
+
+
+def to_array(value: Value) -> Array:
+    """The array may share the value's memory."""
+    if isinstance(value, Tensor):
+        return value.engine.to_bits(value).view(DTYPE_OF[value.format])
+    return value
+
+
+def dtype_of(value: Value) -> np.dtype[Any]:
+    return DTYPE_OF[value.format] if isinstance(value, Tensor) else value.dtype
+
+
+def move(function: Callable[..., Any], first: Value, *others: Value) -> Value:
+    """function(first, *others), for a NumPy function that only moves elements of one type."""
+    for other in others:
+        if dtype_of(other) != dtype_of(first):
+            raise ValueError(f"types differ: {dtype_of(first)} and {dtype_of(other)}")
+    if isinstance(first, Tensor):
+        return first.move(function, *others)  # type: ignore[arg-type]
+    return np.asarray(function(first, *others))
+
+
+def constant_like(value: Value, number: int | float) -> Value:
+    """A scalar of the same type as `value`."""
+    return value.constant(number) if isinstance(value, Tensor) else np.array(number, value.dtype)

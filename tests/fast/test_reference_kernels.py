@@ -1,0 +1,129 @@
+"""The native engine equals the soft one, on each instruction set that this machine has."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import softfloat
+from refnx.engines.library import library
+from refnx.engines.native import NativeEngine
+from softfloat import BF16, F16, F32, products
+from softfloat.engine import ELEMENTWISE, SoftEngine
+from softfloat.reductions import ARITHMETICS
+from softfloat.windows import Window
+from tests.support.operands import makers, patterns_of_kind
+from tests.support.patterns import assert_same_bits, boundary_heavy, specials
+
+formats = st.sampled_from([F32, F32, F16, BF16])
+each_arithmetic = pytest.mark.parametrize("arithmetic", ARITHMETICS)
+
+
+def assert_engines_agree(recipe, format, *operands, arithmetic="exact"):
+    def run(engine):
+        return engine.to_bits(recipe(*(engine.from_bits(bits, format) for bits in operands)))
+
+    expected = run(SoftEngine(arithmetic))
+    for isa in library().isas:
+        for threads in (1, 3):
+            assert_same_bits(run(NativeEngine(arithmetic, threads=threads, isa=isa)), expected)
+
+
+@pytest.mark.parametrize("count", [20_001, pytest.param(1_000_001, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", ELEMENTWISE)
+def test_elementwise(name, count):
+    rng, arity = np.random.default_rng(0), ELEMENTWISE[name].__code__.co_argcount
+    ordinary = rng.standard_normal(count) * rng.choice([0.01, 1, 5, 50], count)
+    first = np.append(
+        boundary_heavy(rng, count // 10, F32), softfloat.to_bits(np.float32(ordinary))
+    )
+    columns = [first, *(boundary_heavy(rng, len(first), F32, first) for _ in range(arity - 1))]
+    operands = map(np.append, columns, np.meshgrid(*[specials(F32)] * arity))
+    assert_engines_agree(lambda x, *others: x.apply(name, *others), F32, *operands)
+
+
+def test_a_result_that_binary64_cannot_settle():
+    # exp(2**-24) = 1 + 2**-24 + 2**-49 lies within the kernel's margin of a tie.
+    x = softfloat.to_bits(np.float32([[2**-24, 1], [2**-24, 2]])).T
+    assert_engines_agree(lambda x: x.apply("exp"), F32, x)
+    assert softfloat.exp(x)[0, 0] == 0x3F800001
+
+
+@pytest.mark.parametrize("narrow", [F16, BF16], ids=str)
+def test_conversions(narrow):
+    every = np.arange(1 << 16)
+    for target in (F32, F16, BF16):
+        assert_engines_agree(lambda x, target=target: x.to(target), narrow, every)
+    half_step = 1 << (F32.precision - narrow.precision - 1)
+    around = softfloat.convert(every, to=F32, format=narrow)[:, None] + half_step + [-1, 0, 1]
+    wide = np.append(around, boundary_heavy(np.random.default_rng(0), 50_000, F32))
+    assert_engines_agree(lambda x: x.to(narrow), F32, wide)
+
+
+@given(makers(), st.lists(st.sampled_from([0, 1, 2, 3, 7, 40]), max_size=4), st.data())
+def test_broadcasting_and_strides(make, shape, data):
+    other = [
+        data.draw(st.sampled_from([1, size])) for size in shape[data.draw(st.integers(0, 2)) :]
+    ]
+    step = data.draw(st.sampled_from([1, 2, -1]))
+
+    def recipe(a, b):
+        return b - a if not shape else (b - a)[..., ::step] * a[..., ::step]
+
+    assert_engines_agree(recipe, F32, make(shape, F32), make(other, F32))
+
+
+@each_arithmetic
+@given(makers(), makers(), st.integers(0, 40), st.integers(0, 70))
+def test_reductions(arithmetic, make_a, make_b, rows, length):
+    a, b = make_a((rows, length), F32), make_b((rows, length), F32)
+    for recipe in (lambda x, y: x.sum(), lambda x, y: x.max(), lambda x, y: x.dot(y)):
+        assert_engines_agree(recipe, F32, a, b, arithmetic=arithmetic)
+
+
+@each_arithmetic
+@settings(max_examples=120)
+@given(
+    formats, makers(), makers(), makers(), st.integers(0, 20), st.integers(0, 60),
+    st.sampled_from([0, 1, 2, 3, 9, 17, 200]), st.integers(0, 3),
+)  # fmt: skip
+def test_matmul(arithmetic, format, make_a, make_b, make_c, rows, columns, depth, bias_axes):
+    bias_shape = [(), (rows, 1), (columns,), (rows, columns)][bias_axes]
+    operands = make_a((rows, depth), format), make_b((depth, columns), format)
+    assert_engines_agree(
+        products.matmul, format, *operands, make_c(bias_shape, format), arithmetic=arithmetic
+    )
+
+
+@each_arithmetic
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(530, 195, 9), (9, 390, 500), (1, 600, 1)])
+def test_products_of_several_blocks(arithmetic, rows, depth, columns):
+    rng = np.random.default_rng(0)
+    a, b = (patterns_of_kind("normal", rng, s, F32) for s in ((rows, depth), (depth, columns)))
+    assert_engines_agree(products.matmul, F32, a, b, arithmetic=arithmetic)
+
+
+@given(formats, makers(["wide", "normal"]), makers(["wide", "tiny"]), st.integers(1, 120))
+def test_total_cancellation_leaves_the_small_terms(format, make, make_small, depth):
+    a, b = make((5, depth), format), make((depth, 11), format)
+    left = np.hstack([a, make_small((5, 2), format), a ^ format.sign_bit])
+    right = np.vstack([b, make_small((2, 11), format), b])
+    assert_engines_agree(products.matmul, format, left, right)
+
+
+@each_arithmetic
+@given(formats, makers(), makers(), st.data())
+def test_convolutions(arithmetic, format, make_x, make_weight, data):
+    def each_axis(low, high):
+        return [data.draw(st.integers(low, high)) for _ in range(rank)]
+
+    rank, groups = data.draw(st.integers(1, 3)), data.draw(st.integers(1, 2))
+    window = Window(each_axis(1, 3), each_axis(1, 3), each_axis(1, 2), *[each_axis(0, 2)] * 2)
+    x = make_x((2, 2 * groups, *each_axis(5, [40, 19, 6][rank - 1])), format)
+    filters = 2 * groups
+    for convolve in [products.conv, products.conv_transpose][: 1 if rank == 3 else 2]:
+        weight, bias = make_weight((filters, 2, *window.kernel), format), make_x((filters,), format)
+        assert_engines_agree(
+            lambda *operands, convolve=convolve: convolve(*operands, window, groups),
+            format, x, weight, bias, arithmetic=arithmetic,
+        )  # fmt: skip

@@ -1,0 +1,1 @@
+"""Times refnx beside its peers: `python -m tools.benchmark [SUITE ...] [--models NAME ...]`."""

@@ -1,0 +1,17 @@
+from argparse import ArgumentParser
+
+from . import reference
+
+SUITES = {"reference": reference.models, "soft": reference.soft, "golden": reference.golden}
+
+parser = ArgumentParser(prog="python -m tools.benchmark", description="Time refnx and its peers.")
+parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)}; default: all")
+parser.add_argument("--models", nargs="+", metavar="NAME", help="in place of a suite's own")
+parser.add_argument("--threads", type=int, default=2)
+parser.add_argument("--rounds", type=int, default=7)
+options = parser.parse_args()
+if unknown := set(options.suites) - set(SUITES):
+    parser.error(f"unknown suite: {', '.join(sorted(unknown))}")
+for suite in options.suites or SUITES:
+    SUITES[suite](options)
+    print()
