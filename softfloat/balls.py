@@ -73,6 +73,9 @@ class Ball:
             self.precision,
         )
 
+    def times_sign_of(self, other: Ball) -> Ball:
+        return (-self).where(other.middle < 0, self)
+
     def is_below(self, power: int) -> Any:
         """Whether the magnitude is below 2**power, but for the last two units."""
         return self.exponent + self.precision <= power

@@ -5,13 +5,14 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .blocks import elementwise
+from .blocks import elementwise, require_narrow
 from .formats import F32, Bits, Format, checked_bits
 from .integers import (
     Integers,
     choose,
     divide_scaled,
     larger,
+    multiply_high,
     shift_right_sticky,
     smaller,
     with_sign,
@@ -46,6 +47,7 @@ def sqrt(a: ArrayLike, *, format: Format = F32) -> Bits:
 
 def fma(a: ArrayLike, b: ArrayLike, c: ArrayLike, *, format: Format = F32) -> Bits:
     """a * b + c, with the product neither rounded nor overflowing."""
+    require_narrow("fma", format)
     return elementwise(_fma_kernel, format, a, b, c)
 
 
@@ -91,7 +93,7 @@ def special_product(a: Integers, b: Integers, format: Format) -> Integers:
 
 
 def exact_product(a: Integers, b: Integers, format: Format) -> tuple[Integers, Integers, Integers]:
-    """(sign, significand, exponent) of the product of finite values."""
+    """(sign, significand, exponent) of the product of finite values, up to binary32."""
     significand_a, exponent_a = unpack(a, format)
     significand_b, exponent_b = unpack(b, format)
     return sign_of(a ^ b, format), significand_a * significand_b, exponent_a + exponent_b
@@ -99,7 +101,18 @@ def exact_product(a: Integers, b: Integers, format: Format) -> tuple[Integers, I
 
 def mul_kernel(a: Integers, b: Integers, format: Format) -> Integers:
     special = special_product(a, b, format)
-    return choose(special == 0, round_pack(*exact_product(a, b, format), format), special)
+    product = exact_product if 2 * format.precision <= WORK_BITS else _sticky_product
+    return choose(special == 0, round_pack(*product(a, b, format), format), special)
+
+
+def _sticky_product(a: Bits, b: Bits, format: Format) -> tuple[Integers, Integers, Integers]:
+    """For binary64: the leading 57 or 58 bits, the last of them set if any further one is."""
+    left, exponent_a = normalise(*unpack(a, format), 55)
+    right, exponent_b = normalise(*unpack(b, format), 55)
+    # The product wraps around, which leaves its low bits right.
+    lost = left * right & (1 << 52) - 1
+    significand = multiply_high(left, right, 52) | (lost != 0)
+    return sign_of(a ^ b, format), significand, exponent_a + exponent_b + 52
 
 
 def _div_kernel(a: Bits, b: Bits, format: Format) -> Integers:
@@ -117,17 +130,17 @@ def _div_kernel(a: Bits, b: Bits, format: Format) -> Integers:
 
 
 def _sqrt_kernel(a: Bits, format: Format) -> Integers:
-    root_bits = format.precision + 2
-    square, exponent = normalise(*unpack(a, format), 2 * root_bits - 1)
-    odd = exponent & 1
-    square <<= odd
-    root = np.zeros_like(a)
-    for position in reversed(range(root_bits)):
-        trial = root | 1 << position
-        root = choose(trial * trial <= square, trial, root)
-    result = round_pack(0, root | (root * root != square), exponent >> 1, format)
-    # As integers, the NaNs and all negative values lie above +inf.
-    result = choose(a > format.infinity, format.nan, result)
+    pairs, root_bits = format.precision // 2 + 1, format.precision + 2
+    square, exponent = normalise(*unpack(a, format), 2 * pairs - 1)
+    square <<= exponent & 1
+    root = rest = np.zeros_like(a)
+    # By hand: each step brings down two bits of the square, and then zeros, for one of the root.
+    for pair in reversed(range(pairs - root_bits, pairs)):
+        rest = rest << 2 | (square >> 2 * pair & 3 if pair >= 0 else 0)
+        fits = rest > root << 2
+        root, rest = root << 1 | fits, rest - fits * (root << 2 | 1)
+    result = round_pack(0, root | (rest != 0), (exponent >> 1) + pairs - root_bits, format)
+    result = choose(is_nan(a, format) | (sign_of(a, format) == 1), format.nan, result)
     return choose((a == format.infinity) | (square == 0), a, result)
 
 
@@ -151,5 +164,5 @@ def _fma_kernel(a: Bits, b: Bits, c: Bits, format: Format) -> Integers:
 
 
 def _prelu_kernel(x: Bits, slope: Bits, format: Format) -> Integers:
-    scaled = (x > format.sign_bit) | is_nan(x, format)
+    scaled = (sign_of(x, format) == 1) & (x != format.sign_bit) | is_nan(x, format)
     return choose(scaled, mul_kernel(x, slope, format), x)

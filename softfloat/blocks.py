@@ -23,14 +23,13 @@ def in_blocks(kernel: Callable[..., Any], *operands: NDArray[Any]) -> Bits:
     return result.reshape(shape)
 
 
-def require_narrow(format: Format) -> None:
-    """Refuse a format whose products do not fit in int64."""
+def require_narrow(primitive: str, format: Format) -> None:
+    """Refuse binary64, for the few primitives that cannot do it."""
     if format.precision > F32.precision or format.exponent_bits > F32.exponent_bits:
-        raise ValueError(f"arithmetic on {format.name} is not supported")
+        raise ValueError(f"{primitive} on {format.name} is not supported")
 
 
 def elementwise(kernel: Callable[..., Any], format: Format, *operands: ArrayLike) -> Bits:
     """kernel(*operands, format) on arguments that come from a caller."""
-    require_narrow(format)
     checked = (checked_bits(operand, format) for operand in operands)
     return in_blocks(lambda *blocks: kernel(*blocks, format), *checked)

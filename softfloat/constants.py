@@ -33,11 +33,17 @@ def ln2(precision: int) -> int:
 
 
 @cache
-def root_over_pi(numerator: int, precision: int) -> int:
-    """sqrt(numerator / pi), by Machin's formula."""
+def quarter_pi(precision: int) -> int:
+    """By Machin's formula."""
     bits = precision + _GUARD
-    pi = 16 * _arctangent_of_reciprocal(5, bits) - 4 * _arctangent_of_reciprocal(239, bits)
-    return isqrt((numerator << (2 * precision + bits)) // pi)
+    return 4 * _arctangent_of_reciprocal(5, bits) - _arctangent_of_reciprocal(239, bits) >> _GUARD
+
+
+@cache
+def root_over_pi(numerator: int, precision: int) -> int:
+    """sqrt(numerator / pi)."""
+    bits = precision + _GUARD
+    return isqrt((numerator << (2 * precision + bits)) // (4 * quarter_pi(bits)))
 
 
 @cache
@@ -63,6 +69,18 @@ def expm1_series(precision: int) -> list[int]:
 def atanh_series(precision: int) -> list[int]:
     """atanh(x) / x in powers of x**2, for x**2 <= 1/16."""
     return _coefficients(lambda n: 2 * n + 1, 4, precision)
+
+
+@cache
+def atan_series(precision: int) -> list[int]:
+    """atan(x) / x in powers of x**2, for x**2 <= 1/4 or a little over."""
+    return _coefficients(lambda n: (-1) ** n * (2 * n + 1), 2, precision)
+
+
+@cache
+def circular_series(odd: int, precision: int) -> list[int]:
+    """sin(x) / x if `odd` is 1, and cos(x) if it is 0, in powers of x**2 / 2, for |x| <= 1."""
+    return _coefficients(lambda n: (-1) ** n * (factorial(2 * n + odd) >> n), 1, precision)
 
 
 @cache

@@ -1,29 +1,17 @@
-"""Correctly rounded elementary functions.
+"""Correctly rounded elementary functions. A zero result has the sign that C gives it.
 
-Each is enclosed in a ball, and the result stands once both ends of the ball round alike. A first
-pass in int64 settles nearly all values; the rest repeat with Python integers at doubling precision.
-That ends, because away from the special cases here no value is exactly a tie or zero.
+Away from the special cases here, no value is exactly a tie or zero.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import enclosures
-from .balls import ARRAY_PRECISION, Ball
-from .blocks import in_blocks, require_narrow
-from .formats import F32, Bits, Format, checked_bits
-from .integers import Integers, with_sign
-from .rounding import is_nan, round_signed, sign_of, unpack
-
-Enclosure = Callable[[Ball], Ball]
-
-# Below this many values, NumPy's cost per call outweighs what it saves.
-_FEW = 8
+from . import angles, enclosures, ziv
+from .blocks import elementwise, require_narrow
+from .comparisons import ordinal
+from .formats import F32, Bits, Format
 
 
 def exp(x: ArrayLike, *, format: Format = F32) -> Bits:
@@ -31,13 +19,85 @@ def exp(x: ArrayLike, *, format: Format = F32) -> Bits:
     return _evaluate(enclosures.exp, x, format, {format.infinity: format.infinity})
 
 
+def expm1(x: ArrayLike, *, format: Format = F32) -> Bits:
+    """e**x - 1."""
+    return _evaluate(enclosures.expm1, x, format, _signed_zeros(format))
+
+
 def log(x: ArrayLike, *, format: Format = F32) -> Bits:
     """The natural logarithm. It is -inf at either zero, and NaN below."""
-    bits = checked_bits(x, format)
-    bits = np.where(bits > format.sign_bit, format.nan, bits)
-    pole, one = format.infinity | format.sign_bit, format.bias << format.fraction_bits
-    special = {0: pole, format.sign_bit: pole, one: 0, format.infinity: format.infinity}
-    return _evaluate(enclosures.log, bits, format, special)
+    pole = format.infinity | format.sign_bit
+    special = {0: pole, format.sign_bit: pole, format.one: 0, format.infinity: format.infinity}
+    return _evaluate(enclosures.log, x, format, special, low=0)
+
+
+def log1p(x: ArrayLike, *, format: Format = F32) -> Bits:
+    """log(1 + x). It is -inf at -1, and NaN below."""
+    pole = {format.one | format.sign_bit: format.infinity | format.sign_bit}
+    return _evaluate(enclosures.log1p, x, format, _gate_limits(format) | pole, low=-format.one)
+
+
+def softplus(x: ArrayLike, *, format: Format = F32) -> Bits:
+    """log(1 + e**x), rounded once. It is +0 at -inf."""
+    return _evaluate(enclosures.softplus, x, format, {})
+
+
+def sin(x: ArrayLike, *, format: Format = F32) -> Bits:
+    """The sine. Infinities give NaN."""
+    return _evaluate(angles.sin, x, format, _signed_zeros(format), limit=format.infinity - 1)
+
+
+def cos(x: ArrayLike, *, format: Format = F32) -> Bits:
+    """The cosine. Infinities give NaN."""
+    return _evaluate(angles.cos, x, format, {}, limit=format.infinity - 1)
+
+
+def tan(x: ArrayLike, *, format: Format = F32) -> Bits:
+    """The tangent. Infinities give NaN."""
+    return _evaluate(angles.tan, x, format, _signed_zeros(format), limit=format.infinity - 1)
+
+
+def asin(x: ArrayLike, *, format: Format = F32) -> Bits:
+    """The inverse sine. It is NaN outside [-1, 1]."""
+    return _evaluate(angles.asin, x, format, _signed_zeros(format), limit=format.one)
+
+
+def acos(x: ArrayLike, *, format: Format = F32) -> Bits:
+    """The inverse cosine. It is NaN outside [-1, 1]."""
+    return _evaluate(angles.acos, x, format, {format.one: 0}, limit=format.one)
+
+
+def atan(x: ArrayLike, *, format: Format = F32) -> Bits:
+    """The inverse tangent."""
+    return _evaluate(angles.atan, x, format, _signed_zeros(format))
+
+
+def sinh(x: ArrayLike, *, format: Format = F32) -> Bits:
+    """The hyperbolic sine."""
+    return _evaluate(enclosures.sinh, x, format, _signed_zeros(format))
+
+
+def cosh(x: ArrayLike, *, format: Format = F32) -> Bits:
+    """The hyperbolic cosine."""
+    return _evaluate(enclosures.cosh, x, format, {})
+
+
+def asinh(x: ArrayLike, *, format: Format = F32) -> Bits:
+    """The inverse hyperbolic sine."""
+    special = _signed_zeros(format) | _both_signs(format.infinity, format.infinity, format)
+    return _evaluate(enclosures.asinh, x, format, special)
+
+
+def acosh(x: ArrayLike, *, format: Format = F32) -> Bits:
+    """The inverse hyperbolic cosine. It is NaN below 1."""
+    special = {format.one: 0, format.infinity: format.infinity}
+    return _evaluate(enclosures.acosh, x, format, special, low=format.one)
+
+
+def atanh(x: ArrayLike, *, format: Format = F32) -> Bits:
+    """The inverse hyperbolic tangent. It is infinite at ±1, and NaN beyond."""
+    special = _signed_zeros(format) | _both_signs(format.one, format.infinity, format)
+    return _evaluate(enclosures.atanh, x, format, special, limit=format.one)
 
 
 def tanh(x: ArrayLike, *, format: Format = F32) -> Bits:
@@ -62,6 +122,7 @@ def silu(x: ArrayLike, *, format: Format = F32) -> Bits:
 
 def gelu(x: ArrayLike, *, format: Format = F32) -> Bits:
     """x (1 + erf(x / sqrt 2)) / 2, rounded once. A zero keeps its sign, and -inf gives -0."""
+    require_narrow("gelu", format)
     return _evaluate(enclosures.gelu, x, format, _gate_limits(format))
 
 
@@ -73,47 +134,41 @@ def gelu_tanh(x: ArrayLike, *, format: Format = F32) -> Bits:
     return _evaluate(enclosures.gelu_tanh, x, format, _gate_limits(format))
 
 
+def _both_signs(argument: int, value: int, format: Format) -> dict[int, int]:
+    return {argument: value, argument | format.sign_bit: value | format.sign_bit}
+
+
 def _signed_zeros(format: Format) -> dict[int, int]:
-    return {0: 0, format.sign_bit: format.sign_bit}
+    return _both_signs(0, 0, format)
 
 
 def _gate_limits(format: Format) -> dict[int, int]:
     return _signed_zeros(format) | {format.infinity: format.infinity}
 
 
-def _evaluate(function: Enclosure, x: ArrayLike, format: Format, special: dict[int, int]) -> Bits:
-    """Infinities that `special` leaves out act as huge numbers, which gives the limit."""
-    require_narrow(format)
+def _evaluate(
+    function: ziv.Enclosure,
+    x: ArrayLike,
+    format: Format,
+    special: dict[int, int],
+    *,
+    low: int | None = None,
+    limit: int | None = None,
+) -> Bits:
+    """NaN where the ordinal of x is under `low`, or its magnitude over `limit`.
 
-    def kernel(bits: Bits) -> Bits:
+    Infinities that `special` leaves out act as huge numbers, which gives the function's limit.
+    """
+
+    def kernel(bits: Bits, format: Format) -> Bits:
         result = np.full_like(bits, format.nan)
-        pending = ~is_nan(bits, format)
+        pending = bits & format.magnitude_mask <= (limit or format.infinity)
+        if low is not None:
+            pending &= ordinal(bits, format) >= low
         for argument, value in special.items():
             result[bits == argument] = value
             pending &= bits != argument
-        if np.count_nonzero(pending) > _FEW:
-            result[pending], undecided = _attempt(function, bits[pending], format, ARRAY_PRECISION)
-            pending[np.flatnonzero(pending)[~undecided]] = False
-        hard, positions = np.unique(bits[pending], return_inverse=True)
-        settled = [_settle(function, int(value), format) for value in hard]
-        result[pending] = np.array(settled, np.int64)[positions]
+        result[pending] = ziv.rounded(function, [bits[pending]], format)
         return result
 
-    return in_blocks(kernel, checked_bits(x, format))
-
-
-def _settle(function: Enclosure, bits: int, format: Format) -> int:
-    precision, undecided, result = ARRAY_PRECISION, True, 0
-    while undecided:
-        precision *= 2
-        result, undecided = _attempt(function, bits, format, precision)
-    return result
-
-
-def _attempt(
-    function: Enclosure, bits: Integers, format: Format, precision: int
-) -> tuple[Integers, Any]:
-    significand, exponent = unpack(bits, format)
-    y = function(Ball.around(with_sign(significand, sign_of(bits, format)), 0, exponent, precision))
-    low = round_signed(y.middle - y.radius, y.exponent, format)
-    return low, low != round_signed(y.middle + y.radius, y.exponent, format)
+    return elementwise(kernel, format, x)

@@ -1,7 +1,7 @@
 """The elementary functions on balls. Each result contains the true value.
 
 The one liberty is that huge arguments are clamped, at a point where the function is already
-closer to its limit than any format up to binary32 can show.
+closer to its limit than binary64 can show, or binary32 in the case of `gelu`.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from .balls import Ball
 from .formats import Bits
 from .integers import Integers, choose
 
-_EXP_LIMIT_BITS = 9
+_EXP_LIMIT_BITS = 11
 _LOG2_E = 94548  # in units of 2**-16; it only picks the multiple of ln 2 to remove
 
 
@@ -24,20 +24,64 @@ def exp(x: Ball) -> Ball:
     return (excess + 1).scaled(power)
 
 
+def expm1(x: Ball) -> Ball:
+    power, excess = _reduced_exp(x)
+    return excess.scaled(power) + (x.exactly(1).scaled(power) - 1)
+
+
 def log(x: Ball) -> Ball:
-    """For an exact, positive x."""
-    # Scaled into [3/4, 3/2), where log m = 2 atanh((m - 1) / (m + 1)) converges quickly.
+    """For a narrow, positive x."""
+    # Scaled into [3/4, 3/2), where the series converges quickly.
     power = x.exponent + x.precision - (x.middle >> (x.precision - 2) < 3)
-    mantissa = x.scaled(-power)
-    ratio = (mantissa - 1) * (mantissa + 1).reciprocal()
-    series = (ratio * ratio).series(constants.atanh_series(x.precision))
-    return (ratio * series).scaled(1) + x.exactly(power) * x.constant(constants.ln2(x.precision))
+    near_one = _log1p_of_small(x.scaled(-power) - 1)
+    return near_one + x.exactly(power) * x.constant(constants.ln2(x.precision))
+
+
+def log1p(x: Ball) -> Ball:
+    return _log1p_of_small(x.clamped(-2)).where(x.is_below(-2), log(x + 1))
+
+
+def pow(x: Ball, y: Ball) -> Ball:
+    """For a positive x."""
+    return exp(y * log(x))
+
+
+def sqrt(x: Ball) -> Ball:
+    """For a narrow, positive x, or one that is truly zero."""
+    root = exp(log(x.where(x.middle > 0, x.exactly(1))).scaled(-1))
+    return root.where(x.middle > 0, x.exactly(0))
+
+
+def softplus(x: Ball) -> Ball:
+    return log1p(exp(-abs(x))) + x.where(x.middle > 0, x.exactly(0))
+
+
+def sinh(x: Ball) -> Ball:
+    excess = expm1(abs(x))
+    return (excess + excess * (excess + 1).reciprocal()).scaled(-1).times_sign_of(x)
+
+
+def cosh(x: Ball) -> Ball:
+    power = exp(x)
+    return (power + power.reciprocal()).scaled(-1)
 
 
 def tanh(x: Ball) -> Ball:
-    power, excess = _reduced_exp(x.scaled(1))
-    expm1 = excess.scaled(power) + (x.exactly(1).scaled(power) - 1)
-    return expm1 * (expm1 + 2).reciprocal()
+    excess = expm1(x.scaled(1))
+    return excess * (excess + 2).reciprocal()
+
+
+def asinh(x: Ball) -> Ball:
+    square = x * x
+    return log1p(abs(x) + square * (sqrt(square + 1) + 1).reciprocal()).times_sign_of(x)
+
+
+def acosh(x: Ball) -> Ball:
+    return log1p(x - 1 + sqrt((x - 1) * (x + 1)))
+
+
+def atanh(x: Ball) -> Ball:
+    return log1p(abs(x).scaled(1) * (-abs(x) + 1).reciprocal()).scaled(-1).times_sign_of(x)
 
 
 def sigmoid(x: Ball) -> Ball:
@@ -74,6 +118,12 @@ def _reduced_exp(x: Ball) -> tuple[Integers, Ball]:
     power = x.fixed(-16)[0] * _LOG2_E + (1 << 31) >> 32
     rest = x - x.exactly(power) * x.constant(constants.ln2(x.precision))
     return power, rest * rest.series(constants.expm1_series(x.precision))
+
+
+def _log1p_of_small(x: Ball) -> Ball:
+    """2 atanh(x / (x + 2)), for x in [-1/3, 1/2]."""
+    ratio = x * (x + 2).reciprocal()
+    return (ratio * (ratio * ratio).series(constants.atanh_series(x.precision))).scaled(1)
 
 
 def _erfc(t: Ball) -> Ball:

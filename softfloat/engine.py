@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from . import basic, comparisons, conversions, elementary, reductions
+from . import basic, comparisons, conversions, elementary, integral, power, reductions
 from .formats import Format
 from .protocol import Array, Tensor
 
@@ -17,7 +17,12 @@ ELEMENTWISE: dict[str, Callable[..., Array]] = {
         *(basic.add, basic.sub, basic.mul, basic.div, basic.sqrt, basic.fma, basic.prelu),
         *(basic.neg, basic.absolute, comparisons.minimum, comparisons.maximum),
         *(elementary.exp, elementary.log, elementary.tanh, elementary.erf, elementary.sigmoid),
-        *(elementary.silu, elementary.gelu, elementary.gelu_tanh),
+        *(elementary.silu, elementary.gelu, elementary.gelu_tanh, elementary.softplus),
+        *(elementary.expm1, elementary.log1p, power.pow),
+        *(elementary.sin, elementary.cos, elementary.tan, elementary.sinh, elementary.cosh),
+        *(elementary.asin, elementary.acos, elementary.atan),
+        *(elementary.asinh, elementary.acosh, elementary.atanh),
+        *(integral.floor, integral.ceil, integral.round, integral.fmod),
     )
 }
 _COMPARISONS = {

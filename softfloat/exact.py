@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
-from .basic import add_kernel, exact_product, special_product
+from .basic import add_kernel, special_product
 from .formats import Bits, Format
-from .integers import bit_length, with_sign
+from .integers import bit_length, shift_right_sticky, with_sign
 from .rounding import WORK_BITS, is_nan, round_pack, sign_of, unpack
 
 _DIGIT_BITS = 25
@@ -30,6 +31,14 @@ class _Terms(NamedTuple):
         """The values in `bits`, with zeros in place of infinities and NaNs."""
         finite = np.where(bits & format.magnitude_mask < format.infinity, bits, 0)
         return _Terms(sign_of(finite, format), *unpack(finite, format))
+
+    def factors(self, format: Format) -> list[_Terms]:
+        """Parts that add up to these terms, each short enough to multiply in int64."""
+        half = WORK_BITS // 2
+        if format.precision <= half:
+            return [self]
+        high = _Terms(self.sign, self.significand >> half, self.exponent + half)
+        return [high, self._replace(significand=self.significand & (1 << half) - 1)]
 
     def top(self) -> int:
         """An exponent with every term below 2 to that power."""
@@ -77,22 +86,22 @@ class _Accumulator:
             total = with_sign(self.places.get(place, zero), sign) + carry
             digits.append(total & _DIGIT_MASK)
             carry = total >> _DIGIT_BITS
-        significand = exponent = zero
-        for place, digit in zip(reversed(places), reversed(digits), strict=True):
-            room = significand >> (WORK_BITS - _DIGIT_BITS) == 0
-            longer = significand * room << _DIGIT_BITS | digit
-            significand = np.where(room, longer, significand | (digit != 0))
-            exponent = np.where(room, self.origin + place * _DIGIT_BITS, exponent)
+        significand, exponent = zero, zero + self.origin + places.stop * _DIGIT_BITS
+        for digit in reversed(digits):
+            taken = np.minimum(WORK_BITS - bit_length(significand), _DIGIT_BITS)
+            significand = significand << taken | shift_right_sticky(digit, _DIGIT_BITS - taken)
+            exponent = exponent - taken
         return np.asarray(round_pack(sign, significand, exponent, format))
 
 
 def dot(a: Bits, b: Bits, bias: Bits, format: Format) -> Bits:
     """For each row, bias + the sum of a * b. a and b are [rows, terms], bias is [rows]."""
     special = special_product(a, b, format)
-    terms = _Terms(*exact_product(np.where(special == 0, a, 0), b, format))
     total = _Accumulator(bias.shape, 0)
-    for place, digits in terms.digits(total.origin):
-        total.add(place, digits.sum(axis=-1))
+    for x, y in product(_Terms.of(a, format).factors(format), _Terms.of(b, format).factors(format)):
+        terms = _Terms(x.sign ^ y.sign, x.significand * y.significand, x.exponent + y.exponent)
+        for place, digits in terms.digits(total.origin):
+            total.add(place, digits.sum(axis=-1))
     return _finish(total, _special_sum(special, format), bias, format)
 
 

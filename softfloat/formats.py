@@ -47,6 +47,10 @@ class Format:
         return 1 << (self.width - 1) if self.width < 64 else -(1 << 63)
 
     @cached_property
+    def one(self) -> int:
+        return self.bias << self.fraction_bits
+
+    @cached_property
     def infinity(self) -> int:
         return ((1 << self.exponent_bits) - 1) << self.fraction_bits
 

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import exact, stepwise
-from .blocks import require_narrow
 from .formats import F32, Bits, Format, checked_bits
 
 
@@ -33,7 +32,7 @@ def arithmetic_named(name: str) -> Arithmetic:
 def sum(x: ArrayLike, *, axis: int = -1, format: Format = F32, arithmetic: str = "exact") -> Bits:
     """The sum along an axis. No terms, or terms that are all -0, give +0."""
     rows = np.moveaxis(checked_bits(x, format), axis, -1)
-    ones = np.full(rows.shape[-1], format.bias << format.fraction_bits)
+    ones = np.full(rows.shape[-1], format.one)
     return dot(rows, ones, format=format, arithmetic=arithmetic)
 
 
@@ -49,7 +48,6 @@ def dot(
 
     A NaN, zero times infinity, or infinities of both signs give NaN. An exact zero is +0.
     """
-    require_narrow(format)
     rule = arithmetic_named(arithmetic)
     x, y, z = (checked_bits(operand, format) for operand in (a, b, bias))
     if not x.ndim or not y.ndim or x.shape[-1] != y.shape[-1]:
@@ -67,7 +65,6 @@ def dot(
 
 def matmul(a: Bits, b: Bits, bias: Bits, format: Format, arithmetic: str) -> Bits:
     """Every `dot` of a row of a [rows, terms] and a column of b [terms, columns]."""
-    require_narrow(format)
     rule = arithmetic_named(arithmetic)
     result = np.empty(bias.shape, np.int64)
     step = max(_PIECE // max(a.shape[1], 1024), 1)

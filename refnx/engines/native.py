@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from softfloat.blocks import require_narrow
 from softfloat.engine import ELEMENTWISE, SoftEngine
 from softfloat.formats import BF16, F16, F32, Format
 from softfloat.protocol import Array, Tensor
@@ -93,7 +92,9 @@ class NativeEngine:
         return Tensor(self, F32, out)
 
     def matmul(self, a: Tensor, b: Tensor, bias: Tensor, depth_axes: int) -> Tensor:
-        require_narrow(a.format)
+        if a.format not in (F32, *_NARROW):
+            a, b, bias = map(self._softened, (a, b, bias))
+            return self._adopt(self.soft.matmul(a, b, bias, depth_axes))
         batch, split = a.shape[:-2], a.ndim - 2 + depth_axes
         folded = (*b.shape[: len(batch)], prod(b.shape[len(batch) : split]), prod(b.shape[split:]))
         columns = bias.shape[-1]

@@ -5,8 +5,7 @@ import pytest
 import softfloatpy as berkeley
 
 import softfloat
-from softfloat import BF16, F16, F32
-from softfloat.formats import F64
+from softfloat import BF16, F16, F32, F64
 from tests.support.patterns import assert_same_bits, boundary_heavy, ragged_integers, specials
 
 TYPES = {
@@ -59,17 +58,21 @@ def operands(arity, count, format):
     return [np.append(column, corner) for column, corner in zip(columns, corners, strict=True)]
 
 
-@pytest.mark.parametrize("format", [F32, F16], ids=str)
+@pytest.mark.parametrize("format", [F32, F16, F64], ids=str)
 @pytest.mark.parametrize(
     ("name", "arity"), [("add", 2), ("sub", 2), ("mul", 2), ("div", 2), ("sqrt", 1), ("fma", 3)]
 )
 def test_arithmetic(name, arity, format, count):
+    if (name, format) == ("fma", F64):
+        with pytest.raises(ValueError, match="fma on float64 is not supported"):
+            softfloat.fma(0, 0, 0, format=F64)
+        return
     columns = operands(arity, count, format)
     expected = patterns(call({"fma": "mul_add"}.get(name, name), format, *columns), format)
     assert_same_bits(getattr(softfloat, name)(*columns, format=format), expected, *columns)
 
 
-@pytest.mark.parametrize("format", [F32, F16], ids=str)
+@pytest.mark.parametrize("format", [F32, F16, F64], ids=str)
 @pytest.mark.parametrize(
     ("ours", "theirs"), [("equal", "eq"), ("less", "lt"), ("less_equal", "le")]
 )
@@ -91,7 +94,7 @@ def test_conversions_between_formats(source, target, count):
     assert_same_bits(softfloat.convert(a, to=target, format=source), expected, a)
 
 
-@pytest.mark.parametrize("format", [F32, F16], ids=str)
+@pytest.mark.parametrize("format", [F32, F16, F64], ids=str)
 @pytest.mark.parametrize("dtype", INTEGERS)
 def test_from_integer(dtype, format, count):
     rng = np.random.default_rng(0)
@@ -104,7 +107,7 @@ def test_from_integer(dtype, format, count):
     assert_same_bits(softfloat.from_integer(values, format=format), expected, values)
 
 
-@pytest.mark.parametrize("format", [F32, F16], ids=str)
+@pytest.mark.parametrize("format", [F32, F16, F64], ids=str)
 @pytest.mark.parametrize("dtype", INTEGERS)
 def test_to_integer(dtype, format, count):
     (a,) = operands(1, count, format)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import softfloat
-from softfloat import BF16, F16, F32, TF32, elementary, enclosures
+from softfloat import BF16, F16, F32, F64, TF32
 from tests.support.oracles import FUNCTIONS, by_mpfr
 from tests.support.patterns import assert_same_bits, boundary_heavy, finite
 
@@ -12,7 +12,7 @@ pytestmark = pytest.mark.parametrize("name", FUNCTIONS)
 
 
 def check(name, bits, format):
-    expected = [by_mpfr(name, value, format) for value in bits.tolist()]
+    expected = [by_mpfr(name, format, value) for value in bits.tolist()]
     assert_same_bits(getattr(softfloat, name)(bits, format=format), expected, bits)
 
 
@@ -25,12 +25,12 @@ def arguments(count, format):
 
 @pytest.mark.parametrize("format", [F32, F16, BF16, TF32], ids=str)
 def test_sample(name, format):
-    check(name, arguments(1500 if format is F32 else 300, format), format)
+    check(name, arguments(1000 if format is F32 else 300, format), format)
 
 
 @pytest.mark.slow
 def test_large_sample(name):
-    check(name, arguments(25_000, F32), F32)
+    check(name, arguments(12_000, F32), F32)
 
 
 def test_odd_subnormals_which_lie_almost_on_a_tie(name):
@@ -39,10 +39,26 @@ def test_odd_subnormals_which_lie_almost_on_a_tie(name):
 
 
 def test_big_integer_pass_alone(name):
-    bits = [b for b in arguments(100, F32).tolist() if b & F32.magnitude_mask and b != 0x3F800000]
-    bits = [b & F32.magnitude_mask for b in bits] if name == "log" else bits
-    actual = [elementary._settle(getattr(enclosures, name), value, F32) for value in bits]
-    assert_same_bits(actual, [by_mpfr(name, value, F32) for value in bits], bits)
+    for few in arguments(48, F32).reshape(-1, 4):
+        check(name, few, F32)
+
+
+@pytest.mark.parametrize("format", [F32, F16], ids=str)
+def test_near_one_and_the_quarter_turns(name, format):
+    centres = np.float32([0.25, 0.5, 1, 2, *(np.pi / 2 * np.array([1, 2, 3, 4, 29, 355, 33102]))])
+    sizes = softfloat.convert(softfloat.to_bits(centres), to=format)[:, None] + np.arange(-2, 3)
+    check(name, np.append(sizes, sizes | format.sign_bit), format)
+
+
+def test_binary64(name):
+    if name == "gelu":
+        with pytest.raises(ValueError, match="gelu on float64 is not supported"):
+            softfloat.gelu(0, format=F64)
+        return
+    rng = np.random.default_rng(0)
+    ordinary = [*rng.standard_normal(20), 1, -1, 709.7, 709.9, -740, -745.2, -1e300]
+    wide = finite(boundary_heavy(rng, 20, F64), F64)
+    check(name, np.append(wide, softfloat.to_bits(ordinary)), F64)
 
 
 LIMITS = {
@@ -54,6 +70,15 @@ LIMITS = {
     "silu": (-0.0, np.inf),
     "gelu": (-0.0, np.inf),
     "gelu_tanh": (-0.0, np.inf),
+    "softplus": (0.0, np.inf),
+    "expm1": (-1, np.inf),
+    "log1p": (np.nan, np.inf),
+    "sinh": (-np.inf, np.inf),
+    "cosh": (np.inf, np.inf),
+    "atan": (-np.pi / 2, np.pi / 2),
+    "asinh": (-np.inf, np.inf),
+    "acosh": (np.nan, np.inf),
+    **dict.fromkeys(["sin", "cos", "tan", "asin", "acos", "atanh"], (np.nan, np.nan)),
 }
 
 

@@ -54,18 +54,32 @@ FUNCTIONS = {
     "silu": lambda x: x * _sigmoid(x),
     "gelu": lambda x: x * gmpy2.erfc(-x / gmpy2.sqrt(2)) / 2,
     "gelu_tanh": _gelu_tanh,
+    "softplus": lambda x: max(x, 0) + gmpy2.log1p(gmpy2.exp(-abs(x))),
+    **{name: getattr(gmpy2, name) for name in ("expm1", "log1p", "sinh", "cosh")},
+    **{name: getattr(gmpy2, name) for name in ("sin", "cos", "tan", "asin", "acos", "atan")},
+    **{name: getattr(gmpy2, name) for name in ("asinh", "acosh", "atanh")},
+}
+OTHERS = {
+    "pow": lambda x, y: x**y,
+    "fmod": gmpy2.fmod,
+    "floor": gmpy2.rint_floor,
+    "ceil": gmpy2.rint_ceil,
+    "round": gmpy2.rint,
 }
 
 
-def by_mpfr(name, bits, format):
-    """The function at a finite pattern, rounded by MPFR itself.
+def _exactly(bits, format):
+    value = value_of(bits % (1 << format.width), format)
+    return gmpy2.mpfr(value) if value else gmpy2.mpfr("-0" if bits else "0")
 
-    SiLU of an odd subnormal is 2**-150 of its size from a tie, so 256 bits leave ample room.
+
+def by_mpfr(name, format, *operands):
+    """The function at these patterns, rounded by MPFR itself.
+
+    SiLU of an odd f32 subnormal is 2**-150 of its size from a tie. The precision leaves ample room.
     """
-    value = value_of(bits, format)
-    with gmpy2.context(precision=256):
-        x = gmpy2.mpfr(value) if value else gmpy2.mpfr("-0" if bits else "0")
-        y = FUNCTIONS[name](x)
+    with gmpy2.context(precision=256 if format.width < 64 else 1280):
+        y = (FUNCTIONS.get(name) or OTHERS[name])(*(_exactly(bits, format) for bits in operands))
     narrow = {"emax": format.bias + 1, "emin": format.lowest_exponent + 1, "subnormalize": True}
     with gmpy2.context(precision=format.precision, **narrow):
         y = y * 1
