@@ -10,15 +10,17 @@ from .errors import RefnxError
 if TYPE_CHECKING:
     from .golden.compare import diff
     from .golden.create import write_golden
+    from .golden.export import export
     from .golden.verify import verify
     from .interpreter import Interpreter
 
-__all__ = ["Interpreter", "RefnxError", "diff", "verify", "write_golden"]
+__all__ = ["Interpreter", "RefnxError", "diff", "export", "verify", "write_golden"]
 
 # Imported on first use, so that `refnx --help` does not wait for NumPy and onnx.
 _HOMES = {
     "Interpreter": ".interpreter",
     "diff": ".golden.compare",
+    "export": ".golden.export",
     "verify": ".golden.verify",
     "write_golden": ".golden.create",
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import permutations
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -37,7 +38,8 @@ def _checked(port: Port, value: ArrayLike) -> Array:
         if array.dtype.name not in DTYPES or (port.dtype is not None and array.dtype != port.dtype):
             raise RefnxError(f"expected {port.dtype or 'numbers'}, got {array.dtype}")
         if not fits(port, array.shape):
-            raise RefnxError(f"expected shape {port.shape_text()}, got {list(array.shape)}")
+            got = f"got {list(array.shape)}{_likely_mistake(port, array.shape)}"
+            raise RefnxError(f"expected shape {port.shape_text()}, {got}")
         return array
 
 
@@ -47,3 +49,19 @@ def fits(port: Port, shape: tuple[int, ...]) -> bool:
         return True
     pairs = zip(port.shape, shape, strict=False)
     return len(shape) == len(port.shape) and all(a == b for a, b in pairs if isinstance(a, int))
+
+
+def _likely_mistake(port: Port, shape: tuple[int, ...]) -> str:
+    rank = len(port.shape or ())
+    unbatched = len(shape) + 1 == rank
+    shape, array = ((1, *shape), "x[None]") if unbatched else (shape, "x")
+    if unbatched and fits(port, shape):
+        return f". It lacks the batch axis: try {array}"
+    if len(shape) != rank or not 2 <= rank <= 6:
+        return ""
+    # Where free sizes let several orders fit, a channel axis at the wrong end is the likeliest.
+    usual = [(0, rank - 1, *range(1, rank - 1)), (0, *range(2, rank), 1)]
+    for order in (*usual, *permutations(range(rank))):
+        if fits(port, tuple(shape[axis] for axis in order)):
+            return f". It looks transposed: try {array}.transpose{order}"
+    return ""

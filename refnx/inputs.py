@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -15,19 +17,19 @@ from numpy.typing import ArrayLike
 from softfloat.protocol import Array
 
 from . import seeded
+from .coercion import coerced
 from .errors import RefnxError, about, listed
 from .feeds import checked_feeds, require_known
-from .golden.store import open_tensors
+from .golden.store import open_samples
 from .model.graph import Graph, Model, Port
-from .tensor_files import UNNAMED
-from .values import DTYPES, FORMAT_OF
+from .plausible import Sizes, rule_for
+from .tensor_files.tensors import UNNAMED, Tensors
 
 FileName: TypeAlias = str | os.PathLike[str]
-InputSource: TypeAlias = Mapping[str, ArrayLike] | FileName | Iterable[FileName] | None
-
-_DEFAULT_SIZE = 32
-# These hand their first input on with its values intact.
-_CARRIERS = {"Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze"}
+_Item: TypeAlias = Mapping[str, ArrayLike] | FileName
+InputSource: TypeAlias = _Item | Iterable[_Item] | None
+# Some inputs of one sample: for each, its array, or the file and the key that hold it.
+_Part: TypeAlias = Mapping[str, "ArrayLike | _InFile"]
 
 log = logging.getLogger("refnx")
 
@@ -40,116 +42,114 @@ class Sample:
     rules: dict[str, dict[str, Any]]
 
 
+@dataclass(frozen=True)
+class _InFile:
+    tensors: Tensors
+    key: str
+
+
 def gather(model: Model, inputs: InputSource, seed: int | None, dims: Mapping[str, int]) -> Sample:
-    """With neither inputs nor a seed, the seed is 0. With both, it fills in the missing inputs."""
-    graph = model.graph
-    given = dict(inputs) if isinstance(inputs, Mapping) else _read_files(graph, inputs)
-    require_known(graph, given)
-    if seed is None and not inputs:
+    """The only sample of `samples`."""
+    first, *others = samples(model, inputs, seed, dims)
+    if others:
+        raise RefnxError(f"the inputs hold {len(others) + 1} samples, where one is needed")
+    return first()
+
+
+def samples(
+    model: Model, inputs: InputSource, seed: int | None, dims: Mapping[str, int]
+) -> list[Callable[[], Sample]]:
+    """A function for each sample, which reads it.
+
+    Items that give the same inputs are successive samples, and one that stands alone serves all.
+    With neither inputs nor a seed, the seed is 0. With both, it fills in the missing inputs.
+    """
+    items = [inputs] if isinstance(inputs, Mapping | str | os.PathLike) else list(inputs or [])
+    series: dict[frozenset[str], list[_Part]] = defaultdict(list)
+    for item in items:
+        for part in _parts(model.graph, item):
+            series[frozenset(part)].append(part)
+    count, seen = max(map(len, series.values()), default=1), set[str]()
+    for names, parts in series.items():
+        if twice := sorted(names & seen):
+            raise RefnxError(f"input {listed(twice)} is given twice, beside different inputs")
+        if len(parts) not in (1, count):
+            given = listed(sorted(names))
+            raise RefnxError(f"input {given} has {len(parts)} samples, but another has {count}")
+        seen |= names
+    if seed is None and not any(items):
         seed = 0
+    merged = (
+        {name: value for parts in series.values() for name, value in parts[i % len(parts)].items()}
+        for i in range(count)
+    )
+    return [partial(_load, model, part, seed, dims) for part in merged]
+
+
+def _parts(graph: Graph, item: _Item) -> Iterator[_Part]:
+    if isinstance(item, Mapping):
+        require_known(graph, item)
+        yield item
+        return
+    if not isinstance(item, str | os.PathLike):
+        raise RefnxError(
+            f"inputs are files, or map names to arrays, but got a {type(item).__name__}"
+        )
+    name, path = _split(graph, item)
+    wanted = [port.name for port in graph.required_inputs()]
+    for tensors in open_samples(path):
+        with about(tensors.path):
+            if name is not None:
+                keys = [name] if name in tensors else list(tensors)
+                keys = keys if len(keys) == 1 else tensors.with_role("input")
+                if len(keys) != 1:
+                    raise RefnxError(f"it holds {listed(tensors)}, but not {name!r}")
+                part = {name: _InFile(tensors, keys[0])}
+            else:
+                tensors = tensors.matched("input", wanted)
+                part = {key: _InFile(tensors, key) for key in tensors.with_role("input")}
+            if UNNAMED in part:
+                raise RefnxError(f"write NAME=FILE to say which input it is, of {listed(wanted)}")
+            if tensors and not part:
+                raise RefnxError("it holds outputs, and no inputs")
+            require_known(graph, part)
+        yield part
+
+
+def _split(graph: Graph, item: FileName) -> tuple[str | None, Path]:
+    """FILE or NAME=FILE. Both a name and a path may have = in them."""
+    if not isinstance(item, str) or "=" not in item or os.path.exists(item):
+        return None, Path(item)
+    names = [port.name for port in graph.inputs if item.startswith(f"{port.name}=")]
+    name = max(names, key=len, default=item.partition("=")[0])
+    # A shell does not expand ~ in the middle of a word.
+    return name, Path(os.path.expanduser(item[len(name) + 1 :]))
+
+
+def _load(model: Model, part: _Part, seed: int | None, dims: Mapping[str, int]) -> Sample:
+    graph, sizes, given = model.graph, Sizes(model, dims), {}
+
+    def is_raw(port: Port) -> bool:
+        value = part[port.name]
+        return isinstance(value, _InFile) and value.tensors.stored[value.key].raw
+
+    # Raw files come last, to take their sizes from the others.
+    for port in sorted((port for port in graph.inputs if port.name in part), key=is_raw):
+        with about(f"input {port.name!r}"):
+            value = part[port.name]
+            if isinstance(value, _InFile):
+                shape = sizes.known_shape(port)
+                value = value.tensors.read_as(value.key, port.dtype, shape)
+                if is_raw(port) and None in (shape or ()):
+                    log.warning("input %r is taken to have shape %s", port.name, list(value.shape))
+            given[port.name] = coerced(port, np.asarray(value))
+            sizes.learn(port, given[port.name].shape)
     missing = [] if seed is None else [p for p in graph.required_inputs() if p.name not in given]
-    sizes = _named_sizes(model, given, dims)
-    rules = {port.name: _rule(graph, port) for port in missing}
+    shapes = {name: array.shape for name, array in given.items()}
+    shapes |= {port.name: sizes.shape(port) for port in missing}
+    rules = {port.name: rule_for(graph, port, shapes) for port in missing}
     for port in missing:
         with about(f"input {port.name!r}"):
-            if port.dtype is None or port.shape is None:
-                raise RefnxError("the model does not give its type and rank, so it needs a file")
-            shape = tuple(_size(port, axis, sizes) for axis in range(len(port.shape)))
-            given[port.name] = seeded.draw(
-                rules[port.name], seed or 0, port.name, shape, port.dtype
-            )
+            name, dtype = port.name, np.dtype(port.dtype)
+            given[name] = seeded.draw(rules[name], seed or 0, name, shapes[name], dtype)
     return Sample(checked_feeds(graph, given), seed if missing else None, rules)
-
-
-def _read_files(graph: Graph, files: FileName | Iterable[FileName] | None) -> dict[str, Any]:
-    ports = {port.name: port for port in graph.inputs}
-    given: dict[str, Any] = {}
-    for item in [files] if isinstance(files, str | os.PathLike) else files or []:
-        for name, array in _read_file(graph, item).items():
-            if name in given:
-                raise RefnxError(f"input {name!r} is given twice")
-            bfloat16 = name in ports and ports[name].dtype is DTYPES["bfloat16"]
-            given[name] = (
-                array.view(ports[name].dtype) if bfloat16 and array.dtype == "u2" else array
-            )
-    return given
-
-
-def _read_file(graph: Graph, item: FileName) -> dict[str, Array]:
-    """`item` is FILE or NAME=FILE."""
-    name, path = None, Path(item)
-    if isinstance(item, str) and "=" in item and not path.exists():
-        name, _, rest = item.partition("=")
-        path = Path(rest)
-    tensors = open_tensors(path)
-    keys = [key for key in tensors if tensors.roles.get(key, "input") == "input"]
-    if name is None and keys == [UNNAMED]:
-        wanted = [port.name for port in graph.required_inputs()]
-        if len(wanted) != 1:
-            with about(path):
-                raise RefnxError(f"write NAME=FILE to say which input it is, of {listed(wanted)}")
-        name = wanted[0]
-    if name is None:
-        with about(path):
-            require_known(graph, dict.fromkeys(keys))
-        return {key: tensors[key] for key in keys}
-    if name not in tensors and len(keys) != 1:
-        with about(path):
-            raise RefnxError(f"it holds {listed(keys)}, but not {name!r}")
-    return {name: tensors[name if name in tensors else keys[0]]}
-
-
-def _named_sizes(model: Model, given: Mapping[str, Any], dims: Mapping[str, int]) -> dict[str, int]:
-    """The caller's sizes, else those of the inputs given, else the model's own."""
-    ports = model.graph.inputs
-    names = dict.fromkeys(_dim_name(p, axis) for p in ports for axis in range(len(p.shape or ())))
-    for name, size in dims.items():
-        if name not in names:
-            known = listed(filter(None, names))
-            raise RefnxError(f"the model has no free dimension {name!r}; it has {known}")
-        if size < 0:
-            raise RefnxError(f"dimension {name!r} cannot be {size}")
-    sizes = dict(model.default_dims)
-    for port in ports:
-        if port.name in given and np.ndim(given[port.name]) == len(port.shape or ()):
-            shape = np.shape(given[port.name])
-            sizes.update((_dim_name(port, axis), size) for axis, size in enumerate(shape))
-    return sizes | dict(dims)
-
-
-def _dim_name(port: Port, axis: int) -> str:
-    """Empty for a fixed size. A free dimension with no name is called INPUT:AXIS."""
-    size = (port.shape or ())[axis]
-    return "" if isinstance(size, int) else size or f"{port.name}:{axis}"
-
-
-def _size(port: Port, axis: int, sizes: dict[str, int]) -> int:
-    size, name = (port.shape or ())[axis], _dim_name(port, axis)
-    if isinstance(size, int):
-        return size
-    if name not in sizes:
-        sizes[name] = _DEFAULT_SIZE if axis else 1
-        if axis:
-            log.warning("dimension %r is taken as %d; --dim sets it", name, _DEFAULT_SIZE)
-    return sizes[name]
-
-
-def _rule(graph: Graph, port: Port) -> dict[str, Any]:
-    if "mask" in port.name.lower():
-        return {"kind": "constant", "value": 1}
-    if port.dtype in FORMAT_OF:
-        return {"kind": "floats"}
-    return {"kind": "integers", "limit": _index_limit(graph, port)}
-
-
-def _index_limit(graph: Graph, port: Port) -> int:
-    """The size of the smallest table that the input indexes, or 2 if it indexes none."""
-    carried, limits = {port.name}, []
-    for node in graph.nodes:
-        if node.op in _CARRIERS and carried.intersection(node.inputs[:1]):
-            carried.update(node.outputs)
-        elif node.op == "Gather" and carried.intersection(node.inputs[1:]):
-            table, axis = graph.weights.get(node.inputs[0]), node.attributes.get("axis", 0)
-            if table is not None and axis in range(-table.ndim, table.ndim):
-                limits.append(max(table.shape[axis], 1))
-    return min(limits, default=2)

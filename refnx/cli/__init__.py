@@ -41,6 +41,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _notices() -> Iterator[None]:
     handler, log = logging.StreamHandler(sys.stderr), logging.getLogger("refnx")
     handler.setFormatter(logging.Formatter("refnx: %(message)s"))
+    # Each sample of a run would repeat the same notices.
+    first_with: dict[str, logging.LogRecord] = {}
+    handler.addFilter(lambda record: first_with.setdefault(record.getMessage(), record) is record)
     log.addHandler(handler)
     try:
         yield

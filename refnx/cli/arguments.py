@@ -35,8 +35,15 @@ def parser() -> ArgumentParser:
     _engine(verify)
 
     diff = command("diff", "goldens", "show the ULP and relative error of each tensor")
-    diff.add_argument("a", metavar="A", help="a golden, or a file of tensors")
+    diff.add_argument("a", metavar="A", help="a golden, or a file or folder of tensors")
     diff.add_argument("b", metavar="B", help="the same; errors are relative to A")
+
+    export = command("export", "goldens", "write a golden in a layout that other tools read")
+    export.add_argument("golden", metavar="DIR")
+    text = "ONNX's test data with the model, or little-endian files with an index"
+    export.add_argument("--format", required=True, choices=["onnx-test", "raw"], help=text)
+    export.add_argument("--out", required=True, metavar="DIR", help="a new or empty folder")
+    export.add_argument("--model", metavar="M", help="default: where the manifest says it is")
     return top
 
 
@@ -46,11 +53,14 @@ def _model(sub: ArgumentParser) -> None:
 
 
 def _inputs(sub: ArgumentParser) -> None:
-    text = "a .npz keyed by input name, a .npy, a golden, or NAME=FILE; may be repeated"
+    text = (
+        "FILE or NAME=FILE: .npz, .npy, .pb, .safetensors, raw .bin, Polygraphy's .json, ONNX test "
+        "data or a golden. Files that give the same inputs are successive samples"
+    )
     sub.add_argument("--inputs", action="extend", nargs="+", metavar="X", help=text)
     text = "draw the inputs that no file gives (default: 0, if there are no files)"
     sub.add_argument("--seed", type=int, metavar="N", help=text)
-    text = "the size of a free dimension of the seeded inputs; may be repeated"
+    text = "the size of a free dimension of seeded or raw inputs; may be repeated"
     sub.add_argument("--dim", action="append", type=_dim, default=[], metavar="NAME=N", help=text)
 
 

@@ -1,4 +1,4 @@
-"""The commands `golden`, `verify` and `diff`."""
+"""The commands `golden`, `verify`, `diff` and `export`."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def diff(arguments: Namespace) -> int:
         ["tensor", "differing", "max ULP", "max error", "relative L2", ""],
         (
             [
-                row.name,
+                _label(row.sample, row.name),
                 f"{row.differing}/{row.size}",
                 row.max_ulps,
                 f"{row.max_absolute:.3g}",
@@ -59,10 +59,20 @@ def diff(arguments: Namespace) -> int:
                 row.note or (f"{row.non_finite} not finite" if row.non_finite else ""),
             ]
             if row.size
-            else [row.name, "", "", "", "", row.note]
+            else [_label(row.sample, row.name), "", "", "", "", row.note]
             for row in rows
         ),
     )
     unequal = sum(not row.equal for row in rows)
     print(f"{unequal} of {len(rows)} tensors differ" if unequal else "equal bit for bit")
     return 1 if unequal else 0
+
+
+def _label(sample: int | None, name: str) -> str:
+    return name if sample is None else f"{sample}: {name}"
+
+
+def export(arguments: Namespace) -> int:
+    refnx.export(arguments.golden, arguments.out, format=arguments.format, model=arguments.model)
+    print(f"wrote {printable(arguments.out)}")
+    return 0

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +13,9 @@ from softfloat.comparisons import ordinal
 from softfloat.protocol import Array
 
 from ..errors import RefnxError, about, listed
-from ..tensor_files import UNNAMED, Tensors
+from ..tensor_files.tensors import UNNAMED, Tensors
 from ..values import DTYPES, FORMAT_OF
-from .store import open_tensors
+from .store import open_samples
 
 _BLOCK = 1 << 18
 
@@ -35,6 +35,8 @@ class Difference:
     non_finite: int = 0
     # A difference of type or shape, or an absence.
     note: str = ""
+    # Its number, where there are several.
+    sample: int | None = None
 
     @property
     def equal(self) -> bool:
@@ -55,29 +57,54 @@ class Difference:
 
 def diff(a: str | os.PathLike[str], b: str | os.PathLike[str]) -> list[Difference]:
     """Compare two goldens or files of tensors by name. An output that one side lacks differs."""
-    left, right = open_tensors(Path(a)), open_tensors(Path(b))
+    left, right = open_samples(Path(a)), open_samples(Path(b))
+    if len(left) != len(right):
+        raise RefnxError(f"one side holds {len(left)} samples and the other {len(right)}")
+    return [
+        replace(row, sample=index if len(left) > 1 else None)
+        for index, pair in enumerate(zip(left, right, strict=True))
+        for row in _diff_sample(*pair)
+    ]
+
+
+def _diff_sample(left: Tensors, right: Tensors) -> list[Difference]:
     if UNNAMED in left or UNNAMED in right:
-        key_a, key_b = _only_tensor(left, Path(a)), _only_tensor(right, Path(b))
-        return [compare_arrays(key_a or key_b or Path(a).stem, left[key_a], right[key_b])]
+        key_a, key_b = _only_output(left), _only_output(right)
+        return [_compare(key_a or key_b or left.path.stem, left, key_a, right, key_b)]
+    for role in ("input", "output"):
+        # Only a model knows the order of several, so a position can stand for a lone tensor only.
+        if len(ours := left.with_role(role)) == len(theirs := right.with_role(role)) == 1:
+            right = right.matched(role, ours)
+            left = left if ours[0] in right else left.matched(role, theirs)
     if not any(name in right for name in left):
         raise RefnxError(
             f"no tensor name is in both: one has {listed(left)}, the other {listed(right)}"
         )
-    rows = [compare_arrays(name, left[name], right[name]) for name in left if name in right]
+    rows = [_compare(name, left, name, right, name) for name in left if name in right]
     for side, here, there in (("first", left, right), ("second", right, left)):
         lone = (name for name, role in here.roles.items() if role == "output" and name not in there)
         rows += [Difference(name, note=f"only in the {side}") for name in lone]
     return rows
 
 
-def _only_tensor(tensors: Tensors, path: Path) -> str:
-    names = [name for name in tensors if tensors.roles.get(name, "output") == "output"]
-    with about(path):
+def _only_output(tensors: Tensors) -> str:
+    names = tensors.with_role("output") if len(tensors) > 1 else list(tensors)
+    with about(tensors.path):
         if len(names) != 1:
-            raise RefnxError(
-                f"a .npy file has no name, so it cannot be matched with {listed(names)}"
-            )
+            raise RefnxError(f"the other file has no name, to choose among {listed(names)}")
     return names[0]
+
+
+def _compare(name: str, left: Tensors, key_a: str, right: Tensors, key_b: str) -> Difference:
+    """Raw bytes take the other side's type and shape."""
+    if left.stored[key_a].raw:
+        b = right.read_as(key_b, None, None)
+        return compare_arrays(name, left.read_as(key_a, b.dtype, b.shape), b)
+    a = left[key_a]
+    b = right.read_as(key_b, a.dtype, a.shape)
+    if a.dtype == np.uint16:
+        a = left.read_as(key_a, b.dtype, b.shape)
+    return compare_arrays(name, a, b)
 
 
 def compare_arrays(name: str, a: Array, b: Array) -> Difference:

@@ -5,20 +5,22 @@ from __future__ import annotations
 import operator
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from softfloat.protocol import Array, Engine
 
 from ..engines import make_engine
 from ..errors import RefnxError, about
-from ..inputs import InputSource, gather
+from ..inputs import InputSource, samples
 from ..model.builtin import BUILT_INS
 from ..model.graph import Model
 from ..model.sources import ModelSource, load_model
 from ..plan import Plan
 from ..values import to_array, to_value
-from .manifest import NUMERICS, Manifest, digest_of
+from .manifest import NUMERICS, Manifest, digest_of, joint_digest
 from .store import Writer
 
 # Called with the number of nodes done and their total.
@@ -44,9 +46,10 @@ def write_golden(
     keep: str = "outputs",
     progress: Progress | None = None,
 ) -> Golden:
-    """Run `model` once, and store its inputs and outputs (or `keep="all"`) in the folder `out`.
+    """Run `model`, and store its inputs and outputs (or `keep="all"`) in the folder `out`.
 
-    `inputs` maps names to arrays, or names files. Without it, they come from the seed.
+    `inputs` maps names to arrays, or names files. Without it, they come from the seed. Several
+    samples go into numbered subfolders.
     """
     if keep not in ("outputs", "all"):
         raise RefnxError(f"keep must be 'outputs' or 'all', not {keep!r}")
@@ -54,21 +57,26 @@ def write_golden(
     loaded, folder = load_model(model), Path(out)
     with about(loaded):
         plan = Plan(loaded.graph, loaded.opsets)
-    sample = gather(loaded, inputs, None if seed is None else operator.index(seed), dims or {})
+    pending = samples(loaded, inputs, None if seed is None else operator.index(seed), dims or {})
     outputs = {port.name for port in loaded.graph.outputs}
-    with Writer(folder) as writer:
-        for name, array in sample.feeds.items():
-            writer.add(name, "input", array, sample.rules.get(name))
-        wanted = outputs if keep == "outputs" else None
-        for name, array in results(plan, running, sample.feeds, wanted, progress):
-            writer.add(name, "output" if name in outputs else "intermediate", array)
-        digest, location = digest_of(writer.tensors), _location(loaded, folder)
-        writer.commit(
-            Manifest(
-                NUMERICS, arithmetic, sample.seed, location, loaded.sha256(), digest, writer.tensors
-            )
-        )
-    return Golden(folder, digest)
+    wanted, model_sha256 = outputs if keep == "outputs" else None, cache(loaded.sha256)
+    with Writer(folder, len(pending)) as writer:
+        for index, load in enumerate(pending):
+            with about(f"sample {index}") if len(pending) > 1 else nullcontext():
+                sample, report = load(), share_of(progress, index, len(pending))
+                for name, array in sample.feeds.items():
+                    writer.add(name, "input", array, sample.rules.get(name))
+                for name, array in results(plan, running, sample.feeds, wanted, report):
+                    writer.add(name, "output" if name in outputs else "intermediate", array)
+            tensors, location = writer.tensors, _location(loaded, folder / writer.subfolder)
+            made_with = (NUMERICS, arithmetic, sample.seed, location, model_sha256())
+            writer.commit(Manifest(*made_with, digest_of(tensors), tensors))
+    return Golden(folder, joint_digest(writer.digests))
+
+
+def share_of(progress: Progress | None, index: int, count: int) -> Progress | None:
+    """The progress of one sample, as part of that of all."""
+    return progress and (lambda done, total: progress(index * total + done, count * total))
 
 
 def results(

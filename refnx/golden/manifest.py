@@ -5,15 +5,18 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from ..errors import RefnxError, about
+from ..tensor_files.json_files import field, read_json
 from ..values import DTYPES
 
 NAME = "manifest.json"
+# Beside the numbered subfolders of a golden of several samples.
+SAMPLES = "samples.json"
 FORMAT = 1
 # The version of the recipes. It goes up when any result changes, and the old ones must stay.
 NUMERICS = 1
@@ -74,37 +77,53 @@ def read(folder: Path) -> Manifest:
                 f"not a golden: it has no {NAME}" if folder.exists() else "no such folder"
             )
     with about(folder / NAME):
-        try:
-            content = json.loads((folder / NAME).read_bytes())
-        except (ValueError, RecursionError) as error:
-            raise RefnxError(f"not valid JSON: {error}") from None
-        version = _field(content, "format", int)
-        if version != FORMAT:
-            raise RefnxError(f"format {version} is unknown to this refnx; a later one may read it")
-        model, tensors = _field(content, "model", dict), _field(content, "tensors", dict)
+        content = _versioned(folder / NAME)
+        model, tensors = field(content, "model", dict), field(content, "tensors", dict)
         return Manifest(
-            numerics=_field(content, "numerics", int),
-            arithmetic=_field(content, "arithmetic", str),
-            seed=_field(content, "seed", int | None),
-            model_location=_field(model, "location", str | None),
-            model_sha256=_field(model, "sha256", str),
-            digest=_field(content, "digest", str),
+            numerics=field(content, "numerics", int),
+            arithmetic=field(content, "arithmetic", str),
+            seed=field(content, "seed", int | None),
+            model_location=field(model, "location", str | None),
+            model_sha256=field(model, "sha256", str),
+            digest=field(content, "digest", str),
             tensors={name: _entry(name, fields) for name, fields in tensors.items()},
         )
 
 
-def _field(content: Any, key: str, kind: Any) -> Any:
-    if not isinstance(content, dict) or key not in content or not isinstance(content[key], kind):
-        raise RefnxError(f"{key!r} is missing or malformed")
-    return content[key]
+def samples_text(digests: Sequence[str]) -> str:
+    content = {"format": FORMAT, "digest": joint_digest(digests), "samples": list(digests)}
+    return json.dumps(content, indent=2) + "\n"
+
+
+def joint_digest(digests: Sequence[str]) -> str:
+    """That of several samples, in order. One sample's is its own."""
+    lines = "".join(f"{digest}\n" for digest in digests)
+    return digests[0] if len(digests) == 1 else hashlib.sha256(lines.encode()).hexdigest()
+
+
+def read_samples(folder: Path) -> list[str]:
+    """The digests of the samples that the folder was written with."""
+    with about(folder / SAMPLES):
+        digests: list[str] = field(_versioned(folder / SAMPLES), "samples", list)
+        if not digests:
+            raise RefnxError("it lists no samples")
+        return digests
+
+
+def _versioned(path: Path) -> Any:
+    content = read_json(path)
+    version = field(content, "format", int)
+    if version != FORMAT:
+        raise RefnxError(f"format {version} is unknown to this refnx; a later one may read it")
+    return content
 
 
 def _entry(name: str, fields: Any) -> Entry:
     with about(f"tensor {name!r}"):
-        role, file, dtype = (_field(fields, key, str) for key in ("role", "file", "dtype"))
+        role, file, dtype = (field(fields, key, str) for key in ("role", "file", "dtype"))
         # The pattern also keeps a manifest from naming a file outside its folder.
         if role not in _ROLES or dtype not in DTYPES or not TENSOR_FILE.fullmatch(file):
             raise RefnxError("its role, file or dtype is malformed")
-        seeded = _field(fields, "seeded", dict) if "seeded" in fields else None
-        shape, sha256 = _field(fields, "shape", list), _field(fields, "sha256", str)
+        seeded = field(fields, "seeded", dict) if "seeded" in fields else None
+        shape, sha256 = field(fields, "shape", list), field(fields, "sha256", str)
         return Entry(role, file, dtype, shape, sha256, seeded)

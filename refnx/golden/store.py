@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import os
-import secrets
-import shutil
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -14,79 +11,93 @@ from typing import Any, Self
 from softfloat.protocol import Array
 
 from ..errors import RefnxError, about
-from ..tensor_files import Tensors, open_file, read_npy
+from ..tensor_files.formats import numbered_samples, open_file, open_folder
+from ..tensor_files.numpy_files import read_npy
+from ..tensor_files.tensors import Stored, Tensors
 from ..values import DTYPES
-from . import manifest, npy
+from . import manifest, npy, staging
 from .manifest import Entry, Manifest
-
-_STAGING = ".refnx-partial-"
 
 
 class Writer:
-    """Collects tensors in a hidden folder. Nothing shows at `folder` before `commit`."""
+    """Writes `count` samples in turn: `add` each tensor, then `commit`. The last publishes all."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, count: int = 1) -> None:
+        self.folder, self._count = folder, count
+        self._staging = staging.Staging(folder)
         self.tensors: dict[str, Entry] = {}
+        self.digests: list[str] = []
+
+    @property
+    def subfolder(self) -> Path:
+        """Where the present sample goes, within the folder."""
+        return Path(str(len(self.digests)) if self._count > 1 else "")
 
     def __enter__(self) -> Self:
-        with about(self.folder):
-            _replaceable_files(self.folder)
-            # Inside the folder or an ancestor that exists, to be on the same file system.
-            home = next(path for path in (self.folder, *self.folder.parents) if path.exists())
-            self._staging = home / f"{_STAGING}{secrets.token_hex(6)}"
-            self._staging.mkdir()
+        _replaceable_files(self.folder)
+        self._staging.__enter__()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        shutil.rmtree(self._staging, ignore_errors=True)
+        self._staging.__exit__()
 
     def add(self, name: str, role: str, array: Array, seeded: dict[str, Any] | None = None) -> None:
-        with about(self.folder):
+        with about(self.folder), about(f"tensor {name!r}"):
             encoded = npy.encode(array)
-            sha256 = npy.sha256(encoded)
-            file = f"{sha256[:32]}.npy"
-            if not (self._staging / file).exists():
-                _write_durably(self._staging / file, *encoded)
+        sha256 = npy.sha256(encoded)
+        # A file is named by its content, so adding it cannot harm an old golden.
+        file = f"{sha256[:32]}.npy"
+        if self.subfolder / file not in self._staging.files:
+            self._staging.write(self.subfolder / file, *encoded)
         self.tensors[name] = Entry(role, file, array.dtype.name, list(array.shape), sha256, seeded)
 
     def commit(self, content: Manifest) -> None:
-        with about(self.folder):
-            _write_durably(self._staging / manifest.NAME, content.text().encode())
-            old_files = _replaceable_files(self.folder)
-            if not self.folder.exists():
-                self.folder.parent.mkdir(parents=True, exist_ok=True)
-                self._staging.rename(self.folder)
-                return
-            # A file is named by its content, so adding it cannot harm the old golden.
-            files = {entry.file for entry in content.tensors.values()}
-            for file in (*files, manifest.NAME):
-                (self._staging / file).replace(self.folder / file)
-        for file in old_files - files:
-            with suppress(OSError):
-                (self.folder / file).unlink()
+        self._staging.write(self.subfolder / manifest.NAME, content.text().encode())
+        self.tensors = {}
+        self.digests.append(content.digest)
+        if len(self.digests) < self._count:
+            return
+        if self._count > 1:
+            text = manifest.samples_text(self.digests)
+            self._staging.write(Path(manifest.SAMPLES), text.encode())
+        self._staging.publish(_replaceable_files(self.folder))
 
 
-def _replaceable_files(folder: Path) -> set[str]:
-    """The tensor files of the golden at `folder`. Anything else that is there is refused."""
-    if not folder.exists():
-        return set()
-    if folder.is_dir():
-        names = [path.name for path in folder.iterdir()]
-        # What a killed writer leaves in an empty folder.
-        if all(name.startswith(_STAGING) or manifest.TENSOR_FILE.fullmatch(name) for name in names):
+def _replaceable_files(folder: Path) -> set[Path]:
+    """The files of the golden at `folder`. Anything else that is there is refused."""
+    with about(folder):
+        if not folder.exists():
             return set()
-        with suppress(RefnxError):
-            return {entry.file for entry in manifest.read(folder).tensors.values()}
-    raise RefnxError("it exists and is not a golden, so it is left alone; choose another folder")
+        if folder.is_dir():
+            names = [path.name for path in folder.iterdir()]
+            # What a killed writer leaves in an empty folder.
+            if all(
+                n.startswith(staging.PREFIX) or manifest.TENSOR_FILE.fullmatch(n) for n in names
+            ):
+                return set()
+            with suppress(RefnxError):
+                if manifest.NAME in names:
+                    return _files_of(folder, Path())
+                numbers = map(str, range(len(manifest.read_samples(folder))))
+                samples = (_files_of(folder, Path(n)) for n in numbers if n in names)
+                return {Path(manifest.SAMPLES)}.union(*samples)
+        raise RefnxError(
+            "it exists and is not a golden, so it is left alone; choose another folder"
+        )
 
 
-def _write_durably(path: Path, *pieces: bytes | memoryview) -> None:
-    with path.open("xb") as file:
-        for piece in pieces:
-            file.write(piece)
-        file.flush()
-        os.fsync(file.fileno())
+def _files_of(folder: Path, subfolder: Path) -> set[Path]:
+    entries = manifest.read(folder / subfolder).tensors.values()
+    return {subfolder / manifest.NAME, *(subfolder / entry.file for entry in entries)}
+
+
+def sample_folders(folder: Path) -> list[Path]:
+    """The folder of a golden of one sample, or its numbered subfolders."""
+    if not folder.is_dir() or (folder / manifest.NAME).exists():
+        return [folder]
+    if (folder / manifest.SAMPLES).exists():
+        return [folder / str(index) for index in range(len(manifest.read_samples(folder)))]
+    return numbered_samples(folder) or [folder]
 
 
 def damage(folder: Path, entry: Entry) -> str | None:
@@ -111,10 +122,29 @@ def read_tensor(folder: Path, name: str, entry: Entry) -> Array:
     return array.view(DTYPES[entry.dtype])
 
 
+def open_samples(path: Path) -> list[Tensors]:
+    """The samples of a golden, or of any file or folder of tensors. PATH#RUNNER picks a run."""
+    runner = ""
+    if not path.exists() and "#" in path.name:
+        name, _, runner = path.name.rpartition("#")
+        path = path.parent / name
+    return [tensors for part in sample_folders(path) for tensors in _open(part, runner)]
+
+
 def open_tensors(path: Path) -> Tensors:
-    """The tensors of a golden, or of a file."""
+    """The same, where there must be one sample."""
+    first, *others = open_samples(path)
+    with about(path):
+        if others:
+            raise RefnxError(f"it holds {len(others) + 1} samples, where one is needed")
+    return first
+
+
+def _open(path: Path, runner: str) -> list[Tensors]:
     if not path.is_dir():
-        return open_file(path)
-    entries = manifest.read(path).tensors
-    readers = {name: partial(read_tensor, path, name, entry) for name, entry in entries.items()}
-    return Tensors(readers, {name: entry.role for name, entry in entries.items()})
+        return open_file(path, runner)
+    if not (path / manifest.NAME).exists():
+        return [open_folder(path)]
+    entries = manifest.read(path).tensors.items()
+    stored = {n: Stored(partial(read_tensor, path, n, entry), entry.role) for n, entry in entries}
+    return [Tensors(path, stored)]

@@ -14,13 +14,14 @@ from ..engines import make_engine
 from ..errors import RefnxError, about, printable
 from ..feeds import checked_feeds
 from ..model.builtin import BUILT_INS
+from ..model.graph import Model
 from ..model.sources import HUB, ModelSource, load_model
 from ..plan import Plan
 from . import manifest, npy
 from .compare import compare_arrays
-from .create import Progress, results
+from .create import Progress, results, share_of
 from .manifest import NUMERICS, Manifest, digest_of
-from .store import damage, read_tensor
+from .store import damage, read_tensor, sample_folders
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,44 @@ def verify(
     progress: Progress | None = None,
 ) -> Verification:
     """Check the files' hashes, then recompute. `model` overrides the location in the manifest."""
-    folder = Path(golden)
+    top, models = Path(golden), Models(model)
+    folders, digests, problems = sample_folders(top), [], []
+    several = folders != [top]
+    written = manifest.read_samples(top) if several and (top / manifest.SAMPLES).exists() else []
+    for index, folder in enumerate(folders):
+        if several and not folder.exists():
+            problems.append(f"sample {index} is missing")
+            continue
+        result = _verify_sample(
+            folder, models, engine, threads, share_of(progress, index, len(folders))
+        )
+        digests.append(result.digest)
+        problems += [f"sample {folder.name}: " * several + problem for problem in result.problems]
+        if written and written[index] != result.digest:
+            problems.append(f"sample {index} is not the one that {manifest.SAMPLES} lists")
+    return Verification(manifest.joint_digest(digests), problems)
+
+
+class Models:
+    """Finds the model of each sample, and loads and hashes it once for all that share it."""
+
+    def __init__(self, given: ModelSource | None) -> None:
+        self._given = given
+        self._loaded: dict[str, tuple[Model, str]] = {}
+
+    def of(self, folder: Path, content: Manifest) -> tuple[Model, str | None]:
+        """(the model, what is wrong with it)."""
+        if content.model_sha256 not in self._loaded:
+            model = load_model(_locate(folder, content) if self._given is None else self._given)
+            self._loaded = {content.model_sha256: (model, model.sha256())}
+        model, sha256 = self._loaded[content.model_sha256]
+        problem = f"{model} is not the model that the golden was made from: its hash differs"
+        return model, None if sha256 == content.model_sha256 else problem
+
+
+def _verify_sample(
+    folder: Path, models: Models, engine: str, threads: int | None, progress: Progress | None
+) -> Verification:
     content = manifest.read(folder)
     with about(folder):
         if content.numerics != NUMERICS:
@@ -53,11 +91,8 @@ def verify(
         running = make_engine(engine, content.arithmetic, threads)
     if problems := list(_damage(folder, content)):
         return Verification(content.digest, problems)
-    loaded = load_model(_locate(folder, content) if model is None else model)
-    if loaded.sha256() != content.model_sha256:
-        problems.append(
-            f"{loaded} is not the model that the golden was made from: its hash differs"
-        )
+    loaded, wrong_model = models.of(folder, content)
+    problems += filter(None, [wrong_model])
     entries = content.tensors
     feeds = {
         n: read_tensor(folder, n, entry) for n, entry in entries.items() if entry.role == "input"

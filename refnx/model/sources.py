@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
-from typing import TypeAlias
+from pathlib import Path, PureWindowsPath
+from typing import Any, TypeAlias
 
 import onnx
 
@@ -32,7 +32,7 @@ def load_model(source: ModelSource) -> Model:
         return BUILT_INS[source](source)
     with about(printable(os.fspath(source))):
         if isinstance(source, str) and source.startswith(HUB):
-            return onnx_reader.read_file(_download(source), source)
+            return onnx_reader.read_file(download(source), source)
         path = Path(source)
         if not path.is_file():
             problem = "not a file" if path.exists() else "no such file"
@@ -40,7 +40,7 @@ def load_model(source: ModelSource) -> Model:
         return onnx_reader.read_file(path, path)
 
 
-def _download(name: str) -> Path:
+def download(name: str) -> Path:
     """The file and its external data, in the Hugging Face cache."""
     parts = name.removeprefix(HUB).split("/")
     if len(parts) < 3 or not all(parts) or ".." in parts:
@@ -59,9 +59,27 @@ def _download(name: str) -> Path:
             raise RefnxError(f"cannot download {file[-1]!r}: {printable(reason)}") from error
 
     path = fetch(*parts[2:])
-    weights = onnx_reader.parse(path.read_bytes()).graph.initializer
-    locations = {e.value for weight in weights for e in weight.external_data if e.key == "location"}
-    for location in sorted(locations):
-        if ".." not in location.split("/"):
-            fetch(*parts[2:-1], location)
+    for location in external_files(onnx_reader.parse(path.read_bytes())):
+        if not location.is_absolute() and ".." not in location.parts:
+            fetch(*parts[2:-1], *location.parts)
     return path
+
+
+def external_files(proto: onnx.ModelProto) -> list[Path]:
+    """What the model's tensors name, wherever in it they are."""
+    locations: set[str] = set()
+    pending: list[Any] = [proto.graph, *proto.functions]
+    while pending:
+        match pending.pop():
+            case onnx.TensorProto(data_location=onnx.TensorProto.EXTERNAL) as tensor:
+                locations.update(e.value for e in tensor.external_data if e.key == "location")
+            case onnx.SparseTensorProto() as sparse:
+                pending += [sparse.values, sparse.indices]
+            case onnx.GraphProto() as graph:
+                pending += [*graph.initializer, *graph.sparse_initializer, *graph.node]
+            case onnx.FunctionProto() as function:
+                pending += function.node
+            case onnx.NodeProto() as node:
+                for a in node.attribute:
+                    pending += [a.t, a.sparse_tensor, a.g, *a.tensors, *a.graphs]
+    return sorted({Path(*PureWindowsPath(location).parts) for location in locations})

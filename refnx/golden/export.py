@@ -1,0 +1,105 @@
+"""A golden in the layouts that other tools read."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections import Counter
+from pathlib import Path
+
+import onnx
+
+from ..errors import RefnxError, about, listed
+from ..model import onnx_reader
+from ..model.graph import Model
+from ..model.onnx_writer import to_message
+from ..model.sources import HUB, ModelSource, download, external_files
+from ..tensor_files.json_files import RAW_INDEX
+from . import manifest, npy
+from .staging import PREFIX, Staging
+from .store import read_tensor, sample_folders
+from .verify import Models
+
+_MODEL = Path("model.onnx")
+
+
+def export(
+    golden: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    format: str,
+    model: ModelSource | None = None,
+) -> None:
+    """Write `golden` to the new or empty folder `out`, as "onnx-test" or "raw".
+
+    ONNX's test data includes the model. `model` overrides its location in the manifest.
+    """
+    if format not in ("onnx-test", "raw"):
+        raise RefnxError(f"format must be 'onnx-test' or 'raw', not {format!r}")
+    folders, target = sample_folders(Path(golden)), Path(out)
+    with about(target):
+        if target.exists() and not all(path.name.startswith(PREFIX) for path in target.iterdir()):
+            raise RefnxError("it is not empty, so it is left alone; choose another folder")
+    with Staging(target) as staging:
+        if format == "onnx-test":
+            _write_test_data(staging, folders, model)
+        else:
+            for index, folder in enumerate(folders):
+                _write_raw(staging, Path(str(index) if len(folders) > 1 else ""), folder)
+        staging.publish()
+
+
+def _write_raw(staging: Staging, subfolder: Path, folder: Path) -> None:
+    index, counts = {}, Counter[str]()
+    for name, entry in manifest.read(folder).tensors.items():
+        # The number keeps apart the names that this, or a file system, makes alike.
+        legible = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")[-80:]
+        file = f"{entry.role}_{counts[entry.role]}_{legible}".rstrip("_") + ".bin"
+        counts[entry.role] += 1
+        staging.write(subfolder / file, npy.encode(read_tensor(folder, name, entry))[1])
+        index[name] = {"role": entry.role, "file": file, "dtype": entry.dtype, "shape": entry.shape}
+    text = json.dumps({"tensors": index}, indent=2) + "\n"
+    staging.write(subfolder / RAW_INDEX, text.encode())
+
+
+def _write_test_data(staging: Staging, folders: list[Path], given: ModelSource | None) -> None:
+    models, first = Models(given), manifest.read(folders[0])
+    model, problem = models.of(folders[0], first)
+    if problem:
+        raise RefnxError(problem)
+    _write_model(staging, model, given)
+    graph = model.graph
+    for index, folder in enumerate(folders):
+        content = manifest.read(folder)
+        # Test runners go by position, and count only the inputs that have no default.
+        ports = sorted(graph.inputs, key=lambda port: port.name in graph.weights)
+        inputs = [p.name for p in ports if p.name not in graph.weights or p.name in content.tensors]
+        outputs = [port.name for port in graph.outputs]
+        with about(folder):
+            if content.model_sha256 != first.model_sha256:
+                raise RefnxError("it was made from another model than the first sample")
+            if missing := [name for name in inputs + outputs if name not in content.tensors]:
+                raise RefnxError(f"it lacks {listed(missing)}")
+        for role, names in (("input", inputs), ("output", outputs)):
+            for position, name in enumerate(names):
+                array = read_tensor(folder, name, content.tensors[name])
+                with about(folder), about(f"tensor {name!r}"):
+                    data = onnx.numpy_helper.from_array(array, name).SerializeToString()
+                staging.write(Path(f"test_data_set_{index}", f"{role}_{position}.pb"), data)
+
+
+def _write_model(staging: Staging, model: Model, given: ModelSource | None) -> None:
+    source = model.source
+    if isinstance(source, str) and source.startswith(HUB):
+        source = download(source)
+    if isinstance(source, Path):
+        staging.write(_MODEL, source)
+        # Loading the model has shown that these lie within its folder.
+        for file in external_files(onnx_reader.parse(source.read_bytes())):
+            staging.write(file, source.parent / file)
+    elif isinstance(given, bytes):
+        staging.write(_MODEL, given)
+    else:
+        proto = given if isinstance(given, onnx.ModelProto) else to_message(model)
+        staging.write(_MODEL, proto.SerializeToString())
