@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
-
-from softfloat.protocol import Array
 
 from .engines import make_engine
 from .errors import RefnxError, about, listed
 from .feeds import checked_feeds
+from .model.graph import Graph, Port
 from .model.sources import ModelSource, load_model
+from .operators.containers import Absent, Anything, TensorList
 from .plan import Plan
 from .values import to_array, to_value
 
@@ -21,6 +23,7 @@ class Interpreter:
     """Runs a model with the same bits on every machine. Threads may share one.
 
     `model` is a path, a built-in's name, `hf://owner/repo/path`, an onnx.ModelProto or its bytes.
+    Random operators draw from `seed`, alike in every run, unless a feed has their output's name.
     """
 
     def __init__(
@@ -30,11 +33,19 @@ class Interpreter:
         arithmetic: str = "exact",
         engine: str = "native",
         threads: int | None = None,
+        seed: int = 0,
     ) -> None:
+        with about("seed"):
+            self._seed = operator.index(seed)
         self._engine = make_engine(engine, arithmetic, threads)
         loaded = load_model(model)
         with about(loaded):
-            self._plan = Plan(loaded.graph, loaded.opsets)
+            self._plan = Plan(loaded.graph, loaded.opsets, containers=True)
+        graph = loaded.graph
+        # Sequences, optionals and random values are checked one tensor at a time.
+        self._apart = {port.name: port for port in graph.inputs if port.containers}
+        self._apart |= {name: Port(name) for name in self._plan.random_outputs}
+        self._plain = replace(graph, inputs=tuple(p for p in graph.inputs if not p.containers))
 
     @property
     def input_names(self) -> list[str]:
@@ -45,15 +56,41 @@ class Interpreter:
     def output_names(self) -> list[str]:
         return [port.name for port in self._plan.graph.outputs]
 
-    def run(
-        self, output_names: Sequence[str] | None, feeds: Mapping[str, ArrayLike]
-    ) -> list[Array]:
-        """The model's outputs, or the tensors named, which may be intermediate ones."""
-        graph, engine = self._plan.graph, self._engine
-        if output_names and (unknown := set(output_names) - graph.defined()):
+    def run(self, output_names: Sequence[str] | None, feeds: Mapping[str, Any]) -> list[Any]:
+        """The model's outputs, or the tensors named, which may be intermediate ones.
+
+        A tensor is an array, a sequence a list of arrays, and an empty optional None.
+        """
+        if output_names and (unknown := set(output_names) - self._plan.graph.defined()):
             raise RefnxError(f"the model has no tensor {listed(sorted(unknown))}")
-        values = {name: to_value(engine, x) for name, x in checked_feeds(graph, feeds).items()}
-        results = self._plan.run(engine, values, output_names or self.output_names)
-        # A result may be a view of an input or a weight, which the caller must not write through.
+        names = output_names or self.output_names
+        results = self._plan.run(self._engine, self._values(feeds), names, seed=self._seed)
         with about("the outputs"):
-            return [np.array(to_array(value), order="C") for value in results]
+            return list(map(_copied, results))
+
+    def _values(self, feeds: Mapping[str, Any]) -> dict[str, Anything]:
+        values = {}
+        if isinstance(feeds, Mapping):
+            for name, port in self._apart.items():
+                if name in feeds or port.containers:
+                    values[name] = self._value(port, feeds.get(name))
+            feeds = {name: x for name, x in feeds.items() if name not in values}
+        arrays = checked_feeds(self._plain, feeds)
+        return values | {name: to_value(self._engine, x) for name, x in arrays.items()}
+
+    def _value(self, port: Port, given: Any) -> Any:
+        if given is None and "optional" in port.containers:
+            return Absent()
+        if "sequence" not in port.containers:
+            alone = Graph((Port(port.name, port.dtype, port.shape),), (), (), {})
+            return to_value(self._engine, checked_feeds(alone, {port.name: given})[port.name])
+        if not isinstance(given, list | tuple):
+            raise RefnxError(f"input {port.name!r} is a sequence, and needs a list of arrays")
+        return TensorList.of(*(self._value(Port(port.name, port.dtype), x) for x in given))
+
+
+def _copied(value: Anything) -> Any:
+    """A result may be a view of an input or a weight, which the caller must not write through."""
+    if isinstance(value, TensorList):
+        return list(map(_copied, value.items))
+    return None if isinstance(value, Absent) else np.array(to_array(value), order="C")

@@ -4,112 +4,176 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from typing import Any
 
-import onnx
+import numpy as np
 
-from softfloat.protocol import Engine
+from softfloat.protocol import Engine, Tensor
 
+from . import limits, schemas
 from .errors import RefnxError, about, listed, printable
 from .model.graph import Graph, Node
 from .operators import registry
+from .operators.containers import Anything
+from .operators.registry import Scope
 from .values import Value, dtype_of, to_value
+
+_TENSORS = (Tensor, np.ndarray)
 
 
 @dataclass(frozen=True)
 class Step:
     node: Node
     operator: registry.Operator
-    # Pairs of inputs that ONNX requires to have one type.
-    same_type: Sequence[tuple[int, int]]
+    # What `run` takes: the node's inputs, then what its subgraphs read from outside.
+    inputs: Sequence[str]
+    rules: schemas.Rules
+    bodies: Mapping[Graph, Plan]
     last_uses: Sequence[str]
 
-    def run(self, engine: Engine, inputs: Sequence[Value | None]) -> dict[str, Value]:
-        with about(self.node):
-            for i, j in self.same_type:
-                a, b = inputs[i], inputs[j]
-                if a is not None and b is not None and dtype_of(a) != dtype_of(b):
-                    raise RefnxError(f"its inputs' types differ: {dtype_of(a)} and {dtype_of(b)}")
-            results = self.operator(registry.Context(engine, self.node), inputs)
-            if surplus := [name for name in self.node.outputs[len(results) :] if name]:
+    @property
+    def draws(self) -> bool:
+        """Whether the node itself may draw random numbers. Dropout needs its third input to."""
+        return self.operator.random and (self.node.op != "Dropout" or any(self.node.inputs[2:]))
+
+    def run(
+        self, engine: Engine, inputs: Sequence[Anything | None], scope: Scope | None = None
+    ) -> dict[str, Any]:
+        node, within = self.node, scope or Scope()
+
+        def run_body(graph: Graph, values: Sequence[Anything], iteration: int | None) -> list[Any]:
+            ports = graph.inputs if len(values) == len(graph.inputs) else graph.required_inputs()
+            if len(values) != len(ports):
+                raise RefnxError(f"its subgraph takes {len(ports)} inputs, not {len(values)}")
+            outer = dict(zip(self.inputs, inputs, strict=True))
+            feeds = {name: outer[name] for name in graph.captured()}
+            feeds.update(zip((port.name for port in ports), values, strict=True))
+            inner = within
+            if iteration is not None:
+                limits.ITERATIONS.require(next(within.iterations))
+                inner = replace(within, path=f"{within.path}#{iteration}")
+            return self.bodies[graph]._run(engine, feeds, [p.name for p in graph.outputs], inner)
+
+        with about(node):
+            own = inputs[: len(node.inputs)]
+            self.rules.check([x if isinstance(x, _TENSORS) else None for x in own])
+            results = self.operator(registry.Context(engine, node, within, run_body), own)
+            if surplus := [name for name in node.outputs[len(results) :] if name]:
                 raise RefnxError(f"it has no output to give {listed(surplus)}")
-        return {
-            name: value for name, value in zip(self.node.outputs, results, strict=False) if name
-        }
+            # A broadcast view costs nothing yet, but whatever reads it will write it out.
+            for result in results:
+                limits.ELEMENTS.require(getattr(result, "size", 0))
+        return {name: value for name, value in zip(node.outputs, results, strict=False) if name}
 
 
 class Plan:
-    def __init__(self, graph: Graph, opsets: dict[str, int]) -> None:
+    """With `containers`, the graph's inputs and outputs may be sequences and optionals."""
+
+    def __init__(self, graph: Graph, opsets: dict[str, int], *, containers: bool = False) -> None:
         self.graph = graph
-        operators = _find_operators(graph, opsets)
+        for port in (*graph.inputs, *graph.outputs):
+            if port.containers and not containers:
+                raise RefnxError(
+                    f"{port.name!r} is not a tensor, and only the Interpreter takes "
+                    "and gives sequences and optionals"
+                )
+        _require_operators(list(_all_nodes(graph)), opsets)
         last_use = {name: node for node in graph.nodes for name in (*node.reads(), *node.outputs)}
         freed = defaultdict(list)
         for name, node in last_use.items():
             freed[node].append(name)
-        self.steps = []
-        for node, operator in zip(graph.nodes, operators, strict=True):
-            with about(node):
-                operator.check(node)
-            pairs = _same_type(node.domain, node.op, opsets[node.domain], len(node.inputs))
-            self.steps.append(Step(node, operator, pairs, freed[node]))
+        self.steps = [_step(node, opsets, freed[node]) for node in graph.nodes]
+        # The results of random nodes, which feeds may supply.
+        self.random_outputs = [n for s in self.steps if s.draws for n in s.node.outputs[:1] if n]
+        # Whether the seed can matter, here or in a subgraph.
+        self.draws: bool = bool(self.random_outputs) or any(
+            body.draws for step in self.steps for body in step.bodies.values()
+        )
 
     def trace(
-        self, engine: Engine, feeds: Mapping[str, Value]
+        self, engine: Engine, feeds: Mapping[str, Value], *, seed: int = 0
     ) -> Iterator[tuple[Node, dict[str, Value]]]:
-        """Run the nodes in turn, and yield each with its outputs. None outlives its last use."""
+        """Run the nodes in turn, and yield each with the tensors among its outputs."""
+        for node, made in self._trace(engine, feeds, seed, None):
+            yield node, {name: x for name, x in made.items() if isinstance(x, _TENSORS)}
+
+    def run(
+        self, engine: Engine, feeds: Mapping[str, Any], names: Collection[str], *, seed: int = 0
+    ) -> list[Value]:
+        return self._run(engine, feeds, names, None, seed)
+
+    def _run(
+        self,
+        engine: Engine,
+        feeds: Mapping[str, Any],
+        names: Collection[str],
+        scope: Scope | None,
+        seed: int = 0,
+    ) -> list[Any]:
+        kept, wanted = dict(feeds), set(names)
+        for _, made in self._trace(engine, feeds, seed, scope):
+            kept.update((name, value) for name, value in made.items() if name in wanted)
+        return [self._read(engine, kept, name) for name in names]
+
+    def _trace(
+        self, engine: Engine, feeds: Mapping[str, Any], seed: int, scope: Scope | None
+    ) -> Iterator[tuple[Node, dict[str, Any]]]:
+        """No value outlives its last use."""
         live = dict(feeds)
         for step in self.steps:
-            names = step.node.inputs
-            made = step.run(engine, [self._read(engine, live, n) if n else None for n in names])
+            inputs = [self._read(engine, live, name) if name else None for name in step.inputs]
+            made = step.run(engine, inputs, scope or Scope(seed))
+            del inputs
+            if step.draws and (name := next(iter(step.node.outputs), "")) in feeds:
+                made[name] = _supplied(step.node, feeds[name], made[name])
             live.update(made)
             for name in step.last_uses:
                 live.pop(name, None)
             yield step.node, made
 
-    def run(
-        self, engine: Engine, feeds: Mapping[str, Value], names: Collection[str]
-    ) -> list[Value]:
-        kept, wanted = dict(feeds), set(names)
-        for _, made in self.trace(engine, feeds):
-            kept.update((name, value) for name, value in made.items() if name in wanted)
-        return [self._read(engine, kept, name) for name in names]
-
-    def _read(self, engine: Engine, live: Mapping[str, Value], name: str) -> Value:
+    def _read(self, engine: Engine, live: Mapping[str, Any], name: str) -> Any:
         return live[name] if name in live else to_value(engine, self.graph.weights[name])
 
 
-def _find_operators(graph: Graph, opsets: dict[str, int]) -> list[registry.Operator]:
+def _step(node: Node, opsets: dict[str, int], last_uses: Sequence[str]) -> Step:
+    operator = registry.find(node, opsets)
+    assert operator
+    with about(node):
+        operator.check(node)
+        rules = schemas.rules_for(node, opsets[node.domain])
+        bodies = {graph: Plan(graph, opsets, containers=True) for graph in node.subgraphs()}
+    captured = dict.fromkeys(name for graph in bodies for name in graph.captured())
+    return Step(node, operator, (*node.inputs, *captured), rules, bodies, last_uses)
+
+
+def _supplied(node: Node, given: Value, drawn: Value) -> Value:
+    expected, got = (f"{dtype_of(x)} {list(x.shape)}" for x in (drawn, given))
+    if expected != got:
+        raise RefnxError(f"{node}: it gives {expected}, but {got} was supplied")
+    return given
+
+
+def _all_nodes(graph: Graph, depth: int = 0) -> Iterator[Node]:
+    limits.DEPTH.require(depth)
+    for node in graph.nodes:
+        yield node
+        for subgraph in node.subgraphs():
+            yield from _all_nodes(subgraph, depth + 1)
+
+
+def _require_operators(nodes: Sequence[Node], opsets: dict[str, int]) -> None:
     for domain, known in registry.OPSETS.items():
-        if any(node.domain == domain for node in graph.nodes) and opsets.get(domain) not in known:
+        if any(node.domain == domain for node in nodes) and opsets.get(domain) not in known:
             raise RefnxError(
                 f"opset {opsets.get(domain)} of {domain or 'ONNX'} is not supported; "
                 f"refnx reads {known[0]} to {known[-1]}"
             )
-    found = [registry.find(node, opsets) for node in graph.nodes]
     missing = Counter(
         f"{node.domain}.{node.op}" if node.domain else f"{node.op} at opset {opsets['']}"
-        for node, operator in zip(graph.nodes, found, strict=True)
-        if operator is None
+        for node in nodes
+        if registry.find(node, opsets) is None
     )
     if missing:
         kinds = (f"{printable(op)} ({n} node{'s' * (n > 1)})" for op, n in sorted(missing.items()))
         raise RefnxError(f"unsupported operators: {', '.join(kinds)}")
-    return [operator for operator in found if operator]
-
-
-@cache
-def _same_type(domain: str, op: str, opset: int, count: int) -> list[tuple[int, int]]:
-    """From the installed onnx's schemas. They only ever refuse a node, and decide no result."""
-    try:
-        formal = onnx.defs.get_schema(op, opset, domain).inputs
-    except onnx.defs.SchemaError:
-        return []
-    first_of: dict[str, int] = {}
-    pairs = []
-    for index in range(count if formal else 0):
-        parameter = formal[min(index, len(formal) - 1)]
-        first = first_of.setdefault(parameter.type_str, index)
-        if first != index and parameter.is_homogeneous and "(" not in parameter.type_str:
-            pairs.append((first, index))
-    return pairs

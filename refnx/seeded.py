@@ -60,6 +60,11 @@ def integers(seed: int, name: str, shape: tuple[int, ...], dtype: DTypeLike, lim
     return _fill(seed, name, shape, dtype, lambda words: words % np.uint64(limit))
 
 
+def top_bits(seed: int, name: str, shape: tuple[int, ...], count: int) -> Array:
+    """The top `count` bits of each word, as int64."""
+    return _fill(seed, name, shape, np.int64, lambda words: words >> np.uint64(64 - count))
+
+
 def _fill(
     seed: int, name: str, shape: tuple[int, ...], dtype: DTypeLike, block: Callable[[Array], Any]
 ) -> Array:

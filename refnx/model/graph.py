@@ -6,6 +6,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,8 @@ class Port:
     name: str
     dtype: np.dtype[Any] | None = None
     shape: tuple[int | str | None, ...] | None = None
+    # What holds the tensors, from the outside in: "optional", "sequence", both or neither.
+    containers: tuple[str, ...] = ()
 
     def shape_text(self) -> str:
         sizes = ("?" if size is None else printable(size) for size in self.shape or ())
@@ -43,9 +46,11 @@ class Node:
     def reads(self) -> Iterator[str]:
         """Its inputs, and what its subgraphs take from outside."""
         yield from filter(None, self.inputs)
-        for value in self.attributes.values():
-            if isinstance(value, Graph):
-                yield from value.captured()
+        for graph in self.subgraphs():
+            yield from graph.captured()
+
+    def subgraphs(self) -> list[Graph]:
+        return [value for value in self.attributes.values() if isinstance(value, Graph)]
 
     def __str__(self) -> str:
         return f"node {self.name or next(iter(self.outputs), '')!r} ({printable(self.op)})"
@@ -69,6 +74,11 @@ class Graph:
 
     def captured(self) -> list[str]:
         """The names that it reads and does not define."""
+        return self._captured
+
+    # Cached, since every level of nesting asks again for each level below it.
+    @cached_property
+    def _captured(self) -> list[str]:
         read = [*(n for node in self.nodes for n in node.reads()), *(p.name for p in self.outputs)]
         defined = self.defined()
         return [name for name in dict.fromkeys(read) if name not in defined]

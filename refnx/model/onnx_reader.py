@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import struct
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from softfloat.conversions import convert_kernel
 from softfloat.formats import F32, F64
 
 from ..errors import RefnxError, about, listed
+from .functions import Function, Reference, inlined
 from .graph import Graph, Model, Node, Port, in_running_order
 from .onnx_tensors import TensorReader, dtype_of_code, field_bytes
 
@@ -64,7 +66,9 @@ def _domain(name: str) -> str:
 
 
 def _opsets(proto: onnx.ModelProto) -> dict[str, int]:
-    return {_domain(entry.domain): entry.version for entry in proto.opset_import}
+    """The model's own, and those of domains that only its functions import."""
+    entries = [entry for owner in (*proto.functions, proto) for entry in owner.opset_import]
+    return {_domain(entry.domain): entry.version for entry in entries}
 
 
 def _main_graph(proto: onnx.ModelProto, read_tensor: TensorReader) -> Graph:
@@ -73,6 +77,13 @@ def _main_graph(proto: onnx.ModelProto, read_tensor: TensorReader) -> Graph:
         missing = "opset" if proto.graph.output else "graph outputs"
         raise RefnxError(f"not a whole ONNX model: it has no {missing}, and may be truncated")
     graph = _graph(proto.graph, read_tensor)
+    if proto.functions:
+        opsets = _opsets(proto)
+        functions = {
+            (_domain(f.domain), _op(f.name, f.overload)): _function(f, opsets, read_tensor)
+            for f in proto.functions
+        }
+        graph = inlined(graph, functions)
     if undefined := graph.captured():
         raise RefnxError(f"nothing in the graph produces {listed(undefined)}")
     return graph
@@ -88,6 +99,43 @@ def _graph(proto: onnx.GraphProto, read_tensor: TensorReader) -> Graph:
     return Graph(inputs, outputs, in_running_order(nodes, given), weights)
 
 
+def _function(
+    proto: onnx.FunctionProto, opsets: dict[str, int], read_tensor: TensorReader
+) -> Function:
+    with about(f"function {proto.name!r}"):
+        inputs, outputs = (
+            tuple(Port(_text(name)) for name in names) for names in (proto.input, proto.output)
+        )
+        nodes = [_node(node, read_tensor) for node in proto.node]
+        body = Graph(inputs, outputs, in_running_order(nodes, {p.name for p in inputs}), {})
+        if undefined := body.captured():
+            raise RefnxError(f"nothing in it produces {listed(undefined)}")
+        _require_same_rules(
+            body, opsets | {_domain(e.domain): e.version for e in proto.opset_import}, opsets
+        )
+        return Function(body, {a.name: _attribute(a, read_tensor) for a in proto.attribute_proto})
+
+
+def _require_same_rules(graph: Graph, own: dict[str, int], opsets: dict[str, int]) -> None:
+    """ONNX lets a function import another opset only if its operators are the same in both."""
+    for node in graph.nodes:
+        versions = own.get(node.domain, 0), opsets.get(node.domain, 0)
+        if versions[0] != versions[1]:
+            with suppress(onnx.defs.SchemaError):
+                a, b = (onnx.defs.get_schema(node.op, v, node.domain) for v in versions)
+                if a.since_version != b.since_version:
+                    raise RefnxError(
+                        f"{node} differs between its opset {versions[0]} "
+                        f"and the model's {versions[1]}"
+                    )
+        for subgraph in node.subgraphs():
+            _require_same_rules(subgraph, own, opsets)
+
+
+def _op(name: str, overload: str) -> str:
+    return f"{_text(name)}:{_text(overload)}" if overload else _text(name)
+
+
 def _text(name: str | bytes) -> str:
     """Protobuf hands over a string that is not valid UTF-8 as bytes."""
     return name if isinstance(name, str) else name.decode(errors="backslashreplace")
@@ -95,12 +143,17 @@ def _text(name: str | bytes) -> str:
 
 def _port(info: onnx.ValueInfoProto) -> Port:
     with about(repr(info.name)):
-        kind, tensor = info.type.WhichOneof("value"), info.type.tensor_type
+        inner, containers = info.type, []
+        for container in ("optional", "sequence"):
+            if inner.HasField(f"{container}_type"):  # type: ignore[arg-type]
+                inner = getattr(inner, f"{container}_type").elem_type
+                containers.append(container)
+        kind, tensor = inner.WhichOneof("value"), inner.tensor_type
         if kind not in ("tensor_type", None):
             raise RefnxError(f"values of {kind.replace('_', ' ')} are not supported")
         dtype = dtype_of_code(tensor.elem_type) if tensor.elem_type else None
         shape = tuple(map(_dimension, tensor.shape.dim)) if tensor.HasField("shape") else None
-        return Port(_text(info.name), dtype, shape)
+        return Port(_text(info.name), dtype, shape, tuple(containers))
 
 
 def _dimension(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
@@ -112,7 +165,7 @@ def _dimension(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
 def _node(proto: onnx.NodeProto, read_tensor: TensorReader) -> Node:
     inputs, outputs = tuple(map(_text, proto.input)), tuple(map(_text, proto.output))
     domain = _domain(_text(proto.domain))
-    node = Node(_text(proto.op_type), inputs, outputs, {}, _text(proto.name), domain)
+    node = Node(_op(proto.op_type, proto.overload), inputs, outputs, {}, _text(proto.name), domain)
     with about(node):
         for attribute in proto.attribute:
             node.attributes[_text(attribute.name)] = _attribute(attribute, read_tensor)
@@ -120,6 +173,8 @@ def _node(proto: onnx.NodeProto, read_tensor: TensorReader) -> Node:
 
 
 def _attribute(proto: AttributeProto, read_tensor: TensorReader) -> Any:
+    if proto.ref_attr_name:
+        return Reference(proto.ref_attr_name)
     match proto.type:
         case AttributeProto.FLOAT:
             return next(iter(_floats(field_bytes(proto, "f"))), 0.0)
@@ -137,6 +192,8 @@ def _attribute(proto: AttributeProto, read_tensor: TensorReader) -> Any:
             return read_tensor(proto.t)
         case AttributeProto.GRAPH:
             return _graph(proto.g, read_tensor)
+        case AttributeProto.TYPE_PROTO:
+            return _port(onnx.ValueInfoProto(name=proto.name, type=proto.tp))
     kind = AttributeProto.AttributeType.Name(proto.type).lower()
     raise RefnxError(f"attribute {proto.name!r} is of type {kind}, which is not supported")
 

@@ -31,8 +31,15 @@ def _graph(graph: Graph) -> onnx.GraphProto:
 
 
 def _port(port: Port) -> onnx.ValueInfoProto:
+    return helper.make_value_info(port.name, _type(port))
+
+
+def _type(port: Port) -> onnx.TypeProto:
     code = 0 if port.dtype is None else helper.np_dtype_to_tensor_dtype(port.dtype)
-    return helper.make_tensor_value_info(port.name, code, port.shape)
+    proto = helper.make_tensor_type_proto(code, port.shape)
+    for container in reversed(port.containers):
+        proto = getattr(helper, f"make_{container}_type_proto")(proto)
+    return proto
 
 
 def _node(node: Node) -> onnx.NodeProto:
@@ -46,6 +53,8 @@ def _attribute(name: str, value: Any) -> onnx.AttributeProto:
         value = numpy_helper.from_array(value)
     elif isinstance(value, Graph):
         value = _graph(value)
+    elif isinstance(value, Port):
+        value = _type(value)
     elif value == []:
         return helper.make_attribute(name, value, attr_type=onnx.AttributeProto.INTS)
     return helper.make_attribute(name, value)

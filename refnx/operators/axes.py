@@ -44,3 +44,20 @@ def as_rows(x: Shaped, axes: Sequence[int]) -> Shaped:
 def split_at(x: Tensor, axis: int) -> Tensor:
     """[the axes before `axis`, the rest]."""
     return x.reshape(prod(x.shape[:axis]), prod(x.shape[axis:]))
+
+
+def scalar(value: Array) -> int:
+    """An input that holds one integer or boolean."""
+    if value.size != 1:
+        raise ValueError(f"expected one value, got shape {list(value.shape)}")
+    return int(value.item())
+
+
+def along(vector: Array, axis: int, rank: int) -> Array:
+    """A vector shaped to broadcast along one axis."""
+    return vector.reshape(vector.size, *[1] * (rank - axis - 1))
+
+
+def one_of(name: str, value: object, *choices: object) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from softfloat.formats import F32
-from softfloat.protocol import Array
+from softfloat.protocol import Array, Tensor
 
-from ..values import Value, move, to_value
-from .axes import integers
+from ..limits import require_size
+from ..model.onnx_tensors import dtype_of_code
+from ..values import Value, dtype_of, move, to_array, to_value
+from .axes import along, checked_axis, integers
+from .casts import converted
+from .elements import exact_values
 from .registry import Context, operator
 
 
@@ -46,3 +52,62 @@ def shape_of(x: Value, *, start: int = 0, end: int | None = None) -> Array:
 @operator("Size", widen=False)
 def size_of(x: Value) -> Array:
     return np.array(x.size, np.int64)
+
+
+@operator("Range", since=11)
+def range_(
+    context: Context, start: Value, limit: Value, delta: Value, *, stash_type: int = 1
+) -> Value:
+    """fma(i, delta, start). The count is ceil((limit - start) / delta), with a float's sub and div
+    rounded as usual."""
+    start, limit, delta = (move(lambda data: data.reshape(()), x) for x in (start, limit, delta))
+    (first,), (last,), (step,) = map(exact_values, (start, limit, delta))
+    if not step:
+        raise ValueError("delta is zero")
+    span = (last - first) / step
+    if isinstance(start, Tensor) and isinstance(limit, Tensor) and isinstance(delta, Tensor):
+        (span,) = exact_values((limit - start) / delta)
+    require_size([count := max(math.ceil(span), 0)])
+    if isinstance(start, Tensor) and isinstance(delta, Tensor):
+        return context.engine.from_integer(np.arange(count), start.format).apply(
+            "fma", delta, start
+        )
+    return (np.arange(count) * int(step) + int(first)).astype(dtype_of(start))
+
+
+@operator("EyeLike", since=9, widen=False)
+def eye_like(context: Context, like: Value, *, dtype: int | None = None, k: int = 0) -> Value:
+    if like.ndim != 2:
+        raise ValueError(f"expected a matrix, got {list(like.shape)}")
+    ones = np.eye(like.shape[0], like.shape[1], k, bool)
+    return converted(
+        context.engine, ones, dtype_of(like) if dtype is None else dtype_of_code(dtype)
+    )
+
+
+@operator("OneHot", since=11, widen=False)
+def one_hot(
+    context: Context, indices: Value, depth: Value, values: Value, *, axis: int = -1
+) -> Value:
+    """Moves data. A negative index counts from the end."""
+    return _one_hot(context, indices, depth, values, axis, wraps=True)
+
+
+@operator("OneHot", since=9, widen=False)
+def one_hot_from_zero(
+    context: Context, indices: Value, depth: Value, values: Value, *, axis: int = -1
+) -> Value:
+    """Moves data. A negative index selects nothing."""
+    return _one_hot(context, indices, depth, values, axis, wraps=False)
+
+
+def _one_hot(
+    context: Context, indices: Value, depth: Value, values: Value, axis: int, *, wraps: bool
+) -> Value:
+    size, axis = int(*exact_values(depth.reshape(1))), checked_axis(axis, indices.ndim + 1)
+    if size < 0 or values.shape != (2,):
+        raise ValueError("it needs a depth that is not negative, and two values")
+    require_size((size, *indices.shape))
+    places = np.expand_dims(to_array(converted(context.engine, indices, np.dtype(np.int64))), axis)
+    hot = places + size * (wraps & (places < 0)) == along(np.arange(size), axis, places.ndim)
+    return values[hot.view(np.uint8)]

@@ -1,13 +1,17 @@
-"""Operators that pick elements."""
+"""Operators that pick elements and pad."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from softfloat.protocol import Array
+from softfloat.protocol import Array, Tensor
 
-from ..values import Value, move
-from .axes import checked_axes, checked_axis, integers
+from ..limits import require_size
+from ..values import Value, constant_like, move
+from .axes import along, checked_axes, checked_axis, integers, one_of, scalar
+from .elements import Same, order_keys, taken
 from .registry import operator
 
 
@@ -23,7 +27,7 @@ def checked_indices(indices: Array, size: int) -> Array:
 @operator("Gather", widen=False)
 def gather(x: Value, indices: Array, *, axis: int = 0) -> Value:
     axis = checked_axis(axis, x.ndim)
-    return move(lambda data: data.take(checked_indices(indices, x.shape[axis]), axis), x)
+    return taken(x, checked_indices(indices, x.shape[axis]), axis)
 
 
 @operator("Slice", since=10, widen=False)
@@ -53,3 +57,155 @@ def slice_by_attributes(
 @operator("Where", since=9, widen=False)
 def where(condition: Array, yes: Value, no: Value) -> Value:
     return move(lambda a, b: np.where(condition, a, b), yes, no)
+
+
+def element_index(shape: tuple[int, ...], indices: Array, axis: int) -> tuple[Array, ...]:
+    """Each element's own place, but with its value from `indices` along one axis."""
+    axis = checked_axis(axis, len(shape))
+    if indices.ndim != len(shape) or any(
+        size > shape[other] for other, size in enumerate(indices.shape) if other != axis
+    ):
+        raise ValueError(f"indices {list(indices.shape)} do not fit {list(shape)}")
+    own = np.indices(indices.shape, sparse=True)
+    return (*own[:axis], checked_indices(indices, shape[axis]), *own[axis + 1 :])
+
+
+def tuple_index(shape: tuple[int, ...], indices: Array) -> list[Array]:
+    """The last axis of `indices` as an index into the first axes of `shape`."""
+    if not indices.ndim or indices.shape[-1] > len(shape):
+        raise ValueError(f"indices {list(indices.shape)} do not fit {list(shape)}")
+    return [checked_indices(indices[..., i], shape[i]) for i in range(indices.shape[-1])]
+
+
+@operator("GatherElements", since=11, widen=False)
+def gather_elements(x: Value, indices: Array, *, axis: int = 0) -> Value:
+    return x[element_index(x.shape, indices, axis)]
+
+
+@operator("GatherND", since=11, widen=False)
+def gather_nd(x: Value, indices: Array, *, batch_dims: int = 0) -> Value:
+    if not 0 <= batch_dims < indices.ndim or x.shape[:batch_dims] != indices.shape[:batch_dims]:
+        raise ValueError(f"{list(x.shape)} and {list(indices.shape)} share no {batch_dims} axes")
+    own = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
+    index = [*own, *tuple_index(x.shape[batch_dims:], indices)]
+    require_size((*indices.shape[:-1], *x.shape[len(index) :]))
+    # The added axis gives the result its shape even if the tuples are empty.
+    return move(lambda data: data[None][np.zeros(indices.shape[:-1], np.intp), *index], x)
+
+
+@operator("Compress", since=9, widen=False)
+def compress(x: Value, condition: Array, *, axis: int | None = None) -> Value:
+    return gather(x.reshape(x.size) if axis is None else x, condition.nonzero()[0], axis=axis or 0)
+
+
+@operator("NonZero", since=9, widen=False)
+def non_zero(x: Value) -> Array:
+    return np.argwhere(order_keys(x)).T.astype(np.int64)
+
+
+@operator("Trilu", since=14, widen=False)
+def trilu(x: Value, k: Array | None = None, *, upper: int = 1) -> Value:
+    if x.ndim < 2:
+        raise ValueError(f"expected matrices, got {list(x.shape)}")
+    rows, columns = x.shape[-2:]
+    shift = 0 if k is None else min(max(scalar(k), -rows), columns)
+    kept = ~np.tri(rows, columns, shift - 1, bool) if upper else np.tri(rows, columns, shift, bool)
+    return where(kept, x, constant_like(x, 0))
+
+
+@operator("ReverseSequence", since=10, widen=False)
+def reverse_sequence(x: Value, lengths: Array, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
+    one_of("batch_axis and time_axis", (batch_axis, time_axis), (0, 1), (1, 0))
+    time = along(np.arange(x.shape[time_axis]), time_axis, 2)
+    batch = along(np.arange(x.shape[batch_axis]), batch_axis, 2)
+    ends = along(checked_lengths(lengths, batch.size, time.size), batch_axis, 2)
+    source = np.where(time < ends, ends - 1 - time, time)
+    return x[(batch, source) if time_axis else (source, batch)]
+
+
+def checked_lengths(lengths: Array, batch: int, longest: int) -> Array:
+    if lengths.shape != (batch,) or ((lengths < 0) | (lengths > longest)).any():
+        raise ValueError(f"expected {batch} sequence lengths from 0 to {longest}")
+    return lengths
+
+
+def padded(x: Same, widths: Sequence[tuple[int, int]], fill: Value | None = None) -> Same:
+    """With so many copies of `fill`, or of zero, before and after each axis."""
+    shape = [size + sum(width) for size, width in zip(x.shape, widths, strict=True)]
+    inside = [slice(first, first + n) for n, (first, _) in zip(x.shape, widths, strict=True)]
+    require_size(shape)
+
+    def surround(data: Array, value: Array) -> Array:
+        whole = np.full(shape, value.reshape(()))
+        whole[tuple(inside)] = data
+        return whole
+
+    return move(surround, x, constant_like(x, 0) if fill is None else fill)  # type: ignore[return-value]
+
+
+def padded_to(x: Same, axis: int, size: int) -> Same:
+    """With zeros at the end of one axis."""
+    return padded(x, [(0, (size - n) * (i == axis)) for i, n in enumerate(x.shape)])
+
+
+def folded(places: Array, size: int, mode: str) -> Array:
+    """Places beyond an axis brought into it. `symmetric` is `reflect` with the edge repeated."""
+    if not size and places.size:
+        raise ValueError("an empty axis has nothing to repeat")
+    if mode == "edge" or size <= 1:
+        return np.clip(places, 0, size - 1)
+    if mode == "wrap":
+        return places % size
+    period = 2 * size - 2 * (mode == "reflect")
+    phase = places % period
+    return np.asarray(np.minimum(phase, period - phase - (mode == "symmetric")))
+
+
+@operator("Pad", since=11, widen=False)
+def pad(
+    x: Value,
+    pads: Array,
+    fill: Value | None = None,
+    axes: Array | None = None,
+    *,
+    mode: str = "constant",
+) -> Value:
+    """Moves data. Negative pads cut first, and the other modes repeat what is left."""
+    one_of("mode", mode, "constant", "reflect", "edge", "wrap")
+    chosen = checked_axes(range(x.ndim) if axes is None else integers(axes), x.ndim)
+    amounts, widths = integers(pads), [(0, 0)] * x.ndim
+    if len(amounts) != 2 * len(chosen):
+        raise ValueError(f"expected {2 * len(chosen)} pads, got {len(amounts)}")
+    for axis, before, after in zip(chosen, amounts, amounts[len(chosen) :], strict=False):
+        size, start, end = x.shape[axis], max(-before, 0), x.shape[axis] + min(after, 0)
+        if size + before + after < 0:
+            raise ValueError(f"pads {amounts} cut more than {list(x.shape)} holds")
+        x = x[(*[slice(None)] * axis, slice(start, max(end, 0)))]
+        added = size + before + after - x.shape[axis]
+        first = min(max(before, 0), added)
+        widths[axis] = first, added - first
+    if mode == "constant":
+        return padded(x, widths, fill if fill is not None and fill.size else None)
+    require_size(size + sum(width) for size, width in zip(x.shape, widths, strict=True))
+    for axis, (before, after) in enumerate(widths):
+        if before or after:
+            size = x.shape[axis]
+            x = taken(x, folded(np.arange(-before, size + after), size, mode), axis)
+    return x
+
+
+@operator("Pad", widen=False)
+def pad_by_attributes(
+    x: Tensor, *, pads: list[int], mode: str = "constant", value: float = 0.0
+) -> Value:
+    return pad(x, np.array(pads), x.constant(value), mode=mode)
+
+
+@operator("CenterCropPad", since=18, widen=False)
+def center_crop_pad(x: Value, shape: Array, *, axes: list[int] | None = None) -> Value:
+    chosen = checked_axes(range(x.ndim) if axes is None else axes, x.ndim)
+    if shape.size != len(chosen):
+        raise ValueError(f"expected {len(chosen)} sizes, got {shape.size}")
+    totals = shape.astype(np.int64) - [x.shape[axis] for axis in chosen]
+    before = abs(totals) // 2 * np.sign(totals)
+    return pad(x, np.concatenate([before, totals - before]), None, np.array(chosen))

@@ -2,17 +2,19 @@
 
 Its positional parameters are the node's inputs, and its keyword-only ones the node's attributes.
 An input annotated `Tensor` must be floating-point, one annotated `Array` must not be, and a `Value`
-may be either. A first parameter annotated `Context` receives one. It returns a value, or a tuple
-with one for each output.
+may be either. Only `TensorList` and `Anything` admit what is not a tensor. A first parameter
+annotated `Context` receives one. It returns a value, or a tuple with one for each output. Its
+docstring is its recipe in docs/operators.md.
 """
 
 from __future__ import annotations
 
 import inspect
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import count
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,8 +24,9 @@ from softfloat.protocol import Engine, Tensor
 from softfloat.recipes import widened
 
 from ..errors import RefnxError, listed
-from ..model.graph import Node
-from ..values import Value, dtype_of
+from ..model.graph import Graph, Node
+from ..values import dtype_of
+from .containers import Absent, Anything, TensorList
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -31,10 +34,42 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 OPSETS = {"": range(7, 30)}
 
 
+# What an attribute may be, by the first word of its annotation.
+_ATTRIBUTE_TYPES: dict[str, Any] = {
+    "int": int,
+    "float": int | float,
+    "Number": int | float,
+    "str": str,
+    "Array": np.ndarray,
+    "Graph": Graph,
+}
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What a node inherits from the loops around it."""
+
+    seed: int = 0
+    # "#3#0" in the first iteration of a loop that is in the fourth of another.
+    path: str = ""
+    # Shared by nested loops, so that nesting does not multiply the limit.
+    iterations: Iterator[int] = field(default_factory=lambda: count(1))
+
+
+def _no_subgraphs(graph: Graph, inputs: Sequence[Anything], iteration: int | None) -> list[Any]:
+    raise RefnxError("a subgraph runs only as part of a plan")
+
+
 @dataclass(frozen=True)
 class Context:
     engine: Engine
     node: Node
+    scope: Scope = field(default_factory=Scope)
+    # Runs one of the node's subgraphs, as the given iteration if it is a loop's.
+    run: Callable[[Graph, Sequence[Anything], int | None], list[Any]] = _no_subgraphs
+
+    def wants(self, output: int) -> bool:
+        return any(self.node.outputs[output : output + 1])
 
 
 @dataclass(frozen=True)
@@ -42,6 +77,7 @@ class Operator:
     function: Callable[..., Any]
     since: int
     widen: bool
+    random: bool = False
 
     @cached_property
     def _parameters(self) -> list[inspect.Parameter]:
@@ -63,6 +99,9 @@ class Operator:
         required = (name for name, p in attributes.items() if p.default is p.empty)
         if missing := [name for name in required if name not in node.attributes]:
             raise RefnxError(f"missing attribute {listed(missing)}")
+        for name, value in node.attributes.items():
+            if not _is_a(value, kind := attributes[name].annotation.split()[0]):
+                raise RefnxError(f"attribute {name!r} must be of type {kind}")
         variadic = any(p.kind == p.VAR_POSITIONAL for p in self._inputs)
         if not variadic and len(node.inputs) > len(self._inputs):
             raise RefnxError(f"it takes at most {len(self._inputs)} inputs, not {len(node.inputs)}")
@@ -72,7 +111,7 @@ class Operator:
             if absent and "None" not in parameter.annotation:
                 raise RefnxError(f"input {index} ({parameter.name}) is missing")
 
-    def __call__(self, context: Context, inputs: Sequence[Value | None]) -> list[Value]:
+    def __call__(self, context: Context, inputs: Sequence[Anything | None]) -> list[Anything]:
         narrow = None
         for index, value in enumerate(inputs):
             if value is not None:
@@ -85,17 +124,34 @@ class Operator:
         returned = self.function(*leading, *inputs, **context.node.attributes)
         results = returned if isinstance(returned, tuple) else (returned,)
         return [
-            (x.to(narrow) if narrow else x) if isinstance(x, Tensor) else np.asarray(x)
+            x.to(narrow) if narrow and isinstance(x, Tensor) else _as_result(x)
             for x in results[: len(context.node.outputs)]
         ]
 
     def _input(self, index: int) -> inspect.Parameter:
         return self._inputs[min(index, len(self._inputs) - 1)]
 
-    def _check_type(self, index: int, value: Value) -> None:
+    def _check_type(self, index: int, value: Anything) -> None:
         parameter = self._input(index)
-        if parameter.annotation.startswith("Array" if isinstance(value, Tensor) else "Tensor"):
-            raise RefnxError(f"input {index} ({parameter.name}) cannot be {dtype_of(value)}")
+        wanted = parameter.annotation.partition(" ")[0]
+        if isinstance(value, TensorList | Absent):
+            fits = wanted in ("Anything", type(value).__name__)
+            found: object = "a sequence" if isinstance(value, TensorList) else "an empty optional"
+        else:
+            fits = wanted not in ("TensorList", "Array" if isinstance(value, Tensor) else "Tensor")
+            found = fits or dtype_of(value)
+        if not fits:
+            raise RefnxError(f"input {index} ({parameter.name}) cannot be {found}")
+
+
+def _is_a(value: Any, kind: str) -> bool:
+    if kind.startswith("list["):
+        return isinstance(value, list) and all(_is_a(item, kind[5:-1]) for item in value)
+    return isinstance(value, _ATTRIBUTE_TYPES.get(kind, object))
+
+
+def _as_result(x: Any) -> Anything:
+    return x if isinstance(x, Tensor | TensorList | Absent) else np.asarray(x)
 
 
 # For each (domain, name), its versions from the newest to the oldest.
@@ -103,17 +159,18 @@ OPERATORS: dict[tuple[str, str], list[Operator]] = defaultdict(list)
 
 
 def operator(
-    name: str, *, since: int = 1, widen: bool = True, domain: str = ""
+    name: str, *, since: int = 1, widen: bool = True, domain: str = "", random: bool = False
 ) -> Callable[[Function], Function]:
     """Register the rules of an operator from opset `since` until a later registration.
 
     With `widen`, f16 and bf16 inputs arrive as f32, and results are rounded to the type of the
     first floating-point input. Operators that move data or round by themselves turn it off.
+    `random` marks those whose result may depend on the seed.
     """
 
     def register(function: Function) -> Function:
         versions = OPERATORS[domain, name]
-        versions.append(Operator(function, since, widen))
+        versions.append(Operator(function, since, widen, random))
         versions.sort(key=lambda version: -version.since)
         return function
 

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from itertools import accumulate
 from math import prod
 
 import numpy as np
 
 from softfloat.protocol import Array
 
+from ..limits import require_size
 from ..values import Value, move
-from .axes import checked_axes, checked_axis, integers
-from .registry import operator
+from .axes import checked_axes, checked_axis, integers, one_of
+from .containers import Anything
+from .elements import joined
+from .registry import Context, operator
 
 
 @operator("Identity", widen=False)
-def identity(x: Value) -> Value:
+def identity(x: Anything) -> Anything:
     return x
 
 
@@ -69,5 +74,75 @@ def expand(x: Value, shape: Array) -> Value:
 
 @operator("Concat", widen=False)
 def concat(first: Value, *others: Value, axis: int) -> Value:
-    axis = checked_axis(axis, first.ndim)
-    return move(lambda *parts: np.concatenate(parts, axis), first, *others)
+    return joined([first, *others], checked_axis(axis, first.ndim))
+
+
+def pieces(x: Value, axis: int, sizes: Sequence[int]) -> tuple[Value, ...]:
+    if min(sizes, default=0) < 0 or sum(sizes) != x.shape[axis]:
+        raise ValueError(f"cannot split a size of {x.shape[axis]} into {list(sizes)}")
+    before = [slice(None)] * axis
+    ends = zip(sizes, accumulate(sizes), strict=True)
+    return tuple(x[(*before, slice(end - size, end))] for size, end in ends)
+
+
+@operator("Split", since=13, widen=False)
+def split_by_input(
+    context: Context,
+    x: Value,
+    sizes: Array | None = None,
+    *,
+    axis: int = 0,
+    num_outputs: int | None = None,
+) -> tuple[Value, ...]:
+    axis, count = checked_axis(axis, x.ndim), len(context.node.outputs)
+    if num_outputs not in (None, count) or (sizes is not None and sizes.size != count):
+        raise ValueError(f"its sizes or num_outputs do not fit its {count} outputs")
+    if sizes is not None:
+        return pieces(x, axis, integers(sizes))
+    size = x.shape[axis]
+    step = -(-size // count)
+    last = step if num_outputs is None else size - step * (count - 1)
+    return pieces(x, axis, [*[step] * (count - 1), last])
+
+
+@operator("Split", widen=False)
+def split_by_attribute(
+    context: Context, x: Value, *, axis: int = 0, split: list[int] | None = None
+) -> tuple[Value, ...]:
+    return split_by_input(context, x, np.array(split) if split else None, axis=axis)
+
+
+@operator("Tile", widen=False)
+def tile(x: Value, repeats: Array) -> Value:
+    counts = integers(repeats)
+    if len(counts) != x.ndim or min(counts, default=0) < 0:
+        raise ValueError(f"cannot repeat {list(x.shape)} by {counts}")
+    require_size((*x.shape, *counts))
+    return move(lambda data: np.tile(data, counts), x)
+
+
+@operator("DepthToSpace", widen=False)
+def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    one_of("mode", mode, "DCR", "CRD")
+    n, channels, height, width = _image_shape(x, blocksize)
+    b, c = blocksize, channels // blocksize**2
+    if mode == "DCR":
+        blocks = x.reshape(n, b, b, c, height, width).transpose(0, 3, 4, 1, 5, 2)
+    else:
+        blocks = x.reshape(n, c, b, b, height, width).transpose(0, 1, 4, 2, 5, 3)
+    return blocks.reshape(n, c, height * b, width * b)
+
+
+@operator("SpaceToDepth", widen=False)
+def space_to_depth(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    one_of("mode", mode, "DCR", "CRD")
+    (n, c, height, width), b = _image_shape(x, blocksize), blocksize
+    order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
+    blocks = x.reshape(n, c, height // b, b, width // b, b).transpose(*order)
+    return blocks.reshape(n, c * b * b, height // b, width // b)
+
+
+def _image_shape(x: Value, blocksize: int) -> tuple[int, ...]:
+    if x.ndim != 4 or blocksize < 1:
+        raise ValueError(f"expected [N, C, H, W] and blocks, got {list(x.shape)} and {blocksize}")
+    return x.shape

@@ -1,0 +1,184 @@
+"""Scaled dot-product attention, and rotary embeddings."""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+
+import numpy as np
+
+from softfloat import products
+from softfloat.protocol import Array, Number, Tensor
+from softfloat.recipes import widened
+
+from ..limits import require_size
+from ..values import Value
+from .axes import one_of
+from .elements import choose, joined, stacked, taken
+from .indexing import checked_indices, padded_to
+from .registry import Context, operator
+
+# Scores are made this many at a time, so that long sequences need little memory.
+_BLOCK = 1 << 22
+
+
+def split_heads(x: Tensor, heads: int | None) -> Tensor:
+    """From [batch, tokens, heads * width] to [batch, heads, tokens, width]."""
+    if x.ndim != 3 or not heads or heads < 0 or x.shape[2] % heads:
+        raise ValueError(f"cannot split {list(x.shape)} into {heads} heads")
+    return x.reshape(*x.shape[:2], heads, x.shape[2] // heads).transpose(0, 2, 1, 3)
+
+
+def merge_heads(x: Tensor) -> Tensor:
+    batch, heads, tokens, width = x.shape
+    return x.transpose(0, 2, 1, 3).reshape(batch, tokens, heads * width)
+
+
+def attend(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    scale: Number | None = None,
+    bias: Tensor | None = None,
+    allowed: Array | None = None,
+    softcap: Number = 0,
+    stage: int | None = None,
+) -> tuple[Tensor, Tensor | None]:
+    """The Attention recipe on [batch, heads, tokens, width], in f32 or wider.
+
+    k and v may have fewer heads. `bias` and `allowed` broadcast to [batch, heads, queries, keys].
+    The second result is the scores at `stage`: 0 scaled, 1 capped, 2 masked or 3 after softmax.
+    """
+    if not q.ndim == k.ndim == v.ndim == 4 or k.shape[:3] != v.shape[:3] or q.shape[1] % k.shape[1]:
+        raise ValueError(f"Q, K and V do not fit: {[list(x.shape) for x in (q, k, v)]}")
+    if q.shape[1] != k.shape[1]:
+        groups = np.arange(q.shape[1]) // (q.shape[1] // k.shape[1])
+        k, v = taken(k, groups, 1), taken(v, groups, 1)
+    shape = (*q.shape[:3], k.shape[2])
+    require_size(shape if stage is not None else shape[2:])
+    bias = None if bias is None else bias.broadcast_to(shape)
+    allowed = None if allowed is None else np.broadcast_to(allowed, shape)
+    k, v = (x.broadcast_to((q.shape[0], *x.shape[1:])) for x in (k, v))
+
+    def block(*part: slice) -> tuple[Tensor, Tensor | None]:
+        s = products.matmul(q[part], k[part].transpose(0, 1, 3, 2))
+        s = s / q.constant(q.shape[3]).apply("sqrt") if scale is None else s * scale
+        kept = s if stage == 0 else None
+        s = (s / softcap).apply("tanh") * softcap if softcap else s
+        kept = s if stage == 1 else kept
+        s = s if bias is None else s + bias[part]
+        s = s if allowed is None else choose(allowed[part], s, -math.inf)
+        kept = s if stage == 2 else kept
+        top = s.max()
+        empty = top.compare("equal", -math.inf)
+        s = (s - choose(empty, 0, top)).apply("exp")
+        s = s / choose(empty, 1, s.sum())
+        return products.matmul(s, v[part]), s if stage == 3 else kept
+
+    if stage is not None or math.prod(shape) <= _BLOCK:
+        return block(slice(None))
+    step = max(_BLOCK // math.prod(shape[2:]), 1)
+    heads = [slice(start, start + step) for start in range(0, shape[1], step)]
+    samples = [joined([block(slice(n, n + 1), h)[0] for h in heads], 1) for n in range(shape[0])]
+    return joined(samples, 0), None
+
+
+@operator("Attention", since=23, widen=False)
+def attention(
+    context: Context,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Value | None = None,
+    past_key: Tensor | None = None,
+    past_value: Tensor | None = None,
+    lengths: Array | None = None,
+    *,
+    is_causal: int = 0,
+    kv_num_heads: int | None = None,
+    left_window_size: int = -1,
+    q_num_heads: int | None = None,
+    qk_matmul_output_mode: int = 0,
+    right_window_size: int = -1,
+    scale: float | None = None,
+    softcap: float = 0.0,
+    softmax_precision: int = 1,
+) -> tuple[Tensor | None, ...]:
+    """s = dot(q, k) * scale, or dot(q, k) / sqrt(width) with no scale. With a cap,
+    s = tanh(s / cap) * cap. A float mask is added, and s is -inf at keys that are not allowed.
+    y = dot(Softmax(s), v), where a row that is all -inf has weights of +0. `softmax_precision` is
+    ignored."""
+    one_of("qk_matmul_output_mode", qk_matmul_output_mode, 0, 1, 2, 3)
+    packed = q.ndim == 3
+    if packed:
+        q, k, v = split_heads(q, q_num_heads), *(split_heads(x, kv_num_heads) for x in (k, v))
+    if (past_key is None) != (past_value is None) or not (past_key is None or lengths is None):
+        raise ValueError("past_key and past_value go together, and not with nonpad_kv_seqlen")
+    offset: Array | int = 0
+    if past_key is not None and past_value is not None:
+        k, v, offset = joined([past_key, k], 2), joined([past_value, v], 2), past_key.shape[2]
+    require_size((q.shape[2], k.shape[2]))
+    keys, conditions = np.arange(k.shape[2]), []
+    if lengths is not None:
+        lengths = lengths.reshape(q.shape[0], 1, 1, 1)
+        offset = lengths - q.shape[2]
+        conditions.append(keys < lengths)
+    queries = np.arange(q.shape[2])[:, None] + offset
+    if is_causal or right_window_size >= 0:
+        conditions.append(keys - (0 if is_causal else right_window_size) <= queries)
+    if left_window_size >= 0:
+        conditions.append(queries - keys <= left_window_size)
+    wide, bias = widened(q), None
+    if mask is not None:
+        if mask.ndim and mask.shape[-1] < keys.size:
+            conditions.append(keys < mask.shape[-1])
+            mask = padded_to(mask, mask.ndim - 1, keys.size)
+        if isinstance(mask, Tensor):
+            bias = mask.to(wide.format)
+        elif mask.dtype.kind == "b":
+            conditions.append(mask)
+        else:
+            bias = context.engine.from_integer(mask, wide.format)
+    y, scores = attend(
+        wide,
+        widened(k),
+        v.to(wide.format),
+        scale=scale,
+        bias=bias,
+        allowed=reduce(np.logical_and, conditions) if conditions else None,
+        softcap=softcap,
+        stage=qk_matmul_output_mode if context.wants(3) else None,
+    )
+    y = (merge_heads(y) if packed else y).to(q.format)
+    return (y, k, v) if scores is None else (y, k, v, scores.to(q.format))
+
+
+@operator("RotaryEmbedding", since=23)
+def rotary_embedding(
+    x: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    positions: Array | None = None,
+    *,
+    interleaved: int = 0,
+    num_heads: int | None = None,
+    rotary_embedding_dim: int = 0,
+) -> Tensor:
+    """Each pair (a, b) becomes (a * cos - b * sin, a * sin + b * cos)."""
+    heads = x if x.ndim == 4 else split_heads(x, num_heads)
+    width = rotary_embedding_dim or heads.shape[3]
+    if positions is not None:
+        cos, sin = (taken(t, checked_indices(positions, t.shape[0]), 0) for t in (cos, sin))
+    if cos.shape != sin.shape or cos.ndim != 3 or not 2 * cos.shape[2] == width <= heads.shape[3]:
+        raise ValueError(
+            f"cos {list(cos.shape)} and sin {list(sin.shape)} cannot turn {width} values"
+        )
+    cos, sin = (t[:, None].broadcast_to((*heads.shape[:3], width // 2)) for t in (cos, sin))
+    if interleaved:
+        a, b = heads[..., 0:width:2], heads[..., 1:width:2]
+    else:
+        a, b = heads[..., : width // 2], heads[..., width // 2 : width]
+    turned = stacked([a * cos - b * sin, a * sin + b * cos], -1 if interleaved else -2)
+    y = joined([turned.reshape(*heads.shape[:3], width), heads[..., width:]], -1)
+    return y if x.ndim == 4 else merge_heads(y)

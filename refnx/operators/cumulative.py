@@ -1,0 +1,71 @@
+"""Running sums and products."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from softfloat.protocol import Array, Tensor
+
+from ..values import Value, constant_like, move
+from .arithmetic import add, mul
+from .axes import checked_axis, scalar
+from .elements import Same, choose, joined, moved_axis
+from .registry import operator
+
+
+def prefixes(rows: Same, combine: Callable[[Any, Any], Any]) -> Same:
+    """Every prefix along the last axis, combined as a tree. None depends on what follows it."""
+    if rows.shape[-1] < 2:
+        return rows
+    odd = prefixes(combine(rows[..., :-1:2], rows[..., 1::2]), combine)
+    later = rows[..., 2::2]
+    even = combine(odd[..., : later.shape[-1]], later)
+
+    def interleave(data: Array, odd: Array, even: Array) -> Array:
+        whole = np.array(data, order="K")
+        whole[..., 1::2], whole[..., 2::2] = odd, even
+        return whole
+
+    return move(interleave, rows, odd, even)  # type: ignore[return-value]
+
+
+def _running(
+    x: Value, axis: Array, combine: Callable[..., Value], start: int, exclusive: int, reverse: int
+) -> Value:
+    along, step = checked_axis(scalar(axis), x.ndim), -1 if reverse else 1
+    rows = prefixes(moved_axis(x, along, -1)[..., ::step], combine)
+    if exclusive and rows.size:
+        first = move(lambda v: np.broadcast_to(v, (*rows.shape[:-1], 1)), constant_like(x, start))
+        rows = joined([first, rows[..., :-1]], -1)
+    return moved_axis(rows[..., ::step], -1, along)
+
+
+@operator("CumSum", since=11)
+def cum_sum(x: Value, axis: Array, *, exclusive: int = 0, reverse: int = 0) -> Value:
+    """A tree of adds. y[1], y[3], ... are the CumSum of x[0] + x[1], x[2] + x[3], ..., and each
+    other y[i] is y[i - 1] + x[i]."""
+    return _running(x, axis, add, 0, exclusive, reverse)
+
+
+@operator("CumProd", since=26)
+def cum_prod(x: Value, axis: Array, *, exclusive: int = 0, reverse: int = 0) -> Value:
+    """CumSum's tree, with mul."""
+    return _running(x, axis, mul, 1, exclusive, reverse)
+
+
+@operator("LogCumSumExp", since=29)
+def log_cum_sum_exp(x: Tensor, *, axis: int = 0) -> Tensor:
+    """CumSum's tree, joining a and b as maximum(a, b) + softplus(-abs(a - b)), or as their maximum
+    if that is infinite."""
+
+    def log_add(a: Tensor, b: Tensor) -> Tensor:
+        top = a.apply("maximum", b)
+        infinite = abs(top).compare("equal", math.inf)
+        return choose(infinite, top, top + (-abs(a - b)).apply("softplus"))
+
+    axis = checked_axis(axis, x.ndim)
+    return moved_axis(prefixes(moved_axis(x, axis, -1), log_add), -1, axis)

@@ -1,0 +1,91 @@
+"""Choosing, joining and ordering elements, for floats and integers alike."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from fractions import Fraction
+from math import prod
+from typing import Any, TypeVar
+
+import numpy as np
+
+from softfloat.protocol import Array, Number, Tensor
+
+from ..limits import ELEMENTS
+from ..values import Value, move
+
+# Tensors stay tensors and arrays stay arrays.
+Same = TypeVar("Same", bound=Value)
+
+FRACTION_BITS = 60
+
+
+def choose(condition: Array, yes: Tensor | Number, no: Tensor | Number) -> Tensor:
+    """At least one of `yes` and `no` is a tensor."""
+    like = next(x for x in (yes, no) if isinstance(x, Tensor))
+    a, b = (x if isinstance(x, Tensor) else like.constant(x) for x in (yes, no))
+    return a.move(lambda a, b: np.where(condition, a, b), b)
+
+
+def joined(parts: Sequence[Same], axis: int) -> Same:
+    ELEMENTS.require(sum(part.size for part in parts))
+    return move(lambda *data: np.concatenate(data, axis), *parts)  # type: ignore[return-value]
+
+
+def stacked(parts: Sequence[Same], axis: int) -> Same:
+    ELEMENTS.require(sum(part.size for part in parts))
+    return move(lambda *data: np.stack(data, axis), *parts)  # type: ignore[return-value]
+
+
+def taken(x: Same, indices: Array, axis: int) -> Same:
+    ELEMENTS.require(prod(x.shape[:axis]) * indices.size * prod(x.shape[axis:][1:]))
+    return move(lambda data: _take(data, indices, axis), x)  # type: ignore[return-value]
+
+
+def _take(data: Array, indices: Array, axis: int) -> Any:
+    # np.take is the quicker, but first copies all of an array that is not contiguous.
+    if data.flags.c_contiguous or indices.size >= data.shape[axis]:
+        return data.take(indices, axis)
+    return data[(*[slice(None)] * (axis % data.ndim), indices)]
+
+
+def moved_axis(x: Same, source: int, target: int) -> Same:
+    return move(lambda data: np.moveaxis(data, source, target), x)  # type: ignore[return-value]
+
+
+def order_keys(x: Value, *, descending: bool = False, nan_first: bool = False) -> Array:
+    """Integers that sort as the values do. -0 equals +0, and NaN is the largest value."""
+    if not isinstance(x, Tensor):
+        return ~x if descending else x
+    format = x.format
+    signed = x.engine.to_bits(x).view(f"i{format.storage.itemsize}")
+    magnitude = signed & format.magnitude_mask
+    sign = signed >> (format.width - 1)
+    keys = sign - (magnitude ^ sign) if descending else (magnitude ^ sign) - sign
+    if magnitude.max(initial=0) <= format.infinity:
+        return np.asarray(keys)
+    nan = -format.nan if descending or nan_first else format.nan
+    return np.where(magnitude > format.infinity, nan, keys)
+
+
+def exact_values(x: Value) -> list[Fraction]:
+    """A small tensor of parameters as rational numbers."""
+    if not isinstance(x, Tensor):
+        return [Fraction(int(value)) for value in x.ravel()]
+    format, values = x.format, []
+    for bits in x.engine.to_bits(x).ravel().tolist():
+        if bits & format.magnitude_mask >= format.infinity:
+            raise ValueError("a parameter is infinite or NaN")
+        exponent, fraction = divmod(bits & format.magnitude_mask, 1 << format.fraction_bits)
+        significand = fraction + (bool(exponent) << format.fraction_bits)
+        size = significand * Fraction(2) ** (format.lowest_exponent + max(exponent - 1, 0))
+        values.append(-size if bits > format.magnitude_mask else size)
+    return values
+
+
+def from_ratios(like: Tensor, numerators: Array, denominators: Array | int) -> Tensor:
+    """Ratios of Python integers, below 8 in size, rounded to 60 binary places and then to the
+    format of `like`."""
+    doubled = (numerators.astype(object) << FRACTION_BITS + 1) // denominators
+    fixed = np.asarray(doubled + 1 >> 1).astype(np.int64)
+    return like.engine.from_integer(fixed, like.format) * Fraction(1, 1 << FRACTION_BITS)

@@ -1,0 +1,166 @@
+"""Random operators. They draw from the run's seed and their output's name."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from softfloat.formats import F32
+from softfloat.protocol import Array, Tensor
+from softfloat.recipes import widened
+
+from .. import seeded
+from ..limits import require_size
+from ..model.onnx_tensors import dtype_of_code
+from ..values import FORMAT_OF, Value, dtype_of
+from .axes import scalar
+from .casts import converted
+from .cumulative import prefixes
+from .elements import choose, order_keys
+from .registry import Context, operator
+
+_PI = Fraction(0x3243F6A8885A308D3, 1 << 64)
+
+
+def _bits(context: Context, shape: Sequence[int], count: int) -> Array:
+    require_size(shape)
+    name = context.node.outputs[0] + context.scope.path
+    return seeded.top_bits(context.scope.seed, name, tuple(shape), count)
+
+
+def _unit(context: Context, integers: Array) -> Tensor:
+    return context.engine.from_integer(integers, F32) * Fraction(1, 1 << 24)
+
+
+def _uniform(context: Context, shape: Sequence[int]) -> Tensor:
+    return _unit(context, _bits(context, shape, 24))
+
+
+def _as_float(x: Tensor, dtype: np.dtype[Any]) -> Tensor:
+    if dtype not in FORMAT_OF:
+        raise ValueError(f"it cannot give {dtype}")
+    return x.to(FORMAT_OF[dtype])
+
+
+def _type(like: Value, code: int | None) -> np.dtype[Any]:
+    return dtype_of(like) if code is None else dtype_of_code(code)
+
+
+@operator("RandomUniform", widen=False, random=True)
+def random_uniform(
+    context: Context,
+    *,
+    shape: list[int],
+    dtype: int = 1,
+    high: float = 1.0,
+    low: float = 0.0,
+    seed: float = 0.0,
+) -> Tensor:
+    """u * (high - low) + low, in f32."""
+    u = _uniform(context, shape)
+    return _as_float(u * (u.constant(high) - low) + low, dtype_of_code(dtype))
+
+
+@operator("RandomUniformLike", widen=False, random=True)
+def random_uniform_like(
+    context: Context,
+    like: Value,
+    *,
+    dtype: int | None = None,
+    high: float = 1.0,
+    low: float = 0.0,
+    seed: float = 0.0,
+) -> Tensor:
+    """As RandomUniform."""
+    drawn = random_uniform(context, shape=list(like.shape), high=high, low=low)
+    return _as_float(drawn, _type(like, dtype))
+
+
+@operator("RandomNormal", widen=False, random=True)
+def random_normal(
+    context: Context,
+    *,
+    shape: list[int],
+    dtype: int = 1,
+    mean: float = 0.0,
+    scale: float = 1.0,
+    seed: float = 0.0,
+) -> Tensor:
+    """sqrt(log(u + 2^-24) * -2) * cos(v * 2π) * scale + mean, in f32."""
+    bits = _bits(context, shape, 48)
+    radius = (_unit(context, np.asarray((bits >> 24) + 1)).apply("log") * -2).apply("sqrt")
+    angle = _unit(context, np.asarray(bits & 0xFFFFFF)) * (2 * _PI)
+    return _as_float(radius * angle.apply("cos") * scale + mean, dtype_of_code(dtype))
+
+
+@operator("RandomNormalLike", widen=False, random=True)
+def random_normal_like(
+    context: Context,
+    like: Value,
+    *,
+    dtype: int | None = None,
+    mean: float = 0.0,
+    scale: float = 1.0,
+    seed: float = 0.0,
+) -> Tensor:
+    """As RandomNormal."""
+    drawn = random_normal(context, shape=list(like.shape), mean=mean, scale=scale)
+    return _as_float(drawn, _type(like, dtype))
+
+
+@operator("Bernoulli", since=15, widen=False, random=True)
+def bernoulli(context: Context, p: Tensor, *, dtype: int | None = None, seed: float = 0.0) -> Value:
+    """u < p, in f32."""
+    hits = _uniform(context, p.shape).compare("less", p.to(F32))
+    return converted(context.engine, np.asarray(hits), _type(p, dtype))
+
+
+@operator("Multinomial", random=True)
+def multinomial(
+    context: Context, logits: Tensor, *, dtype: int = 6, sample_size: int = 1, seed: float = 0.0
+) -> Value:
+    """The first class at which the CumSum of exp(x - max(x)) exceeds u times its last value."""
+    if logits.ndim != 2 or not logits.shape[1]:
+        raise ValueError(f"expected [batch, classes], got {list(logits.shape)}")
+    totals = prefixes((logits - logits.max()).apply("exp"), Tensor.__add__)
+    marks = _uniform(context, (logits.shape[0], sample_size)).to(totals.format) * totals[:, -1:]
+    # Sums that are rounded apart need not ascend, and a search needs them to.
+    rows = zip(np.maximum.accumulate(order_keys(totals), -1), order_keys(marks), strict=True)
+    found = np.array([row.searchsorted(mark, "right") for row, mark in rows], np.int64)
+    classes = np.minimum(found.reshape(marks.shape), logits.shape[1] - 1)
+    return converted(context.engine, classes, dtype_of_code(dtype))
+
+
+@operator("Dropout", since=12, widen=False, random=True)
+def dropout(
+    context: Context,
+    x: Tensor,
+    ratio: Tensor | None = None,
+    training: Array | None = None,
+    *,
+    seed: int = 0,
+) -> tuple[Tensor, Array]:
+    """The input. In training, x / (1 - ratio) where u >= ratio, and +0 elsewhere."""
+    if training is None or not scalar(training):
+        return x, np.broadcast_to(True, x.shape)
+    wide = widened(x)
+    ratio = wide.constant(0.5) if ratio is None else ratio.reshape().to(wide.format)
+    if ratio.compare("less", 0) or not ratio.compare("less", 1):
+        raise ValueError("ratio must be at least 0 and below 1")
+    kept = ratio.compare("less_equal", _uniform(context, x.shape).to(wide.format))
+    return choose(kept, wide / (ratio.constant(1) - ratio), 0).to(x.format), kept
+
+
+@operator("Dropout", since=10, widen=False)
+def dropout_for_inference(x: Tensor, *, ratio: float = 0.5) -> tuple[Tensor, Array]:
+    """The input."""
+    return x, np.broadcast_to(True, x.shape)
+
+
+@operator("Dropout", widen=False)
+def dropout_with_float_mask(x: Tensor, *, ratio: float = 0.5) -> tuple[Tensor, Tensor]:
+    """The input."""
+    return x, x.constant(1).broadcast_to(x.shape)
