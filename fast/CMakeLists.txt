@@ -47,6 +47,7 @@ set(per_isa_sources
   reference/map.c
   reference/product.c
   reference/product_exact.c
+  reference/product_integer.c
   reference/product_stepwise.c
   reference/rows.c
 )

@@ -3,5 +3,5 @@
 
 const refnx_isa PER_ISA(isa) = {
     ISA_NAME,
-    {reference_map, reference_reduce, reference_matmul},
+    {reference_map, reference_reduce, reference_matmul, reference_integer_matmul},
 };

@@ -35,9 +35,14 @@ def _erf_over_x(s: Real) -> Real:
     return gmpy2.erf(x) / x
 
 
-def _two_atanh_over_x(s: Real) -> Real:
-    x = gmpy2.sqrt(s + mpfr(2) ** -200)
-    return 2 * gmpy2.atanh(x) / x
+def _over_x(function: Callable[[Real], Real]) -> Callable[[Real], Real]:
+    """function(x) / x, where s = x^2."""
+
+    def of_square(s: Real) -> Real:
+        x = gmpy2.sqrt(s + mpfr(2) ** -200)
+        return function(x) / x
+
+    return of_square
 
 
 def _normal_tail(s: Real) -> Real:
@@ -49,7 +54,11 @@ FITS = [
     Fit("EXPM1_OVER_X", "(exp(s) - 1) / s",
         lambda s: gmpy2.expm1(s) / s if s else mpfr(1), -0.347, 0.347, 12, abs),
     Fit("TWO_ATANH_OVER_X", "2 atanh(x) / x, where s = x^2",
-        _two_atanh_over_x, 0, 0.0295, 8, lambda s: 3 * s),
+        _over_x(lambda x: 2 * gmpy2.atanh(x)), 0, 0.0295, 8, lambda s: 9 * s),
+    Fit("SIN_OVER_X", "sin(x) / x, where s = x^2",
+        _over_x(gmpy2.sin), 0, 2.468, 9, abs),
+    Fit("ATAN_OVER_X", "atan(x) / x, where s = x^2",
+        _over_x(gmpy2.atan), 0, 0.1716, 12, abs),
     Fit("ERF_OVER_X", "erf(x) / x, where s = x^2 / 8 - 1",
         _erf_over_x, -1, 1, 26, abs),
     Fit("NORMAL_TAIL", "(t + 4) exp(t^2 / 2) erfc(t / sqrt 2) / 2, where s = 10 / (t + 4) - 1.5",
@@ -94,12 +103,20 @@ def constants() -> dict[str, Real]:
     ln2, slope = gmpy2.const_log2(), gmpy2.sqrt(8 / gmpy2.const_pi())
     # With 32 bits, the product by any exponent is exact.
     high = gmpy2.floor(ln2 * 2**32) / 2**32
+    # With 27 bits each, so are the products by up to 2**26 quarter turns.
+    quarter = gmpy2.const_pi() / 2
+    first, both = (gmpy2.floor(quarter * 2**places) / 2**places for places in (26, 53))
     return {
         "LN2": ln2,
         "LN2_HIGH": high,
         "LN2_LOW": ln2 - high,
         "LOG2_E": 1 / ln2,
         "ROOT_2": gmpy2.sqrt(2),
+        "HALF_PI": quarter,
+        "HALF_PI_HIGH": first,
+        "HALF_PI_MIDDLE": both - first,
+        "HALF_PI_LOW": quarter - both,
+        "OVER_PI": 1 / gmpy2.const_pi(),
         "GELU_LINEAR": slope,
         "GELU_CUBIC": slope * mpfr("0.044715"),
     }

@@ -5,6 +5,11 @@
 #define LN2_LOW 0x1.a39ef35793c76p-33
 #define LOG2_E 0x1.71547652b82fep+0
 #define ROOT_2 0x1.6a09e667f3bcdp+0
+#define HALF_PI 0x1.921fb54442d18p+0
+#define HALF_PI_HIGH 0x1.921fb54000000p+0
+#define HALF_PI_MIDDLE 0x1.10b4600000000p-30
+#define HALF_PI_LOW 0x1.1a62633145c07p-54
+#define OVER_PI 0x1.45f306dc9c883p-2
 #define GELU_LINEAR 0x1.9884533d43651p+0
 #define GELU_CUBIC 0x1.2444f2a4d8b4bp-4
 
@@ -23,6 +28,23 @@ static const double TWO_ATANH_OVER_X[] = {
     0x1.0000000000000p+1, 0x1.55555555555afp-1, 0x1.999999997a83dp-2,
     0x1.249249456ee89p-2, 0x1.c71c4fb4795dep-3, 0x1.7466a967b0fc3p-3,
     0x1.399810c7069eap-3, 0x1.2f5f1b288e713p-3,
+};
+
+/* sin(x) / x, where s = x^2.
+ * For s in [0, 2.468]: 5. */
+static const double SIN_OVER_X[] = {
+    0x1.0000000000000p+0, -0x1.5555555555555p-3, 0x1.11111111110bcp-7,
+    -0x1.a01a01a0147d3p-13, 0x1.71de3a528c364p-19, -0x1.ae6454d00bba9p-26,
+    0x1.6123ccbe26a7fp-33, -0x1.ae4397a354128p-41, 0x1.883799b04c9c2p-49,
+};
+
+/* atan(x) / x, where s = x^2.
+ * For s in [0, 0.1716]: 3. */
+static const double ATAN_OVER_X[] = {
+    0x1.0000000000000p+0, -0x1.555555555552fp-2, 0x1.999999999464bp-3,
+    -0x1.2492492258f80p-3, 0x1.c71c70cb2e539p-4, -0x1.745cf6458cd1ep-4,
+    0x1.3b10f0618d2bap-4, -0x1.10ea166e4946dp-4, 0x1.def98ad7a0823p-5,
+    -0x1.9c78017ec5211p-5, 0x1.36fe6ceac2341p-5, -0x1.23af4c132d343p-6,
 };
 
 /* erf(x) / x, where s = x^2 / 8 - 1.

@@ -7,7 +7,8 @@
 typedef __m256 vf;
 typedef __m128 vh;
 typedef __m256d vd;
-enum { VF = 8, VD = 4, TILE_ROWS = 6, TILE_VECTORS = 2 };
+typedef __m256i vi;
+enum { VF = 8, VD = 4, VI = 8, TILE_ROWS = 6, TILE_VECTORS = 2 };
 
 INLINE __m256i first_lanes(int n) {
     return _mm256_cmpgt_epi32(_mm256_set1_epi32(n), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
@@ -67,3 +68,8 @@ INLINE unsigned vh_unlike(vh a, vh b) {
     const __m128 same = _mm_castsi128_ps(_mm_cmpeq_epi32(_mm_castps_si128(a), _mm_castps_si128(b)));
     return (unsigned)_mm_movemask_ps(_mm_and_ps(same, _mm_cmpord_ps(a, a))) ^ 0xFu;
 }
+
+INLINE vi vi_splat(int32_t x) { return _mm256_set1_epi32(x); }
+INLINE vi vi_load(const int32_t *p) { return _mm256_loadu_si256((const vi *)p); }
+INLINE void vi_store(int32_t *p, vi x) { _mm256_storeu_si256((vi *)p, x); }
+INLINE vi vi_madd_pairs(vi a, vi b, vi c) { return _mm256_add_epi32(_mm256_madd_epi16(a, b), c); }

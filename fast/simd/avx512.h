@@ -7,7 +7,8 @@
 typedef __m512 vf;
 typedef __m256 vh;
 typedef __m512d vd;
-enum { VF = 16, VD = 8, TILE_ROWS = 8, TILE_VECTORS = 3 };
+typedef __m512i vi;
+enum { VF = 16, VD = 8, VI = 16, TILE_ROWS = 8, TILE_VECTORS = 3 };
 
 INLINE __mmask16 first_lanes(int n) { return (__mmask16)((1u << n) - 1); }
 
@@ -63,3 +64,8 @@ INLINE unsigned vh_unlike(vh a, vh b) {
     const __m256i left = _mm256_castps_si256(a), right = _mm256_castps_si256(b);
     return _mm256_mask_cmpeq_epi32_mask(numbers, left, right) ^ 0xFFu;
 }
+
+INLINE vi vi_splat(int32_t x) { return _mm512_set1_epi32(x); }
+INLINE vi vi_load(const int32_t *p) { return _mm512_loadu_si512((const vi *)p); }
+INLINE void vi_store(int32_t *p, vi x) { _mm512_storeu_si512((vi *)p, x); }
+INLINE vi vi_madd_pairs(vi a, vi b, vi c) { return _mm512_add_epi32(_mm512_madd_epi16(a, b), c); }

@@ -4,7 +4,8 @@
 
 typedef float vf, vh;
 typedef double vd;
-enum { VF = 1, VD = 1, TILE_ROWS = 4, TILE_VECTORS = 3 };
+typedef int32_t vi;
+enum { VF = 1, VD = 1, VI = 1, TILE_ROWS = 4, TILE_VECTORS = 3 };
 
 /* No address needs more than its element's alignment. A function that ends in _n touches the
  * first n lanes only, for n from 1 to all of them; a load gives zeros in the others. */
@@ -56,3 +57,12 @@ INLINE void vh_store_n(float *p, vh x, int n) {
 }
 /* A bit for each lane in which the patterns differ, or a is NaN. */
 INLINE unsigned vh_unlike(vh a, vh b) { return float_bits(a) != float_bits(b) || a != a; }
+
+INLINE vi vi_splat(int32_t x) { return x; }
+INLINE vi vi_load(const int32_t *p) { return *p; }
+INLINE void vi_store(int32_t *p, vi x) { *p = x; }
+/* c plus the two products of the int16 halves of a and b, modulo 2^32. No half is -2^15. */
+INLINE vi vi_madd_pairs(vi a, vi b, vi c) {
+    const int32_t sum = (int16_t)a * (int16_t)b + (a >> 16) * (b >> 16);
+    return (int32_t)((uint32_t)c + (uint32_t)sum);
+}

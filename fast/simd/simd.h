@@ -4,6 +4,7 @@
  *   vf, VF       a vector of VF floats
  *   vd, VD       a vector of VD doubles
  *   vh           VD floats: a vd after rounding
+ *   vi, VI       a vector of VI 32-bit integers
  *   TILE_ROWS, TILE_VECTORS   the block of a matrix product that fits its registers
  * and the functions of portable.h, which says what each must do.
  */

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from softfloat.formats import Format
 from softfloat.protocol import Array, Tensor
 
 from ..errors import EngineDisagreement
+from .integers import by_numpy
 from .native import NativeEngine
 
 _ELEMENTS = 8
@@ -37,6 +39,33 @@ class CheckedEngine(NativeEngine):
         at = self._sample(x.shape, _ELEMENTS)
         expected = self.soft.convert(self._softened(x[at]), format)
         _require_equal("convert", result.data[at], expected.data)
+        return result
+
+    def compare(self, name: str, a: Tensor, b: Tensor) -> Array:
+        result = super().compare(name, a, b)
+        at = self._sample(result.shape, _ELEMENTS)
+        sampled = (self._softened(x.broadcast_to(result.shape)[at]) for x in (a, b))
+        _require_equal(name, result[at], self.soft.compare(name, *sampled))
+        return result
+
+    def from_integer(self, values: Array, format: Format) -> Tensor:
+        result = super().from_integer(values, format)
+        at = self._sample(values.shape, _ELEMENTS)
+        expected = self.soft.from_integer(values[at], format)
+        _require_equal("from_integer", result.data[at], expected.data)
+        return result
+
+    def to_integer(self, x: Tensor, dtype: np.dtype[Any]) -> Array:
+        result = super().to_integer(x, dtype)
+        at = self._sample(x.shape, _ELEMENTS)
+        _require_equal("to_integer", result[at], self.soft.to_integer(self._softened(x[at]), dtype))
+        return result
+
+    def integer_matmul(self, a: Array, b: Array, zeros: Array) -> Array:
+        result = super().integer_matmul(a, b, zeros)
+        item, row, column = at = self._sample(result.shape, _ELEMENTS)
+        expected = by_numpy(a[item, row, None], b[item, :, column, None], zeros[item, column, None])
+        _require_equal("integer product", result[at], expected)
         return result
 
     def reduce(self, name: str, *rows: Tensor) -> Tensor:
@@ -86,7 +115,7 @@ def _require_equal(name: str, native: Array, soft: Array) -> None:
     for got, expected in zip(np.ravel(native), np.ravel(soft.astype(native.dtype)), strict=True):
         if got != expected:
             raise EngineDisagreement(
-                f"the native engine's {name} gave {got:#x} where the soft engine gives "
-                f"{expected:#x}. This is a fault in refnx or in this machine; "
+                f"the native engine's {name} gave {int(got):#x} where the soft engine gives "
+                f"{int(expected):#x}. This is a fault in refnx or in this machine; "
                 "the soft engine gives the right result"
             )

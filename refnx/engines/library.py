@@ -9,6 +9,7 @@ from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, cast
 
+import numpy as np
 from cffi import FFI
 
 import refnx
@@ -60,6 +61,12 @@ class Library:
         if array.itemsize != 4 or not array.flags.aligned or not array.flags.c_contiguous:
             raise TypeError("the kernel needs contiguous, aligned elements of 4 bytes")
         return self.ffi.from_buffer("float[]", array.data)
+
+    def pointer(self, element: str, array: Array) -> Any:
+        """A pointer to the array if it is contiguous and aligned, and else to a copy that is."""
+        if array.itemsize != self.ffi.sizeof(element):
+            raise TypeError(f"the kernel needs elements of type {element}, not {array.dtype}")
+        return self.ffi.from_buffer(f"{element}[]", np.require(array, requirements=("C", "A")).data)
 
 
 @cache

@@ -9,12 +9,17 @@ from typing import Any
 import numpy as np
 
 from softfloat.engine import ELEMENTWISE, SoftEngine
-from softfloat.formats import BF16, F16, F32, Format
+from softfloat.formats import BF16, F16, F32, F64, Format
 from softfloat.protocol import Array, Tensor
 
 from .library import library
 
 _NARROW = (F16, BF16)
+_WIDE = (F32, F64)
+_INTEGERS = {np.dtype(name) for name in ("int8", "uint8", "int16", "uint16", "int32", "int64")}
+_BYTE = np.dtype(np.uint8)
+
+_Element = Format | np.dtype[Any]
 
 
 class NativeEngine:
@@ -32,6 +37,10 @@ class NativeEngine:
         self._threads = self._library.threads(threads)
         self._arithmetic = self._code(arithmetic)
         self._maps = {name: self._code(f"map_{name}") for name in ELEMENTWISE}
+        self._elements: dict[_Element, tuple[int, np.dtype[Any]]] = {
+            **{format: (self._code(format.name), format.storage) for format in (*_NARROW, *_WIDE)},
+            **{dtype: (self._code(dtype.name), dtype) for dtype in _INTEGERS},
+        }
 
     def from_bits(self, bits: Array, format: Format) -> Tensor:
         bits = bits.astype(format.storage, copy=False)
@@ -46,34 +55,45 @@ class NativeEngine:
             sign = first.format.storage.type(1 << (first.format.width - 1))
             bits = first.data ^ sign if name == "neg" else first.data & ~sign
             return Tensor(self, first.format, np.asarray(bits))
-        if first.format is not F32 or self._maps[name] is None:
+        code, format = self._maps[name], first.format
+        if format not in (_WIDE if code < self._maps["fma"] else (F32,)):
             return self._adopt(self.soft.apply(name, *map(self._softened, operands)))
         if len(operands) != ELEMENTWISE[name].__code__.co_argcount:
             raise TypeError(f"{name} cannot take {len(operands)} operands")
         arrays = _broadcast([operand.data for operand in operands])
-        out, undecided = self._map(self._maps[name], arrays, F32, F32)
+        out, undecided = self._map(code, arrays, format, format)
         if undecided:
             places = np.flatnonzero(out == self._library.c.REFNX_UNDECIDED)
             out.flat[places] = ELEMENTWISE[name](*(array.flat[places] for array in arrays))
-        return Tensor(self, F32, out)
+        return Tensor(self, format, out)
 
     def compare(self, name: str, a: Tensor, b: Tensor) -> Array:
-        return self.soft.compare(name, self._softened(a), self._softened(b))
+        format = F64 if a.format is F64 else F32
+        arrays = _broadcast([a.to(format).data, b.to(format).data])
+        return self._map(self._code(f"map_{name}"), arrays, format, _BYTE)[0].view(np.bool_)
 
     def convert(self, x: Tensor, format: Format) -> Tensor:
-        if x.format in _NARROW and format in (F32, *_NARROW):
-            wide, _ = self._map(self._code(f"map_from_{x.format.name}"), [x.data], x.format, F32)
-            return Tensor(self, F32, wide).to(format)
-        if x.format is F32 and format in _NARROW:
-            narrow, _ = self._map(self._code(f"map_to_{format.name}"), [x.data], F32, format)
-            return Tensor(self, format, narrow)
+        if x.format in _NARROW and format is not F32:
+            return x.to(F32).to(format)
+        if F32 in (x.format, format) and {x.format, format} <= {*_NARROW, *_WIDE}:
+            return Tensor(self, format, self._converted(x.data, x.format, format))
         return self._adopt(self.soft.convert(self._softened(x), format))
 
     def from_integer(self, values: Array, format: Format) -> Tensor:
-        return self._adopt(self.soft.from_integer(values, format))
+        source = _BYTE if values.dtype.kind == "b" else values.dtype
+        # Going through f32 rounds only once if it holds the value, or if f16 overflows anyway.
+        direct = format in (*_WIDE, F16) or (format is BF16 and source.itemsize <= 2)
+        if source not in _INTEGERS or not direct:
+            return self._adopt(self.soft.from_integer(values, format))
+        wide = F64 if format is F64 else F32
+        values = np.require(values, source, "A")
+        return Tensor(self, wide, self._converted(values, source, wide)).to(format)
 
     def to_integer(self, x: Tensor, dtype: np.dtype[Any]) -> Array:
-        return self.soft.to_integer(self._softened(x), dtype)
+        if dtype not in _INTEGERS:
+            return self.soft.to_integer(self._softened(x), dtype)
+        wide = F64 if x.format is F64 else F32
+        return self._converted(x.to(wide).data, wide, dtype)
 
     def reduce(self, name: str, *rows: Tensor) -> Tensor:
         if rows[0].format is not F32:
@@ -111,16 +131,41 @@ class NativeEngine:
             raise MemoryError("There is no room for a matrix product's buffers.")
         return Tensor(self, F32, out).to(a.format)
 
+    def integer_matmul(self, a: Array, b: Array, zeros: Array) -> Array:
+        """As `integers.by_numpy`."""
+        items, rows, depth = a.shape
+        if (b.shape[:2], zeros.shape) != ((items, depth), (items, *b.shape[2:])):
+            raise ValueError(f"cannot multiply shapes {list(a.shape)} and {list(b.shape)}")
+        if a.dtype != np.int16 or b.dtype not in (np.int8, np.uint8):
+            raise TypeError(f"cannot multiply {a.dtype} and {b.dtype}")
+        padded = np.pad(a, ((0, 0), (0, 0), (0, 1))) if depth % 2 else a
+        out, pointer = np.empty((items, rows, b.shape[2]), np.int32), self._library.pointer
+        self._kernels.integer_matmul(
+            pointer("int16_t", padded), pointer("uint8_t", b), self._code(b.dtype.name),
+            pointer("int16_t", zeros.astype(np.int16)), items, rows, depth, b.shape[2],
+            pointer("int32_t", out), self._threads,
+        )  # fmt: skip
+        return out
+
     def _code(self, name: str) -> Any:
         return getattr(self._library.c, f"REFNX_{name.upper()}", None)
 
     def _map(
-        self, code: int, arrays: Sequence[Array], source: Format, target: Format
+        self, code: int, arrays: Sequence[Array], source: _Element, target: _Element
     ) -> tuple[Array, int]:
-        views = self._library.views(source.storage.itemsize, *arrays)
-        out = np.empty(arrays[0].shape, target.storage)
+        (source_code, stored), (target_code, storage) = (
+            self._elements[source],
+            self._elements[target],
+        )
+        views = self._library.views(stored.itemsize, *arrays)
+        out = np.empty(arrays[0].shape, storage)
         pointer = self._library.ffi.from_buffer(out.data)
-        return out, self._kernels.map(code, views, len(arrays), pointer, self._threads)
+        return out, self._kernels.map(
+            code, source_code, views, len(arrays), target_code, pointer, self._threads
+        )
+
+    def _converted(self, data: Array, source: _Element, target: _Element) -> Array:
+        return self._map(self._library.c.REFNX_MAP_CONVERT, [data], source, target)[0]
 
     def _widened(self, x: Tensor) -> Array:
         """The patterns as f32, converting only once what overlapping or broadcast axes repeat."""
