@@ -1,4 +1,7 @@
-"""What flows along a graph's edges: an engine's tensor if it is floating-point, else an array."""
+"""What flows along a graph's edges: an engine's tensor if it is floating-point, else an array.
+
+Floats of 8 bits or fewer are arrays too, since they are only ever moved or converted.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +12,7 @@ import ml_dtypes
 import numpy as np
 
 from softfloat.formats import STORED_FORMATS, Format
+from softfloat.minifloats import E8M0, MINIFLOATS
 from softfloat.protocol import Array, Engine, Tensor
 
 Value: TypeAlias = Tensor | Array
@@ -19,9 +23,19 @@ FORMAT_OF: dict[np.dtype[Any], Format] = {
 }
 DTYPE_OF = {format: dtype for dtype, format in FORMAT_OF.items()}
 
+# The types that only store, and their bits in a file. In memory an element has a byte to itself.
+PACKED_BITS: dict[np.dtype[Any], int] = {
+    np.dtype(getattr(ml_dtypes, name)): width
+    for name, width in (
+        *((name, minifloat.width) for name, minifloat in MINIFLOATS.items()),
+        *((f"{sign}int{width}", width) for sign in ("", "u") for width in (2, 4)),
+        (E8M0, 8),
+    )
+}
+
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 DTYPES: dict[str, np.dtype[Any]] = {
-    dtype.name: dtype for dtype in (*FORMAT_OF, *map(np.dtype, ("bool", *_INTEGERS)))
+    dtype.name: dtype for dtype in (*FORMAT_OF, *PACKED_BITS, *map(np.dtype, ("bool", *_INTEGERS)))
 }
 
 
@@ -46,6 +60,13 @@ def to_array(value: Value) -> Array:
 
 def dtype_of(value: Value) -> np.dtype[Any]:
     return DTYPE_OF[value.format] if isinstance(value, Tensor) else value.dtype
+
+
+def numbers(value: Value) -> Array:
+    """Integers or booleans that NumPy may compute with. Its sums of small floats are not ours."""
+    if isinstance(value, Tensor) or value.dtype in PACKED_BITS:
+        raise ValueError(f"it cannot compute with {dtype_of(value)}")
+    return value
 
 
 def move(function: Callable[..., Any], first: Value, *others: Value) -> Value:

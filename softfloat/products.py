@@ -30,13 +30,8 @@ def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def conv(x: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int) -> Tensor:
     """x [N, C, *space] with weight [M, C / groups, *kernel]. Padding is a term of value +0."""
-    _check_filters(x, weight, window, groups)
+    check_conv(x.shape, weight.shape, window, groups)
     filters, depth = weight.shape[:2]
-    if x.shape[1] != depth * groups:
-        raise ValueError(
-            f"the input has {x.shape[1]} channels, but weight {list(weight.shape)} "
-            f"in {groups} group(s) takes {depth * groups}"
-        )
     windows = x.move(window.slide, x.constant(0))
     windows = windows.reshape(x.shape[0], groups, depth, *windows.shape[2:])
     rows = weight.reshape(groups, filters // groups, prod(weight.shape[1:]))
@@ -51,7 +46,7 @@ def conv_transpose(
 
     The window's padding is cut from the full result; negative padding extends it.
     """
-    _check_filters(x, weight, window, groups)
+    _check_filters(x.shape, weight.shape, window, groups)
     batch, channels, *space = x.shape
     if channels != weight.shape[0]:
         raise ValueError(f"the input has {channels} channels, but weight takes {weight.shape[0]}")
@@ -94,14 +89,24 @@ def _contract(a: Tensor, b: Tensor, bias: Tensor | None, batch_axes: int, depth:
     return a.engine.matmul(a, b, bias.broadcast_to(shape), depth)
 
 
-def _check_filters(x: Tensor, weight: Tensor, window: Window, groups: int) -> None:
-    if x.ndim != weight.ndim or weight.shape[2:] != tuple(window.kernel):
+def check_conv(x: Sequence[int], weight: Sequence[int], window: Window, groups: int) -> None:
+    """Refuse shapes that do not make a convolution."""
+    _check_filters(x, weight, window, groups)
+    if x[1] != weight[1] * groups:
         raise ValueError(
-            f"input {list(x.shape)} and weight {list(weight.shape)} "
+            f"the input has {x[1]} channels, but weight {list(weight)} "
+            f"in {groups} group(s) takes {weight[1] * groups}"
+        )
+
+
+def _check_filters(x: Sequence[int], weight: Sequence[int], window: Window, groups: int) -> None:
+    if len(x) != len(weight) or list(weight[2:]) != list(window.kernel):
+        raise ValueError(
+            f"input {list(x)} and weight {list(weight)} "
             f"do not fit a kernel of {list(window.kernel)}"
         )
-    if groups < 1 or weight.shape[0] % groups:
-        raise ValueError(f"weight {list(weight.shape)} cannot be split into {groups} groups")
+    if groups < 1 or weight[0] % groups:
+        raise ValueError(f"weight {list(weight)} cannot be split into {groups} groups")
 
 
 def _grouped(bias: Tensor | None, filters: int, groups: int) -> Tensor | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import mmap
-from math import prod
+from math import lcm, prod
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -13,9 +13,14 @@ from onnx import TensorProto, helper
 from softfloat.protocol import Array
 
 from ..errors import RefnxError, about
-from ..values import DTYPES, native_order
+from ..values import DTYPES, PACKED_BITS, native_order
 
-_DTYPE_OF_CODE = {int(helper.np_dtype_to_tensor_dtype(dtype)): dtype for dtype in DTYPES.values()}
+# From the installed onnx's side, which may not know the newest types.
+_DTYPE_OF_CODE = {
+    int(code): DTYPES[name]
+    for code in helper.get_all_tensor_dtypes()
+    if (name := helper.tensor_dtype_to_np_dtype(code).name) in DTYPES
+}
 
 
 def dtype_of_code(code: int) -> np.dtype[Any]:
@@ -51,13 +56,16 @@ class TensorReader:
             dtype, shape = dtype_of_code(tensor.data_type), tuple(tensor.dims)
             if min(shape, default=0) < 0:
                 raise RefnxError(f"its shape {list(shape)} has a negative size")
-            size = prod(shape) * dtype.itemsize
+            width = PACKED_BITS.get(dtype, 8 * dtype.itemsize)
+            size = -(-prod(shape) * width // 8)
             if tensor.data_location == TensorProto.EXTERNAL:
                 data: bytes | memoryview = self._external_bytes(tensor, size)
             else:
                 data = tensor.raw_data if tensor.HasField("raw_data") else _typed(tensor, dtype)
             if len(data) != size:
                 raise RefnxError(f"{dtype} {list(shape)} needs {size} bytes, but has {len(data)}")
+            if width < 8:
+                return _unpacked(data, width)[: prod(shape)].reshape(shape).view(dtype)
             stored = native_order(np.frombuffer(data, f"<u{dtype.itemsize}")).reshape(shape)
             return np.asarray(stored != 0) if dtype.kind == "b" else stored.view(dtype)
 
@@ -97,6 +105,18 @@ def _mapped(path: Path) -> memoryview:
         return memoryview(b"" if empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
+def _unpacked(data: bytes | memoryview, width: int) -> Array:
+    """A byte for each field of `width` bits, lowest first, and perhaps a few of padding."""
+    span = lcm(width, 8) // 8
+    packed = np.frombuffer(data, np.uint8)
+    groups = np.pad(packed, (0, -len(packed) % span)).reshape(-1, span)
+    fields = []
+    for byte, shift in (divmod(start, 8) for start in range(0, 8 * span, width)):
+        spill = groups[:, byte + 1] << (8 - shift) if shift + width > 8 else 0
+        fields.append((groups[:, byte] >> shift | spill) & (1 << width) - 1)
+    return np.stack(fields, axis=1).reshape(-1)
+
+
 def _typed(tensor: TensorProto, dtype: np.dtype[Any]) -> bytes:
     """The contents of the field that holds this type when raw_data does not."""
     name = helper.tensor_dtype_to_field(tensor.data_type)
@@ -104,4 +124,7 @@ def _typed(tensor: TensorProto, dtype: np.dtype[Any]) -> bytes:
     if name in ("float_data", "double_data"):
         return field_bytes(tensor, name)[-len(values) * dtype.itemsize :]
     wide = np.array(values, np.uint64 if name == "uint64_data" else np.int64)
+    if PACKED_BITS.get(dtype) == 6:
+        # Here alone, this field does not hold the bytes that raw_data would.
+        return np.packbits(wide[:, None] >> np.arange(6) & 1, bitorder="little").tobytes()
     return wide.astype(f"<u{dtype.itemsize}").tobytes()

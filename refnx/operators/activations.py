@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from softfloat import recipes
+from softfloat.formats import F64
 from softfloat.protocol import Tensor
 
 from ..values import Value, constant_like
 from .arithmetic import binary, maximum
 from .axes import checked_axis, split_at
-from .registry import operator
+from .logic import select
+from .registry import Context, operator
 
 
 @operator("Relu")
@@ -27,6 +31,73 @@ def prelu(x: Value, slope: Value) -> Value:
     return binary("prelu", lambda a, b: np.where(a < 0, np.multiply(a, b), a), x, slope)
 
 
+# Defaults are written as the f32 values that ONNX gives them.
+@operator("LeakyRelu")
+def leaky_relu(x: Tensor, *, alpha: float = 0.009999999776482582) -> Tensor:
+    """x * alpha where x < 0, and x elsewhere."""
+    return x.apply("prelu", alpha)
+
+
+@operator("ThresholdedRelu", since=10)
+def thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    """x where alpha < x, and +0 elsewhere."""
+    return select(x.constant(alpha).compare("less", x), x, x.constant(0))
+
+
+@operator("Elu")
+def elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    """expm1(x) * alpha where x < 0, and x elsewhere."""
+    return select(x.compare("less", 0), x.apply("expm1") * alpha, x)
+
+
+@operator("Selu")
+def selu(
+    x: Tensor, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323
+) -> Tensor:
+    """Elu * gamma."""
+    return elu(x, alpha=alpha) * gamma
+
+
+@operator("Celu", since=12)
+def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    """expm1(x / alpha) * alpha where x < 0, and x elsewhere."""
+    return select(x.compare("less", 0), (x / alpha).apply("expm1") * alpha, x)
+
+
+@operator("HardSigmoid")
+def hard_sigmoid(x: Tensor, *, alpha: float = 0.20000000298023224, beta: float = 0.5) -> Tensor:
+    """x * alpha + beta, clipped to [+0, 1]."""
+    return (x * alpha + beta).apply("maximum", 0).apply("minimum", 1)
+
+
+@operator("HardSwish", since=14)
+def hard_swish(x: Tensor) -> Tensor:
+    """x * (g / 6), where g is x + 3 clipped to [+0, 6]."""
+    return x * ((x + 3).apply("maximum", 0).apply("minimum", 6) / 6)
+
+
+@operator("Softsign")
+def softsign(x: Tensor) -> Tensor:
+    """x / (absolute(x) + 1)."""
+    return x / (abs(x) + 1)
+
+
+@operator("Mish", since=18)
+def mish(x: Tensor) -> Tensor:
+    """x * tanh(softplus(x))."""
+    return x * x.apply("softplus").apply("tanh")
+
+
+@operator("Shrink", since=9)
+def shrink(context: Context, x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
+    """x + bias where x < -lambd, else x - bias where lambd < x, else +0. Integers go through
+    binary64."""
+    wide = x if isinstance(x, Tensor) else context.engine.from_integer(x, F64)
+    above = select(wide.constant(lambd).compare("less", wide), wide - bias, wide.constant(0))
+    y = select(wide.compare("less", -lambd), wide + bias, above)
+    return y if isinstance(x, Tensor) else context.engine.to_integer(y, x.dtype)
+
+
 @operator("Gelu", since=20)
 def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
     """gelu, or gelu_tanh."""
@@ -41,15 +112,68 @@ def swish(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return x.apply("silu") if alpha == 1 else x * (x * alpha).apply("sigmoid")
 
 
+@operator("GeGLU", since=29)
+def geglu(gate: Tensor, x: Tensor, *, approximate: str = "none") -> Tensor:
+    """Gelu(gate) * x."""
+    return _gated(gelu(gate, approximate=approximate), x)
+
+
+@operator("SwiGLU", since=28)
+def swiglu(gate: Tensor, x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    """Swish(gate) * x."""
+    return _gated(swish(gate, alpha=alpha), x)
+
+
+def _gated(gate: Tensor, x: Tensor) -> Tensor:
+    if gate.shape != x.shape:
+        raise ValueError(f"shapes differ: {list(gate.shape)} and {list(x.shape)}")
+    return gate * x
+
+
 @operator("Softmax", since=13)
 def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
     """e = exp(x - max(x)); e / sum(e)."""
+    return _along(recipes.softmax, x, axis)
+
+
+@operator("LogSoftmax", since=13)
+def log_softmax(x: Tensor, *, axis: int = -1) -> Tensor:
+    """d = x - max(x); d - log1p(s), where s is one sum of exp(d) and then -1."""
+
+    def of_rows(rows: Tensor) -> Tensor:
+        shifted = rows - rows.max()
+        # Taking the 1 off before the sum is rounded keeps a log-probability near 0 accurate.
+        last = rows.constant(-1).broadcast_to((*rows.shape[:-1], 1))
+        terms = shifted.apply("exp").move(lambda *parts: np.concatenate(parts, axis=-1), last)
+        return shifted - terms.sum().apply("log1p")
+
+    return _along(of_rows, x, axis)
+
+
+@operator("Hardmax", since=13)
+def hardmax(x: Tensor, *, axis: int = -1) -> Tensor:
+    """1 at the first NaN, or else at the first value equal to the max, and +0 elsewhere."""
+
+    def of_rows(rows: Tensor) -> Tensor:
+        top = rows.compare("equal", rows.max()) | ~rows.compare("equal", rows)
+        return x.engine.from_integer(top & (top.cumsum(axis=-1) == 1), x.format)
+
+    return _along(of_rows, x, axis)
+
+
+def _along(of_rows: Callable[[Tensor], Tensor], x: Tensor, axis: int) -> Tensor:
     axis = checked_axis(axis, x.ndim)
     rows = x.move(lambda data: np.moveaxis(data, axis, -1))
-    return recipes.softmax(rows).move(lambda data: np.moveaxis(data, -1, axis))
+    return of_rows(rows).move(lambda data: np.moveaxis(data, -1, axis))
 
 
-@operator("Softmax")
-def softmax_of_trailing_axes(x: Tensor, *, axis: int = 1) -> Tensor:
-    """The same, over all the axes from `axis` on."""
-    return recipes.softmax(split_at(x, checked_axis(axis, x.ndim))).reshape(*x.shape)
+def _register_on_trailing_axes(name: str, along_last: Callable[[Tensor], Tensor]) -> None:
+    @operator(name)
+    def function(x: Tensor, *, axis: int = 1) -> Tensor:
+        """The same, over all the axes from `axis` on."""
+        return along_last(split_at(x, checked_axis(axis, x.ndim))).reshape(*x.shape)
+
+
+_register_on_trailing_axes("Softmax", softmax)
+_register_on_trailing_axes("LogSoftmax", log_softmax)
+_register_on_trailing_axes("Hardmax", hardmax)

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from softfloat.protocol import Array, Tensor
+from softfloat.formats import F64
+from softfloat.protocol import Array, Engine, Tensor
 
-from ..values import Value
-from .registry import operator
+from ..values import Value, constant_like, numbers
+from .logic import compare, select
+from .registry import Context, operator
+
+_LARGEST = float.fromhex("0x1.fffffep127")
 
 
 def binary(primitive: str, on_integers: Callable[..., Any], a: Value, b: Value) -> Value:
     if isinstance(a, Tensor) and isinstance(b, Tensor):
         return a.apply(primitive, b)
-    return np.asarray(on_integers(a, b))
+    return np.asarray(on_integers(numbers(a), b))
 
 
 @operator("Add")
@@ -45,11 +50,62 @@ def div(a: Value, b: Value) -> Value:
 
 
 def _divide_toward_zero(a: Array, b: Array) -> Any:
+    quotient, remainder = _floor_divide(a, b)
+    with np.errstate(over="ignore"):
+        return quotient + ((remainder != 0) & ((a < 0) != (b < 0))).astype(a.dtype)
+
+
+def _floor_divide(a: Array, b: Array) -> tuple[Array, Array]:
     if not np.broadcast_to(b, np.broadcast(a, b).shape).all():
         raise ZeroDivisionError("integer division by zero")
     with np.errstate(over="ignore"):
-        quotient, remainder = np.divmod(a, b)
-        return quotient + ((remainder != 0) & ((a < 0) != (b < 0))).astype(a.dtype)
+        return np.divmod(a, b)
+
+
+@operator("Mod", since=28)
+def mod(a: Value, b: Value, *, fmod: int = 0) -> Value:
+    """With `fmod`, r = fmod(a, b). Without, r + b where r and b have opposite signs, and a zero has
+    the sign of b. For integers, a zero divisor is an error."""
+    if fmod not in (0, 1):
+        raise ValueError(f"fmod must be 0 or 1, not {fmod}")
+    if fmod:
+        return binary("fmod", lambda x, y: x - np.multiply(_divide_toward_zero(x, y), y), a, b)
+    if not isinstance(a, Tensor) or not isinstance(b, Tensor):
+        return _floor_divide(numbers(a), numbers(b))[1]
+    rest, negative = a.apply("fmod", b), b.compare("less", 0)
+    moved = select(rest.compare("less", 0) != negative, rest + b, rest)
+    zero = select(negative, -b.constant(0), b.constant(0))
+    return select(rest.compare("equal", 0), zero, moved)
+
+
+@operator("Mod", since=10)
+def early_mod(a: Value, b: Value, *, fmod: int = 0) -> Value:
+    """The same, but floats need `fmod`."""
+    if isinstance(a, Tensor) and not fmod:
+        raise ValueError("floating-point inputs need fmod=1 before opset 28")
+    return mod(a, b, fmod=fmod)
+
+
+@operator("Reciprocal")
+def reciprocal(x: Tensor) -> Tensor:
+    """1 / x."""
+    return x.constant(1) / x
+
+
+@operator("Sum")
+def total(first: Tensor, *others: Tensor) -> Tensor:
+    """One input is returned, two take add, and more take sum."""
+    if len(others) < 2:
+        return first + others[0] if others else first
+    return first.move(lambda *terms: np.stack(np.broadcast_arrays(*terms), -1), *others).sum()[
+        ..., 0
+    ]
+
+
+@operator("Mean")
+def mean(first: Tensor, *others: Tensor) -> Tensor:
+    """Sum / n."""
+    return total(first, *others) / (1 + len(others))
 
 
 @operator("Min")
@@ -64,34 +120,90 @@ def maximum(first: Value, *others: Value) -> Value:
     return reduce(lambda a, b: binary("maximum", np.maximum, a, b), others, first)
 
 
+@operator("Clip", since=11)
+def clip(x: Value, low: Value | None = None, high: Value | None = None) -> Value:
+    """minimum(maximum(x, low), high). A bound that is absent is not applied."""
+    for bound, limit in ((low, maximum), (high, minimum)):
+        if bound is not None:
+            if bound.size != 1:
+                raise ValueError(f"a bound must be a scalar, got {list(bound.shape)}")
+            x = limit(x, bound.reshape(1)[0, ...])
+    return x
+
+
+@operator("Clip")
+def clip_to_attributes(x: Tensor, *, min: float = -_LARGEST, max: float = _LARGEST) -> Tensor:
+    """The same. The bounds default to the largest finite f32 values."""
+    return x.apply("maximum", min).apply("minimum", max)
+
+
 @operator("Pow")
-def power(x: Tensor, exponent: Value) -> Tensor:
-    """x * x. Exponents other than 2 are refused."""
-    two = exponent.compare("equal", 2) if isinstance(exponent, Tensor) else exponent == 2
-    if not two.all():
-        raise ValueError("only an exponent of 2 is supported")
-    return (x * x).broadcast_to(np.broadcast_shapes(x.shape, exponent.shape))
+def power(context: Context, x: Value, exponent: Value) -> Value:
+    """pow. Where the base's type cannot hold the exponent, pow in binary64 and then a Cast, and
+    likewise for an integer to a float power. An integer to an integer power is cut toward zero."""
+    engine = context.engine
+    if not isinstance(x, Tensor):
+        if not isinstance(exponent, Tensor):
+            return _integer_power(numbers(x), numbers(exponent))
+        return engine.to_integer(_f64(engine, x).apply("pow", exponent.to(F64)), x.dtype)
+    if isinstance(exponent, Tensor) and exponent.format == x.format:
+        return x.apply("pow", exponent)
+    wide = _f64(engine, exponent)
+    near = wide.to(x.format)
+    y, held = x.apply("pow", near), near.to(F64).compare("equal", wide)
+    return y if held.all() else select(held, y, x.to(F64).apply("pow", wide).to(x.format))
+
+
+def _f64(engine: Engine, x: Value) -> Tensor:
+    return x.to(F64) if isinstance(x, Tensor) else engine.from_integer(x, F64)
+
+
+def _integer_power(x: Array, exponent: Array) -> Array:
+    if ((x == 0) & (exponent < 0)).any():
+        raise ZeroDivisionError("integer zero to a negative power")
+    # Wrapping keeps a negative exponent's parity, which is all that 1 and -1 need.
+    wrapped = np.power(x.astype(np.uint64), exponent.astype(np.uint64)).astype(x.dtype)
+    return np.where((exponent < 0) & (x != 1) & (x != -1), 0, wrapped)
+
+
+@operator("Sign", since=9)
+def sign(x: Value) -> Value:
+    """-1, +0 or 1. NaN gives NaN."""
+    zero = constant_like(x, 0)
+    signs = np.subtract(compare("less", zero, x), compare("less", x, zero), dtype=np.int8)
+    if not isinstance(x, Tensor):
+        return np.asarray(signs, x.dtype)
+    known = x.engine.from_integer(np.asarray(signs), x.format)
+    return select(x.compare("equal", x), known, x.constant(math.nan))
 
 
 @operator("Neg", widen=False)
 def neg(x: Value) -> Value:
     """Flips the sign bit."""
-    return -x if isinstance(x, Tensor) else np.negative(x)
+    return -x if isinstance(x, Tensor) else np.negative(numbers(x))
 
 
 @operator("Abs", widen=False)
 def absolute(x: Value) -> Value:
     """Clears the sign bit."""
-    return abs(x) if isinstance(x, Tensor) else np.absolute(x)
+    return abs(x) if isinstance(x, Tensor) else np.absolute(numbers(x))
 
 
-def _register_primitive(name: str) -> None:
+def _register_primitive(name: str, since: int) -> None:
     def function(x: Tensor) -> Tensor:
         return x.apply(name.lower())
 
     function.__doc__ = f"{name.lower()}."
-    operator(name)(function)
+    operator(name, since=since)(function)
 
 
-for _name in ("Sqrt", "Exp", "Log", "Tanh", "Erf", "Sigmoid"):
-    _register_primitive(_name)
+_PRIMITIVES = {
+    1: "Sqrt Exp Log Tanh Erf Sigmoid Softplus Floor Ceil",
+    7: "Sin Cos Tan Asin Acos Atan",
+    9: "Sinh Cosh Asinh Acosh Atanh",
+    11: "Round",
+    29: "Expm1 Log1p",
+}
+for _since, _names in _PRIMITIVES.items():
+    for _name in _names.split():
+        _register_primitive(_name, _since)

@@ -6,15 +6,43 @@ from typing import Any
 
 import numpy as np
 
-from softfloat.protocol import Engine, Tensor
+from softfloat.formats import F32, F64
+from softfloat.minifloats import E8M0, E8M0_VALUES, MINIFLOATS, encode_e8m0
+from softfloat.protocol import Array, Engine, Tensor
+from softfloat.recipes import widened
 
 from ..model.onnx_tensors import dtype_of_code
-from ..values import FORMAT_OF, Value, dtype_of
+from ..values import FORMAT_OF, PACKED_BITS, Value, dtype_of, to_array, to_value
 from .registry import Context, operator
 
 
-def converted(engine: Engine, x: Value, dtype: np.dtype[Any]) -> Value:
-    format = FORMAT_OF.get(dtype)
+def packed_range(dtype: np.dtype[Any]) -> tuple[int, int]:
+    """The least and greatest value of a 4-bit or 2-bit integer."""
+    count = 1 << PACKED_BITS[dtype]
+    return (0, count - 1) if dtype.name.startswith("u") else (-count // 2, count // 2 - 1)
+
+
+def decoded(engine: Engine, x: Value) -> Value:
+    """A type that only stores, as f32 or int8. Any other is left as it is."""
+    if isinstance(x, Tensor) or x.dtype not in PACKED_BITS:
+        return x
+    name, width = x.dtype.name, PACKED_BITS[x.dtype]
+    codes = np.asarray(x.view(np.uint8) & (1 << width) - 1)
+    if "int" in name:
+        sign = -packed_range(x.dtype)[0]
+        return np.asarray((codes.view(np.int8) ^ sign) - sign)
+    values = E8M0_VALUES if name == E8M0 else MINIFLOATS[name].values
+    return engine.from_bits(np.asarray(values.astype(F32.storage)[codes]), F32)
+
+
+def converted(
+    engine: Engine, x: Value, dtype: np.dtype[Any], saturate: int = 1, round_mode: str = "up"
+) -> Value:
+    if dtype_of(x) == dtype:
+        return x
+    x, format = decoded(engine, x), FORMAT_OF.get(dtype)
+    if dtype in PACKED_BITS:
+        return _codes(engine, x, dtype, bool(saturate), round_mode).astype(np.uint8).view(dtype)
     if not isinstance(x, Tensor):
         return x.astype(dtype, copy=False) if format is None else engine.from_integer(x, format)
     if format is not None:
@@ -22,18 +50,68 @@ def converted(engine: Engine, x: Value, dtype: np.dtype[Any]) -> Value:
     return ~x.compare("equal", 0) if dtype.kind == "b" else engine.to_integer(x, dtype)
 
 
-# `saturate` and `round_mode` concern only the 8-bit floats, which are refused.
-@operator("Cast", widen=False)
+def _codes(engine: Engine, x: Value, dtype: np.dtype[Any], saturate: bool, mode: str) -> Array:
+    if "int" in dtype.name:
+        whole = _whole(x, dtype) if isinstance(x, Tensor) else x
+        return np.asarray(whole.astype(np.uint8) & (1 << PACKED_BITS[dtype]) - 1)
+    wide = x if isinstance(x, Tensor) else engine.from_integer(x, F64)
+    bits = engine.to_bits(wide).astype(np.int64)
+    if dtype.name == E8M0:
+        return encode_e8m0(bits, wide.format, saturate, mode)
+    return MINIFLOATS[dtype.name].encode(bits, wide.format, saturate)
+
+
+def _whole(x: Tensor, dtype: np.dtype[Any]) -> Array:
+    (low, high), rounded = packed_range(dtype), widened(x).apply("round")
+    whole = x.engine.to_integer(rounded, np.dtype(np.int8))
+    # Runtimes wrap, saturate or give zero here, so no answer could serve as a reference.
+    if ((whole < low) | (whole > high) | ~x.compare("equal", x)).any():
+        raise ValueError(f"ONNX does not define the {dtype} of a float outside [{low}, {high}]")
+    return whole
+
+
+@operator("Cast", since=24, widen=False)
 def cast(
     context: Context, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up"
 ) -> Value:
-    """One conversion. Integers wrap into narrower integers. Only a zero becomes false."""
-    return converted(context.engine, x, dtype_of_code(to))
+    """One conversion, and none between equal types. Integers wrap into narrower integers. Only a
+    zero becomes false. A float becomes a 4-bit or 2-bit integer by `round`, and must then fit."""
+    return converted(context.engine, x, dtype_of_code(to), saturate, round_mode)
 
 
-@operator("CastLike", since=15, widen=False)
+@operator("CastLike", since=24, widen=False)
 def cast_like(
     context: Context, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up"
 ) -> Value:
     """As Cast."""
-    return converted(context.engine, x, dtype_of(like))
+    return converted(context.engine, x, dtype_of(like), saturate, round_mode)
+
+
+@operator("Cast", widen=False)
+def early_cast(context: Context, x: Value, *, to: int, saturate: int = 1) -> Value:
+    """The same, but an infinity becomes NaN in the two FNUZ types even with `saturate`."""
+    return _early(context.engine, x, dtype_of_code(to), saturate)
+
+
+@operator("CastLike", since=15, widen=False)
+def early_cast_like(context: Context, x: Value, like: Value, *, saturate: int = 1) -> Value:
+    """As Cast."""
+    return _early(context.engine, x, dtype_of(like), saturate)
+
+
+def _early(engine: Engine, x: Value, dtype: np.dtype[Any], saturate: int) -> Value:
+    if dtype.name.endswith("fnuz") and isinstance(wide := decoded(engine, x), Tensor):
+        # x - x is NaN for an infinity, and otherwise a zero, whose sign these types drop.
+        x = wide + (wide - wide)
+    return converted(engine, x, dtype, saturate)
+
+
+@operator("BitCast", since=26, widen=False)
+def bit_cast(context: Context, x: Value, *, to: int) -> Value:
+    """The same bits in another type of the same width. Any byte but 0 is true."""
+    source, target = dtype_of(x), dtype_of_code(to)
+    widths = [PACKED_BITS.get(dtype, 8 * dtype.itemsize) for dtype in (source, target)]
+    if widths[0] != widths[1]:
+        raise ValueError(f"{source} has {widths[0]} bits, but {target} has {widths[1]}")
+    bits = to_array(x).view(f"u{source.itemsize}")
+    return bits != 0 if target.kind == "b" else to_value(context.engine, bits.view(target))

@@ -2,61 +2,99 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from softfloat.protocol import Array, Tensor
 
-from ..values import Value
-from .registry import operator
+from ..values import Value, dtype_of, numbers
+from .casts import decoded
+from .registry import Context, operator
 
 
 def compare(relation: str, a: Value, b: Value) -> Array:
     """`equal`, `less` or `less_equal`, on values of one type."""
     if isinstance(a, Tensor) and isinstance(b, Tensor):
         return a.compare(relation, b)
-    return np.asarray(getattr(np, relation)(a, b))
+    return np.asarray(getattr(np, relation)(numbers(a), b))
+
+
+def select(condition: Array, yes: Tensor, no: Tensor) -> Tensor:
+    return yes.move(lambda a, b: np.where(condition, a, b), no)
 
 
 @operator("Equal")
 def equal(a: Value, b: Value) -> Array:
+    """equal."""
     return compare("equal", a, b)
 
 
 @operator("Less")
 def less(a: Value, b: Value) -> Array:
+    """less."""
     return compare("less", a, b)
 
 
 @operator("Greater")
 def greater(a: Value, b: Value) -> Array:
+    """less, with the operands exchanged."""
     return compare("less", b, a)
 
 
 @operator("LessOrEqual", since=12)
 def less_or_equal(a: Value, b: Value) -> Array:
+    """less_equal."""
     return compare("less_equal", a, b)
 
 
 @operator("GreaterOrEqual", since=12)
 def greater_or_equal(a: Value, b: Value) -> Array:
+    """less_equal, with the operands exchanged."""
     return compare("less_equal", b, a)
 
 
 @operator("IsNaN", since=9)
-def is_nan(x: Tensor) -> Array:
-    return ~x.compare("equal", x)
+def is_nan(context: Context, x: Value) -> Array:
+    """Where x is not equal to itself."""
+    wide = _floats(context, x)
+    return ~wide.compare("equal", wide)
+
+
+@operator("IsInf", since=10)
+def is_inf(
+    context: Context, x: Value, *, detect_negative: int = 1, detect_positive: int = 1
+) -> Array:
+    """Where x is equal to an infinity that is asked for."""
+    below, above = (_floats(context, x).compare("equal", end) for end in (-math.inf, math.inf))
+    return np.asarray(below & bool(detect_negative) | above & bool(detect_positive))
+
+
+def _floats(context: Context, x: Value) -> Tensor:
+    if not isinstance(wide := decoded(context.engine, x), Tensor):
+        raise ValueError(f"expected floating-point values, got {dtype_of(x)}")
+    return wide
 
 
 @operator("Not")
 def not_(x: Array) -> Array:
+    """True where false."""
     return np.asarray(np.logical_not(x))
 
 
 @operator("And")
 def and_(a: Array, b: Array) -> Array:
+    """True where both are."""
     return np.asarray(np.logical_and(a, b))
 
 
 @operator("Or")
 def or_(a: Array, b: Array) -> Array:
+    """True where either is."""
     return np.asarray(np.logical_or(a, b))
+
+
+@operator("Xor")
+def xor(a: Array, b: Array) -> Array:
+    """True where just one is."""
+    return np.asarray(np.logical_xor(a, b))

@@ -1,0 +1,276 @@
+"""Linear quantisation, and products of 8-bit integers."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any, cast
+
+import numpy as np
+
+from softfloat.formats import F32
+from softfloat.products import check_conv
+from softfloat.protocol import Array, Engine, Tensor
+from softfloat.recipes import widened
+from softfloat.windows import Window
+
+from ..engines.integers import integer_matmul
+from ..model.onnx_tensors import dtype_of_code
+from ..values import DTYPES, FORMAT_OF, PACKED_BITS, Value, dtype_of, to_array
+from .axes import Shaped, checked_axis
+from .casts import converted, decoded, packed_range
+from .logic import select
+from .registry import Context, operator
+from .windows import sliding_window
+
+_BYTES = (DTYPES["uint8"], DTYPES["int8"])
+
+
+@operator("QuantizeLinear", since=10, widen=False)
+def quantise(
+    context: Context,
+    x: Value,
+    scale: Value,
+    zero: Array | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Value:
+    """q = x / scale, in the type of `precision`, else of the scale, else f32. An integer result is
+    round(q) + zero, saturated, and 0 for NaN. A float result is the Cast of q + zero."""
+    engine = context.engine
+    target = _BYTES[0] if zero is None else zero.dtype
+    if output_dtype:
+        target = dtype_of_code(output_dtype)
+        if zero is not None and zero.dtype != target:
+            raise ValueError(f"output_dtype is {target}, but the zero point is {zero.dtype}")
+    if target not in PACKED_BITS and (target.kind not in "iu" or target.itemsize > 2):
+        raise ValueError(f"cannot quantise to {target}")
+    work = dtype_of_code(precision) if precision else dtype_of(scale)
+    format = FORMAT_OF.get(work, F32)
+    a, b = (widened(_floats(engine, v, DTYPES[format.name])) for v in (x, scale))
+    quotient = widened((a / _spread(b, x.shape, axis, block_size)).to(format))
+    offset = None if zero is None else _spread(zero, x.shape, axis, block_size)
+    if "int" in target.name:
+        return _rounded(quotient, np.zeros((), target) if offset is None else offset)
+    if offset is not None:
+        quotient = quotient + _floats(engine, offset).to(quotient.format)
+    return converted(engine, quotient, target, saturate)
+
+
+@operator("DequantizeLinear", since=10, widen=False)
+def dequantise(
+    context: Context,
+    x: Array,
+    scale: Value,
+    zero: Array | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Value:
+    """(x - zero) * scale in f32, rounded to the output type. Integers subtract exactly."""
+    engine = context.engine
+    target = dtype_of_code(output_dtype) if output_dtype else dtype_of(scale)
+    if target not in FORMAT_OF:
+        raise ValueError(f"cannot dequantise to {target}; set output_dtype to a float type")
+    steps = decoded(engine, x)
+    if zero is not None:
+        offset = decoded(engine, _spread(zero, x.shape, axis, block_size))
+        if isinstance(steps, Tensor) or isinstance(offset, Tensor):
+            steps = _floats(engine, steps) - _floats(engine, offset)
+        else:
+            steps = np.asarray(np.subtract(steps, offset, dtype=f"i{min(2 * x.itemsize, 8)}"))
+    scaled = _floats(engine, steps) * _spread(_floats(engine, scale), x.shape, axis, block_size)
+    return scaled.to(FORMAT_OF[target])
+
+
+@operator("DynamicQuantizeLinear", since=11)
+def quantise_dynamically(x: Tensor) -> tuple[Array, Tensor, Array]:
+    """high = maximum(max(x), 0); low = maximum(max(-x), 0); scale = (high + low) / 255, or 1 if
+    that is zero; zero = round(low / scale), saturated. Then as QuantizeLinear."""
+    flat = x.reshape(x.size)
+    high, low = (values.max().reshape().apply("maximum", 0) for values in (flat, -flat))
+    scale = (high + low) / 255
+    scale = select(scale.compare("equal", 0), scale.constant(1), scale)
+    zero = x.engine.to_integer((low / scale).apply("round"), _BYTES[0])
+    return _rounded(x / scale, zero), scale, zero
+
+
+@operator("MatMulInteger", since=10)
+def matmul_integer(
+    context: Context, a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None
+) -> Array:
+    """The product of a - a_zero and b - b_zero, wrapped to int32."""
+    if not a.ndim or not b.ndim or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
+        raise ValueError(f"cannot multiply shapes {list(a.shape)} and {list(b.shape)}")
+    left, right = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
+    rows = np.subtract(left, _per_line(_zero_point(a, a_zero), left.shape, -1), dtype=np.int16)
+    zeros = _per_line(_zero_point(b, b_zero), right.shape, -2)
+    product = integer_matmul(context.engine, rows, right, zeros)
+    return product.squeeze((-2,) * (a.ndim == 1) + (-1,) * (b.ndim == 1))
+
+
+@operator("QLinearMatMul", since=10)
+def qlinear_matmul(
+    context: Context,
+    a: Array,
+    a_scale: Tensor,
+    a_zero: Array,
+    b: Array,
+    b_scale: Tensor,
+    b_zero: Array,
+    y_scale: Tensor,
+    y_zero: Array,
+) -> Array:
+    """round(MatMulInteger * (a_scale * b_scale / y_scale)) + y_zero in f32, saturated."""
+    left, right = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
+    product = matmul_integer(context, left, right, a_zero, b_zero)
+    scale = _per_line(a_scale, left.shape, -1) * _per_line(b_scale, right.shape, -2)
+    y = _requantised(product, scale, y_scale, y_zero)
+    return y.squeeze((-2,) * (a.ndim == 1) + (-1,) * (b.ndim == 1))
+
+
+@operator("ConvInteger", since=10)
+def conv_integer(
+    context: Context,
+    x: Array,
+    weight: Array,
+    x_zero: Array | None = None,
+    weight_zero: Array | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: list[int] | None = None,
+    group: int = 1,
+    kernel_shape: list[int] | None = None,
+    pads: list[int] | None = None,
+    strides: list[int] | None = None,
+) -> Array:
+    """x - x_zero convolved with weight - weight_zero, wrapped to int32. Padding is x_zero."""
+    kernel = kernel_shape or weight.shape[2:]
+    window = sliding_window(x.shape[2:], kernel, strides, dilations, pads, auto_pad)
+    return _convolved(context.engine, x, x_zero, weight, weight_zero, window, group)
+
+
+@operator("QLinearConv", since=10)
+def qlinear_conv(
+    context: Context,
+    x: Array,
+    x_scale: Tensor,
+    x_zero: Array,
+    weight: Array,
+    weight_scale: Tensor,
+    weight_zero: Array,
+    y_scale: Tensor,
+    y_zero: Array,
+    bias: Array | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: list[int] | None = None,
+    group: int = 1,
+    kernel_shape: list[int] | None = None,
+    pads: list[int] | None = None,
+    strides: list[int] | None = None,
+) -> Array:
+    """round((ConvInteger + bias) * (x_scale * weight_scale / y_scale)) + y_zero in f32,
+    saturated."""
+    kernel = kernel_shape or weight.shape[2:]
+    window = sliding_window(x.shape[2:], kernel, strides, dilations, pads, auto_pad)
+    total = _convolved(context.engine, x, x_zero, weight, weight_zero, window, group)
+    if bias is not None:
+        if (bias.dtype, bias.shape) != (total.dtype, weight.shape[:1]):
+            raise ValueError(
+                f"bias must be int32 [{len(weight)}], got {bias.dtype} {list(bias.shape)}"
+            )
+        total = total + _spread(bias, total.shape, 1)
+    scale = _single(x_scale) * _spread(weight_scale, total.shape, 1)
+    return _requantised(total, scale, y_scale, y_zero)
+
+
+def _convolved(
+    engine: Engine,
+    x: Array,
+    x_zero: Array | None,
+    weight: Array,
+    weight_zero: Array | None,
+    window: Window,
+    groups: int,
+) -> Array:
+    check_conv(x.shape, weight.shape, window, groups)
+    zero, depth = _single(_zero_point(x, x_zero)), prod(weight.shape[1:])
+    offsets = _spread(_zero_point(weight, weight_zero), weight.shape, 0)
+    rows = np.subtract(weight, offsets, dtype=np.int16).reshape(
+        groups, len(weight) // groups, depth
+    )
+    windows = window.slide(x, zero)
+    space = windows.shape[x.ndim :]
+    columns = windows.reshape(len(x), groups, depth, prod(space))
+    return integer_matmul(engine, rows, columns, zero).reshape(len(x), len(weight), *space)
+
+
+def _floats(engine: Engine, x: Value, dtype: np.dtype[Any] = DTYPES["float32"]) -> Tensor:
+    return cast(Tensor, converted(engine, x, dtype))
+
+
+def _rounded(quotient: Tensor, zero: Array) -> Array:
+    """round(quotient) + zero, saturated. The sum is exact wherever it does not saturate."""
+    engine = quotient.engine
+    total = quotient.apply("round") + _floats(engine, zero).to(quotient.format)
+    if zero.dtype not in PACKED_BITS:
+        return engine.to_integer(total, zero.dtype)
+    clipped = np.clip(engine.to_integer(total, _BYTES[1]), *packed_range(zero.dtype))
+    return to_array(converted(engine, np.asarray(clipped), zero.dtype))
+
+
+def _requantised(total: Array, scale: Tensor, y_scale: Tensor, y_zero: Array) -> Array:
+    steps = scale.engine.from_integer(total, scale.format) * (scale / _single(y_scale))
+    return _rounded(steps, _single(_zero_point(y_zero, y_zero)))
+
+
+def _zero_point(x: Array, zero: Array | None) -> Array:
+    if x.dtype not in _BYTES:
+        raise ValueError(f"only int8 and uint8 are supported, not {x.dtype}")
+    if zero is not None and zero.dtype != x.dtype:
+        raise ValueError(f"the zero point of {x.dtype} values cannot be {zero.dtype}")
+    return np.zeros((), x.dtype) if zero is None else zero
+
+
+def _single(parameter: Shaped) -> Shaped:
+    if parameter.size != 1:
+        raise ValueError(f"expected one scale or zero point, got {list(parameter.shape)}")
+    return parameter.reshape(1)[0, ...]
+
+
+def _per_line(parameter: Shaped, shape: tuple[int, ...], depth_axis: int) -> Shaped:
+    """One value for a matrix, or for each of its rows or columns, shaped to broadcast."""
+    if parameter.ndim < 2 or parameter.size == 1:
+        return _spread(parameter, shape, -3 - depth_axis)
+    lines = list(shape)
+    lines[depth_axis] = 1
+    if np.broadcast_shapes(parameter.shape, lines) != tuple(lines):
+        raise ValueError(_misfit(parameter, shape))
+    return parameter
+
+
+def _spread(parameter: Shaped, shape: tuple[int, ...], axis: int, block: int = 0) -> Shaped:
+    """One value for a tensor, or for each index or block along an axis, shaped to broadcast."""
+    if parameter.size == 1:
+        return _single(parameter)
+    axis = checked_axis(axis, len(shape))
+    if not block and parameter.shape == shape[axis : axis + 1]:
+        return parameter[(..., *[None] * (len(shape) - axis - 1))]
+    if block < 1 or parameter.shape != (
+        *shape[:axis],
+        -(-shape[axis] // block),
+        *shape[axis + 1 :],
+    ):
+        raise ValueError(f"{_misfit(parameter, shape)} on axis {axis} with block_size {block}")
+    index: tuple[Any, ...] = (*[slice(None)] * axis, np.arange(shape[axis]) // block)
+    spread: Shaped = parameter[index]
+    return spread
+
+
+def _misfit(parameter: Value, shape: tuple[int, ...]) -> str:
+    return f"a scale or zero point of shape {list(parameter.shape)} does not fit {list(shape)}"
