@@ -31,7 +31,7 @@ from .containers import Absent, Anything, TensorList
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # The opsets whose rules are known, for each domain.
-OPSETS = {"": range(7, 30)}
+OPSETS = {"": range(7, 30), "com.microsoft": range(1, 2)}
 
 
 # What an attribute may be, by the first word of its annotation.

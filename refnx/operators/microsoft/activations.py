@@ -1,0 +1,49 @@
+"""Activations, with the additions around them."""
+
+from __future__ import annotations
+
+from fractions import Fraction
+
+from softfloat.protocol import Number, Tensor
+
+from .common import contributed, with_bias, with_skip
+
+
+@contributed("Gelu")
+def gelu(x: Tensor) -> Tensor:
+    """gelu."""
+    return x.apply("gelu")
+
+
+@contributed("BiasGelu")
+def bias_gelu(x: Tensor, bias: Tensor) -> Tensor:
+    """gelu(x + bias)."""
+    return with_bias(x, bias).apply("gelu")
+
+
+@contributed("FastGelu")
+def fast_gelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
+    """gelu_tanh(x + bias), or gelu_tanh(x) with no bias."""
+    return with_bias(x, bias).apply("gelu_tanh")
+
+
+@contributed("QuickGelu")
+def quick_gelu(x: Tensor, *, alpha: Number = Fraction(1702, 1000)) -> Tensor:
+    """silu if alpha is 1, else x * sigmoid(x * alpha)."""
+    return x.apply("silu") if alpha == 1 else x * (x * alpha).apply("sigmoid")
+
+
+@contributed("BiasSplitGelu")
+def bias_split_gelu(x: Tensor, bias: Tensor) -> Tensor:
+    """a * gelu(b), where a and b are the halves of x + bias along the last axis."""
+    both = with_bias(x, bias)
+    half, odd = divmod(x.shape[-1], 2)
+    if odd:
+        raise ValueError(f"the last axis of {list(x.shape)} cannot be halved")
+    return both[..., :half] * both[..., half:].apply("gelu")
+
+
+@contributed("BiasAdd")
+def bias_add(x: Tensor, bias: Tensor, skip: Tensor) -> Tensor:
+    """(x + bias) + skip."""
+    return with_skip(with_bias(x, bias), skip)

@@ -1,0 +1,65 @@
+"""Products with their transpositions folded in."""
+
+from __future__ import annotations
+
+from softfloat import products
+from softfloat.protocol import Tensor
+from softfloat.recipes import widened
+
+from ..products import conv
+from .common import channels_at_end, channels_first, contributed
+
+
+@contributed("FusedMatMul", widen=False)
+def fused_matmul(
+    a: Tensor,
+    b: Tensor,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+    transBatchA: int = 0,
+    transBatchB: int = 0,
+) -> Tensor:
+    """With alpha 1, MatMul of the transposed operands. Otherwise dot * alpha, with both steps in
+    f32 for narrower types, since alpha often brings the dot back into their range."""
+    a, b = _transposed(a, transBatchA, transA), _transposed(b, transBatchB, transB)
+    if alpha == 1 or a.format != b.format:
+        return products.matmul(a, b)
+    return (products.matmul(widened(a), widened(b)) * alpha).to(a.format)
+
+
+def _transposed(x: Tensor, batch: int, matrix: int) -> Tensor:
+    if batch:
+        if x.ndim < 3:
+            raise ValueError(f"{list(x.shape)} has no batch axis to transpose")
+        x = x.transpose(*range(1, x.ndim - 1), 0, x.ndim - 1)
+    return x.transpose(*range(x.ndim - 2), -1, -2) if matrix and x.ndim > 1 else x
+
+
+@contributed("NhwcConv", widen=False)
+def nhwc_conv(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: list[int] | None = None,
+    group: int = 1,
+    kernel_shape: list[int] | None = None,
+    pads: list[int] | None = None,
+    strides: list[int] | None = None,
+) -> Tensor:
+    """Conv, with the channels last in x, the weight and the result. Its terms keep Conv's order."""
+    y = conv(
+        channels_first(x),
+        channels_first(weight),
+        bias,
+        auto_pad=auto_pad,
+        dilations=dilations,
+        group=group,
+        kernel_shape=kernel_shape,
+        pads=pads,
+        strides=strides,
+    )
+    return channels_at_end(y)
