@@ -153,9 +153,8 @@ def _length(graph: Graph, inputs: Mapping[str, tuple[int, ...]]) -> int | None:
 def _nodes(graph: Graph) -> Iterator[Node]:
     for node in graph.nodes:
         yield node
-        for value in node.attributes.values():
-            if isinstance(value, Graph):
-                yield from _nodes(value)
+        for body in node.subgraphs():
+            yield from _nodes(body)
 
 
 def _readers(graph: Graph, name: str, carriers: set[str]) -> Iterator[tuple[Node, int]]:

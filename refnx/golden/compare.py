@@ -13,7 +13,7 @@ from softfloat.comparisons import ordinal
 from softfloat.protocol import Array
 
 from ..errors import RefnxError, about, listed
-from ..tensor_files.tensors import UNNAMED, Tensors
+from ..tensor_files.tensors import UNNAMED, Tensors, npy_type
 from ..values import DTYPES, FORMAT_OF
 from .store import open_samples
 
@@ -102,7 +102,7 @@ def _compare(name: str, left: Tensors, key_a: str, right: Tensors, key_b: str) -
         return compare_arrays(name, left.read_as(key_a, b.dtype, b.shape), b)
     a = left[key_a]
     b = right.read_as(key_b, a.dtype, a.shape)
-    if a.dtype == np.uint16:
+    if a.dtype != b.dtype:
         a = left.read_as(key_a, b.dtype, b.shape)
     return compare_arrays(name, a, b)
 
@@ -141,6 +141,8 @@ def compare_arrays(name: str, a: Array, b: Array) -> Difference:
 def _steps_apart(a: Array, b: Array) -> tuple[Array, Array]:
     """(where the bits differ, how many representable values lie between)."""
     if a.dtype not in FORMAT_OF:
+        # Small floats are told apart by their bits too, since NaN is not equal to itself.
+        a, b = (x.view(npy_type(x.dtype)) for x in (a, b))
         unlike = a != b
     else:
         coarse = min(FORMAT_OF[a.dtype], FORMAT_OF[b.dtype], key=lambda format: format.precision)

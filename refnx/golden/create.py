@@ -6,17 +6,19 @@ import operator
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+
+import numpy as np
 
 from softfloat.protocol import Array, Engine
 
 from ..engines import make_engine
-from ..errors import RefnxError, about
+from ..errors import RefnxError, about, listed
 from ..inputs import InputSource, samples
 from ..model.builtin import BUILT_INS
-from ..model.graph import Model
+from ..model.graph import Graph, Model, Port
 from ..model.sources import ModelSource, load_model
 from ..plan import Plan
 from ..values import to_array, to_value
@@ -57,7 +59,8 @@ def write_golden(
     loaded, folder = load_model(model), Path(out)
     with about(loaded):
         plan = Plan(loaded.graph, loaded.opsets)
-    pending = samples(loaded, inputs, None if seed is None else operator.index(seed), dims or {})
+    seed = None if seed is None else operator.index(seed)
+    pending = samples(replace(loaded, graph=as_fed(plan)), inputs, seed, dims or {})
     outputs = {port.name for port in loaded.graph.outputs}
     wanted, model_sha256 = outputs if keep == "outputs" else None, cache(loaded.sha256)
     with Writer(folder, len(pending)) as writer:
@@ -66,12 +69,30 @@ def write_golden(
                 sample, report = load(), share_of(progress, index, len(pending))
                 for name, array in sample.feeds.items():
                     writer.add(name, "input", array, sample.rules.get(name))
-                for name, array in results(plan, running, sample.feeds, wanted, report):
+                for name, array in results(plan, running, sample.feeds, wanted, report, seed):
                     writer.add(name, "output" if name in outputs else "intermediate", array)
+                if lacking := sorted(outputs - set(writer.tensors)):
+                    raise _not_tensors(lacking)
             tensors, location = writer.tensors, _location(loaded, folder / writer.subfolder)
-            made_with = (NUMERICS, arithmetic, sample.seed, location, model_sha256())
+            used_seed = (seed or 0) if plan.draws else sample.seed
+            made_with = (NUMERICS, arithmetic, used_seed, location, model_sha256())
             writer.commit(Manifest(*made_with, digest_of(tensors), tensors))
     return Golden(folder, joint_digest(writer.digests))
+
+
+def as_fed(plan: Plan) -> Graph:
+    """The plan's graph, with what its random nodes make as further inputs that may be left out."""
+    graph, names = plan.graph, plan.random_outputs
+    if held := [port.name for port in (*graph.inputs, *graph.outputs) if port.containers]:
+        raise _not_tensors(held)
+    defaults = dict.fromkeys(names, np.empty(0))
+    return replace(
+        graph, inputs=(*graph.inputs, *map(Port, names)), weights=graph.weights | defaults
+    )
+
+
+def _not_tensors(names: list[str]) -> RefnxError:
+    return RefnxError(f"a golden holds only tensors, and {listed(names)} is a sequence or optional")
 
 
 def share_of(progress: Progress | None, index: int, count: int) -> Progress | None:
@@ -85,15 +106,16 @@ def results(
     feeds: Mapping[str, Array],
     wanted: Collection[str] | None,
     progress: Progress | None,
+    seed: int | None = None,
 ) -> Iterator[tuple[str, Array]]:
     """The tensors that a run produces, in order: all, or those wanted."""
     for port in plan.graph.outputs:
         if port.name in plan.graph.weights and port.name not in feeds:
             yield port.name, plan.graph.weights[port.name]
     values = {name: to_value(engine, array) for name, array in feeds.items()}
-    for done, (_, made) in enumerate(plan.trace(engine, values), 1):
+    for done, (_, made) in enumerate(plan.trace(engine, values, seed=seed or 0), 1):
         for name, value in made.items():
-            if wanted is None or name in wanted:
+            if (wanted is None or name in wanted) and name not in feeds:
                 yield name, to_array(value)
         if progress:
             progress(done, len(plan.steps))

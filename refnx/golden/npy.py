@@ -9,11 +9,13 @@ import numpy as np
 
 from softfloat.protocol import Array
 
+from ..tensor_files.tensors import npy_type
+
 
 def encode(array: Array) -> tuple[bytes, memoryview]:
     """(header, data) of a version 1.0 .npy file: little-endian, row-major, bf16 as uint16."""
     size = array.itemsize
-    kind = "u" if array.dtype.name == "bfloat16" else array.dtype.kind
+    kind = npy_type(array.dtype).kind
     descr = f"{'<' if size > 1 else '|'}{kind}{size}"
     text = f"{{'descr': '{descr}', 'fortran_order': False, 'shape': {array.shape!r}, }}"
     text += " " * (-(len(text) + 11) % 64) + "\n"

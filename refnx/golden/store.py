@@ -13,7 +13,7 @@ from softfloat.protocol import Array
 from ..errors import RefnxError, about
 from ..tensor_files.formats import numbered_samples, open_file, open_folder
 from ..tensor_files.numpy_files import read_npy
-from ..tensor_files.tensors import Stored, Tensors
+from ..tensor_files.tensors import Stored, Tensors, npy_type
 from ..values import DTYPES
 from . import manifest, npy, staging
 from .manifest import Entry, Manifest
@@ -115,7 +115,7 @@ def read_tensor(folder: Path, name: str, entry: Entry) -> Array:
         if problem := damage(folder, entry):
             raise RefnxError(problem)
     array = read_npy(folder / entry.file)
-    stored = "uint16" if entry.dtype == "bfloat16" else entry.dtype
+    stored = npy_type(DTYPES[entry.dtype]).name
     if (array.dtype.name, list(array.shape)) != (stored, entry.shape):
         with about(folder):
             raise RefnxError(f"tensor {name!r} does not have the manifest's type and shape")

@@ -19,7 +19,7 @@ from ..model.sources import HUB, ModelSource, load_model
 from ..plan import Plan
 from . import manifest, npy
 from .compare import compare_arrays
-from .create import Progress, results, share_of
+from .create import Progress, as_fed, results, share_of
 from .manifest import NUMERICS, Manifest, digest_of
 from .store import damage, read_tensor, sample_folders
 
@@ -100,11 +100,12 @@ def _verify_sample(
     with about(folder):
         problems.extend(_wrongly_seeded(content, feeds))
     with about(loaded):
-        plan, feeds = Plan(loaded.graph, loaded.opsets), checked_feeds(loaded.graph, feeds)
+        plan = Plan(loaded.graph, loaded.opsets)
+        feeds = checked_feeds(as_fed(plan), feeds)
     outputs = [port.name for port in loaded.graph.outputs]
     problems += [f"output {name!r} is not in the golden" for name in outputs if name not in entries]
     pending = {name: entry for name, entry in entries.items() if name not in feeds}
-    for name, array in results(plan, running, feeds, set(pending), progress):
+    for name, array in results(plan, running, feeds, set(pending), progress, content.seed):
         entry = pending.pop(name, None)
         if entry is None:
             continue

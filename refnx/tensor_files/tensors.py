@@ -12,11 +12,15 @@ import numpy as np
 from softfloat.protocol import Array
 
 from ..errors import about
-from ..values import DTYPES
 from . import raw
 
 # The key of the tensor in a file that holds no name for it.
 UNNAMED = ""
+
+
+def npy_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """A .npy file holds a type that NumPy lacks, such as bfloat16, as its bit patterns."""
+    return dtype if dtype.type.__module__ == "numpy" else np.dtype(f"u{dtype.itemsize}")
 
 
 @dataclass(frozen=True)
@@ -61,8 +65,9 @@ class Tensors(Mapping[str, Array]):
         if self.stored[name].raw:
             with about(self.path):
                 return raw.interpret(array, dtype, shape)
-        bits_of_bfloat16 = array.dtype == np.uint16 and dtype is DTYPES["bfloat16"]
-        return array.view(DTYPES["bfloat16"]) if bits_of_bfloat16 else array
+        if dtype is not None and array.dtype in (npy_type(dtype), np.dtype(f"V{dtype.itemsize}")):
+            return array.view(dtype)
+        return array
 
     def matched(self, role: str, names: Sequence[str]) -> Tensors:
         """Renamed after `names`, a model's inputs or outputs, where only a position is known."""

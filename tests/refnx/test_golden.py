@@ -178,6 +178,31 @@ def test_seeded_indices_are_in_range_and_masks_are_ones(tmp_path):
     assert set(tensors["attention_mask"]) == {1}
 
 
+def test_random_operators_draw_from_the_seed_or_take_what_is_supplied(tmp_path):
+    nodes = [helper.make_node("RandomNormalLike", "x", "r"), helper.make_node("Add", "xr", "y")]
+    model = model_of(nodes, {"x": f32(0, 0)})
+
+    def written(seed, **supplied):
+        inputs = {"x": f32(0, 0), **supplied}
+        refnx.write_golden(model, tmp_path, inputs=inputs, seed=seed, keep="all")
+        assert refnx.verify(tmp_path, model=model)
+        return manifest_of(tmp_path)["seed"], open_tensors(tmp_path)["y"].tolist()
+
+    assert written(None) == written(0)
+    assert written(7) == (
+        7,
+        refnx.Interpreter(model, seed=7).run(None, {"x": f32(0, 0)})[0].tolist(),
+    )
+    assert written(7)[1] != written(0)[1]
+    assert written(7, r=f32(1, 2)) == (7, [1, 2])
+
+
+def test_a_sequence_is_not_silently_left_out(tmp_path):
+    model = model_of([helper.make_node("SequenceConstruct", "x", "y")], {"x": f32(0)})
+    with pytest.raises(RefnxError, match="a golden holds only tensors, and 'y'"):
+        refnx.write_golden(model, tmp_path)
+
+
 def test_diff_counts_ulps_across_zero_and_between_types(tmp_path):
     np.savez(
         tmp_path / "a",
