@@ -67,7 +67,10 @@ def _domain(name: str) -> str:
 
 def _opsets(proto: onnx.ModelProto) -> dict[str, int]:
     """The model's own, and those of domains that only its functions import."""
-    entries = [entry for owner in (*proto.functions, proto) for entry in owner.opset_import]
+    entries = [
+        *(e for function in proto.functions for e in function.opset_import),
+        *proto.opset_import,
+    ]
     return {_domain(entry.domain): entry.version for entry in entries}
 
 
@@ -145,7 +148,7 @@ def _port(info: onnx.ValueInfoProto) -> Port:
     with about(repr(info.name)):
         inner, containers = info.type, []
         for container in ("optional", "sequence"):
-            if inner.HasField(f"{container}_type"):  # type: ignore[arg-type]
+            if inner.HasField(f"{container}_type"):
                 inner = getattr(inner, f"{container}_type").elem_type
                 containers.append(container)
         kind, tensor = inner.WhichOneof("value"), inner.tensor_type

@@ -46,7 +46,8 @@ def _take(data: Array, indices: Array, axis: int) -> Any:
     # np.take is the quicker, but first copies all of an array that is not contiguous.
     if data.flags.c_contiguous or indices.size >= data.shape[axis]:
         return data.take(indices, axis)
-    return data[(*[slice(None)] * (axis % data.ndim), indices)]
+    before: list[Any] = [slice(None)] * (axis % data.ndim)
+    return data[(*before, indices)]
 
 
 def moved_axis(x: Same, source: int, target: int) -> Same:

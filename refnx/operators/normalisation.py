@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
 from softfloat import recipes
 from softfloat.protocol import Number, Tensor
-from softfloat.recipes import DEFAULT_EPS, per_channel, widened
+from softfloat.recipes import per_channel, widened
 
-from .axes import checked_axis, split_at
+from ..limits import require_size
+from .axes import as_rows, checked_axes, checked_axis, one_of, split_at
 from .casts import cast
+from .elements import choose, moved_axis
+from .indexing import padded
 from .registry import Context, operator
+
+# 1e-5 as an f32 attribute holds it, which matters for binary64 tensors.
+DEFAULT_EPS = 9.999999747378752e-06
 
 
 @operator("GroupNormalization", since=21)
@@ -68,7 +77,24 @@ def layer_normalization(
     return y, *(cast(context, value.reshape(*shape), to=stash_type) for value in statistics)
 
 
-@operator("BatchNormalization")
+@operator("RMSNormalization", since=23, widen=False)
+def rms_normalization(
+    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: Number = DEFAULT_EPS, stash_type: int = 1
+) -> Tensor:
+    """x / sqrt(dot(x, x) / n + eps) * scale, over the axes from `axis` on."""
+    rows = split_at(widened(x), checked_axis(axis, x.ndim))
+    y = (rows / (rows.dot(rows) / rows.shape[1] + epsilon).apply("sqrt")).reshape(*x.shape)
+    wide = widened(scale)
+    return (y.to(wide.format) * wide.broadcast_to(x.shape)).to(scale.format)
+
+
+def _spread(rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """(the first mean, the centred rows, the variance), as in the normalisation recipe."""
+    mean, centred, _ = recipes.moments(rows, 0)
+    return mean, centred, centred.dot(centred) / rows.shape[-1]
+
+
+@operator("BatchNormalization", widen=False)
 def batch_normalization(
     context: Context,
     x: Tensor,
@@ -78,19 +104,71 @@ def batch_normalization(
     variance: Tensor,
     *,
     epsilon: Number = DEFAULT_EPS,
-    momentum: float = 0.9,
+    momentum: float = 0.8999999761581421,
     spatial: int = 1,
     training_mode: int = 0,
-) -> Tensor:
-    """(x - mean) / sqrt(variance + eps) * scale + bias. Training mode is refused."""
-    if training_mode or any(context.node.outputs[1:]):
-        raise ValueError("training mode is not supported")
-    image = x if x.ndim > 1 else x.reshape(x.size, 1)
+) -> tuple[Tensor, ...]:
+    """(x - mean) / sqrt(variance + eps) * scale + bias. With `training_mode` it is the
+    normalisation recipe over each channel of the batch, and a running statistic becomes
+    old * momentum + new * (1 - momentum)."""
+    if not training_mode and any(context.node.outputs[1:]):
+        raise ValueError("its other outputs need training_mode, which opset 14 added")
+    image = widened(x if x.ndim > 1 else x.reshape(x.size, 1))
 
     def spread(values: Tensor, name: str) -> Tensor:
         shaped = per_channel(values, image, name) if spatial else values
-        return shaped.to(x.format)
+        return shaped.to(image.format)
 
-    deviation = (spread(variance, "variance") + epsilon).apply("sqrt")
-    y = (image - spread(mean, "mean")) / deviation * spread(scale, "scale") + spread(bias, "bias")
-    return y.reshape(*x.shape)
+    running, square = [], spread(variance, "variance")
+    if training_mode:
+        first, rows, second = _spread(as_rows(image, [0, *range(2, image.ndim)]))
+        centred = moved_axis(rows.reshape(*moved_axis(image, 1, 0).shape), 0, 1)
+        square, rest = spread(second[:, 0], "variance"), image.constant(1) - momentum
+        for old, new in ((mean, first), (variance, second)):
+            blended = old.to(image.format).reshape(*new.shape) * momentum + new * rest
+            running.append(blended[:, 0].to(old.format))
+    else:
+        centred = image - spread(mean, "mean")
+    y = centred / (square + epsilon).apply("sqrt") * spread(scale, "scale") + spread(bias, "bias")
+    return y.reshape(*x.shape).to(x.format), *running
+
+
+@operator("MeanVarianceNormalization", since=9)
+def mean_variance_normalization(
+    x: Tensor, *, axes: list[int] | None = None, epsilon: float = 9.999999717180685e-10
+) -> Tensor:
+    """d / (sqrt(v) + eps), with d and v from the normalisation recipe."""
+    chosen = sorted(checked_axes([0, 2, 3] if axes is None else axes or range(x.ndim), x.ndim))
+    order = [*(axis for axis in range(x.ndim) if axis not in chosen), *chosen]
+    _, centred, variance = _spread(as_rows(x, chosen))
+    y = (centred / (variance.apply("sqrt") + epsilon)).reshape(*(x.shape[axis] for axis in order))
+    return y.transpose(*np.argsort(order))
+
+
+@operator("LpNormalization")
+def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
+    """x / sum(abs(x)), or x / sqrt(dot(x, x)). A norm of zero gives +0."""
+    one_of("p", p, 1, 2)
+    rows = moved_axis(x, checked_axis(axis, x.ndim), -1)
+    norm = abs(rows).sum() if p == 1 else rows.dot(rows).apply("sqrt")
+    return moved_axis(choose(norm.compare("equal", 0), 0, rows / norm), -1, axis)
+
+
+@operator("LRN")
+def lrn(
+    x: Tensor,
+    *,
+    size: int,
+    alpha: float = 9.999999747378752e-05,
+    beta: float = 0.75,
+    bias: float = 1.0,
+) -> Tensor:
+    """x / pow(dot(w, w) * (alpha / size) + bias, beta), for the window w of channels."""
+    if x.ndim < 2 or size < 1:
+        raise ValueError(f"cannot take windows of {size} channels from {list(x.shape)}")
+    before, after = (min(reach, x.shape[1]) for reach in ((size - 1) // 2, size // 2))
+    require_size((x.size, before + after + 1))
+    framed = padded(x, [(before, after) if axis == 1 else (0, 0) for axis in range(x.ndim)])
+    windows = framed.move(lambda data: sliding_window_view(data, before + after + 1, 1))
+    energy = windows.dot(windows)[..., 0] * (x.constant(alpha) / size) + bias
+    return x / energy.apply("pow", beta)

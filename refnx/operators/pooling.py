@@ -3,23 +3,31 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from fractions import Fraction
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
-from softfloat.protocol import Tensor
+from softfloat.protocol import Array, Tensor
 from softfloat.windows import Window
 
 from ..values import Value, constant_like, move
 from .arithmetic import maximum
-from .axes import as_rows
+from .axes import along, as_rows
+from .elements import choose, joined, order_keys
+from .reductions import row_max
 from .registry import Context, operator
-from .windows import rounded_up, sliding_window
+from .windows import require_window, rounded_up, sliding_window
+
+# Windows overlap, so they are written out about this many elements at a time.
+_BLOCK = 1 << 20
+# Up to this many taps, a pass over the image for each beats writing the windows out.
+_FEW_TAPS = 32
 
 
-@operator("MaxPool")
-def max_pool(
-    context: Context,
+def _windows(
     x: Value,
     *,
     kernel_shape: list[int],
@@ -27,42 +35,66 @@ def max_pool(
     ceil_mode: int = 0,
     dilations: list[int] | None = None,
     pads: list[int] | None = None,
-    storage_order: int = 0,
     strides: list[int] | None = None,
-) -> Value:
-    """maximum over the window, without its padding."""
-    if any(context.node.outputs[1:]):
-        raise ValueError("the Indices output is not supported")
-    window = sliding_window(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
-    if ceil_mode:
-        window = rounded_up(window, x.shape[2:])
+) -> tuple[Window, Window]:
+    """The window as declared, and with what ceil_mode adds."""
+    declared = sliding_window(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
+    window = rounded_up(declared, x.shape[2:]) if ceil_mode else declared
+    require_window(x.shape, window, copied=True)
+    return declared, window
+
+
+def _pooled(x: Value, window: Window, fill: Value, rule: Callable[[Any], Value]) -> Any:
+    """`rule` takes windows as rows, [..., taps], and gives [..., 1]."""
+    planes = x.reshape(1, x.shape[0] * x.shape[1], *x.shape[2:])
+    view = move(window.slide, planes, fill)
+    step = max(_BLOCK // math.prod(view.shape[2:]), 1)
+    blocks = (view[:, start : start + step] for start in range(0, view.shape[1] or 1, step))
+    y = joined([rule(as_rows(block, range(2, x.ndim))) for block in blocks], 1)  # type: ignore[type-var]
+    return y.reshape(*x.shape[:2], *view.shape[x.ndim :])
+
+
+@operator("MaxPool", attributes_of=_windows)
+def max_pool(
+    context: Context, x: Value, *, storage_order: int = 0, **shared: Any
+) -> tuple[Value, ...]:
+    """maximum over the window, without its padding. Indices names the window's first largest
+    element, as ArgMax does, or is -1 if it is all padding."""
+    _, window = _windows(x, **shared)
     lowest = constant_like(x, -math.inf if isinstance(x, Tensor) else np.iinfo(x.dtype).min)
-    windows = move(window.slide, x, lowest)
-    taps = (windows[(slice(None), slice(None), *tap)] for tap in np.ndindex(*kernel_shape))
-    return reduce(maximum, taps, lowest)
+    if math.prod(window.kernel) > _FEW_TAPS:
+        y = _pooled(x, window, lowest, row_max)
+    else:
+        view = move(window.slide, x, lowest)
+        taps = (view[(slice(None), slice(None), *tap)] for tap in np.ndindex(*window.kernel))
+        y = reduce(maximum, taps, lowest)
+    return (y, _indices(x, window, storage_order)) if context.wants(1) else (y,)
 
 
-@operator("AveragePool")
-def average_pool(
-    x: Tensor,
-    *,
-    kernel_shape: list[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
-    dilations: list[int] | None = None,
-    pads: list[int] | None = None,
-    strides: list[int] | None = None,
-) -> Tensor:
-    """sum over the window / the number of elements that count. What ceil_mode adds never does."""
-    space = x.shape[2:]
-    declared = sliding_window(space, kernel_shape, strides, dilations, pads, auto_pad)
-    window = rounded_up(declared, space) if ceil_mode else declared
-    rows = as_rows(x.move(window.slide, x.constant(0)), range(2, x.ndim))
+def _indices(x: Value, window: Window, column_major: int) -> Array:
+    keys, space = order_keys(x).astype(np.int64), x.shape[2:]
+    padding = np.array(np.iinfo(np.int64).min)
+    taps = _pooled(keys, window, padding, lambda rows: rows.argmax(-1, keepdims=True))
+    places = [
+        tap * window.dilations[i]
+        + along(np.arange(taps.shape[2 + i]) * window.strides[i] - window.before[i], i, len(space))
+        for i, tap in enumerate(np.unravel_index(taps, window.kernel))
+    ]
+    inside = np.all([(p >= 0) & (p < n) for p, n in zip(places, space, strict=True)], 0)
+    within = np.ravel_multi_index(places, space, "clip", "F" if column_major else "C")
+    planes = np.arange(x.shape[0] * x.shape[1]).reshape(*x.shape[:2], *[1] * len(space))
+    return np.where(inside, planes * math.prod(space) + within, -1).astype(np.int64)
+
+
+@operator("AveragePool", attributes_of=_windows)
+def average_pool(x: Tensor, *, count_include_pad: int = 0, **shared: Any) -> Tensor:
+    """The sum of the window, with padding as +0, over the number of elements that count. What
+    ceil_mode adds never does."""
+    (declared, window), space = _windows(x, **shared), x.shape[2:]
+    sums: Tensor = _pooled(x, window, x.constant(0), Tensor.sum)
     counted = declared if count_include_pad else None
-    counts = [_counts(window, counted, i, space[i], rows.shape[2 + i]) for i in range(len(space))]
-    divisor = x.engine.from_integer(reduce(np.multiply.outer, counts), x.format)
-    return rows.sum()[..., 0] / divisor
+    counts = [_counts(window, counted, i, space[i], sums.shape[2 + i]) for i in range(len(space))]
+    return sums / x.engine.from_integer(reduce(np.multiply.outer, counts), x.format)
 
 
 def _counts(
@@ -86,3 +118,29 @@ def global_average_pool(x: Tensor) -> Tensor:
 def global_max_pool(x: Tensor) -> Tensor:
     """max."""
     return as_rows(x, range(2, x.ndim)).max().reshape(*x.shape[:2], *[1] * (x.ndim - 2))
+
+
+def _norm(rows: Tensor, p: int) -> Tensor:
+    if p < 1:
+        raise ValueError(f"p must be positive, not {p}")
+    if p <= 2:
+        return abs(rows).sum() if p == 1 else rows.dot(rows).apply("sqrt")
+    # Dividing by the largest term keeps the powers in range.
+    top = abs(rows).max()
+    top = choose(top.compare("less", math.inf) & ~top.compare("less_equal", 0), top, 1)
+    return (abs(rows) / top).apply("pow", p).sum().apply("pow", Fraction(1, p)) * top
+
+
+@operator("LpPool", attributes_of=_windows)
+def lp_pool(x: Tensor, *, p: int = 2, **shared: Any) -> Tensor:
+    """sum(abs(x)) if p is 1, and sqrt(dot(x, x)) if it is 2. Otherwise
+    pow(sum(pow(abs(x) / m, p)), 1/p) * m, where m is max(abs(x)), or 1 if that is 0 or not
+    finite."""
+    y: Tensor = _pooled(x, _windows(x, **shared)[1], x.constant(0), lambda rows: _norm(rows, p))
+    return y
+
+
+@operator("GlobalLpPool")
+def global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
+    """As LpPool."""
+    return _norm(as_rows(x, range(2, x.ndim)), p).reshape(*x.shape[:2], *[1] * (x.ndim - 2))

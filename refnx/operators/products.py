@@ -3,21 +3,28 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from math import prod
+from typing import Any
 
 import numpy as np
 
 from softfloat import products
-from softfloat.protocol import Tensor
+from softfloat.protocol import Array, Tensor
 from softfloat.recipes import widened
 
+from ..limits import require_size
 from ..values import Value, to_array
+from .elements import joined
 from .registry import operator
-from .windows import explicit_window, sliding_window, with_total_padding
+from .windows import explicit_window, require_window, sliding_window, with_total_padding
 
 
 @operator("MatMul", widen=False)
 def matmul(a: Value, b: Value) -> Value:
     """dot."""
+    if a.ndim > 1 and b.ndim > 1:
+        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        require_size((*batch, a.shape[-2], b.shape[-1]))
     if isinstance(a, Tensor) and isinstance(b, Tensor):
         return products.matmul(a, b)
     return np.asarray(np.matmul(to_array(a), to_array(b)))
@@ -39,11 +46,45 @@ def gemm(
     if a.ndim != 2 or b.ndim != 2:
         raise ValueError(f"expected two matrices, got {list(a.shape)} and {list(b.shape)}")
     a, b = a.transpose(1, 0) if transA else a, b.transpose(1, 0) if transB else b
+    require_size((a.shape[0], b.shape[1]))
     bias = None if c is None or beta == 0 else c.broadcast_to((a.shape[0], b.shape[1]))
     if alpha == 1 and (bias is None or beta == 1):
         return products.matmul(a, b, bias)
     scaled = widened(products.matmul(a, b)) * alpha
     return (scaled if bias is None else scaled + widened(bias) * beta).to(a.format)
+
+
+@operator("Gemm", since=29, widen=False, attributes_of=gemm)
+def gemm_of_vectors(
+    a: Tensor, b: Tensor, c: Tensor | None = None, *, transA: int = 0, **shared: Any
+) -> Tensor:
+    """The same, for each vector along the last axis of A."""
+    if not a.ndim or b.ndim != 2:
+        raise ValueError(f"expected vectors and a matrix, got {list(a.shape)} and {list(b.shape)}")
+    a = a.move(lambda data: data.swapaxes(-1, -2)) if transA and a.ndim > 1 else a
+    rows, shape = prod(a.shape[:-1]), (*a.shape[:-1], b.shape[0 if shared.get("transB") else 1])
+    require_size(shape)
+    c = c and c.broadcast_to(shape).reshape(rows, shape[-1])
+    return gemm(a.reshape(rows, a.shape[-1]), b, c, **shared).reshape(*shape)
+
+
+@operator("GroupedMatMul", since=29)
+def grouped_matmul(
+    x: Tensor, weights: Tensor, groups: Array, bias: Tensor | None = None, *, transB: int = 0
+) -> Tensor:
+    """dot, with the group's bias."""
+    if (x.ndim, weights.ndim, groups.ndim) != (2, 3, 2) or groups.shape[0] != x.shape[0]:
+        raise ValueError(f"the shapes do not fit: {[list(v.shape) for v in (x, weights, groups)]}")
+    weights, flat = weights.transpose(0, 2, 1) if transB else weights, groups.ravel()
+    count, _, width = weights.shape
+    if ((flat < 0) | (flat >= count)).any() or (bias and bias.shape != (count, width)):
+        raise ValueError(f"the indices or the bias do not fit {count} groups")
+    require_size((flat.size, width))
+    parts = [x.constant(0).broadcast_to((0, width))]
+    for group in np.unique(flat):
+        rows = x[np.flatnonzero(flat == group) // groups.shape[1]]
+        parts.append(products.matmul(rows, weights[group], bias and bias[group]))
+    return joined(parts, 0)[flat.argsort(kind="stable").argsort()].reshape(*groups.shape, width)
 
 
 @operator("Conv", widen=False)
@@ -62,6 +103,7 @@ def conv(
     """dot over (channel, row, column), with the bias. Padding is a term of value +0."""
     kernel = kernel_shape or weight.shape[2:]
     window = sliding_window(x.shape[2:], kernel, strides, dilations, pads, auto_pad)
+    require_size((*x.shape[:1], *weight.shape[:1], *require_window(x.shape, window)))
     return products.conv(x, weight, bias, window, group)
 
 
@@ -98,4 +140,9 @@ def conv_transpose(
         # A size beyond the full result is made up at the end.
         extra = [more - min(total, 0) for more, total in zip(extra, totals, strict=True)]
     after = [cut - more for cut, more in zip(window.after, extra, strict=True)]
+    sizes = [
+        (size - 1) * window.strides[i] + window.spans[i] - window.before[i] - after[i]
+        for i, size in enumerate(space)
+    ]
+    require_size((x.shape[0], weight.shape[1], group, *sizes))
     return products.conv_transpose(x, weight, bias, replace(window, after=after), group)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from softfloat.protocol import Array, Tensor
 
-from ..values import Value, move
-from .arithmetic import div
+from ..values import Value, constant_like, move
+from .arithmetic import absolute, div, mul
 from .axes import as_rows, checked_axes, integers
+from .elements import choose, joined
 from .registry import operator
 
 # From [..., terms] to [..., 1].
@@ -34,7 +36,7 @@ def reduction(name: str, axes_input_since: int = 18) -> Callable[[RowRule], RowR
         def by_attribute(x: Value, *, axes: list[int] | None = None, keepdims: int = 1) -> Value:
             return by_input(x, np.array(axes) if axes else None, keepdims=keepdims)
 
-        by_input.__doc__ = rule.__doc__
+        by_input.__doc__ = by_attribute.__doc__ = rule.__doc__
         operator(name, since=axes_input_since)(by_input)
         operator(name)(by_attribute)
         return rule
@@ -50,7 +52,75 @@ def row_sum(rows: Value) -> Value:
 
 @reduction("ReduceMean")
 def row_mean(rows: Value) -> Value:
-    """sum(x) / n."""
+    """sum(x) / n. Integers divide toward zero."""
     if isinstance(rows, Tensor):
         return rows.sum() / rows.shape[-1]
     return div(row_sum(rows), np.array(rows.shape[-1], rows.dtype))
+
+
+@reduction("ReduceMax")
+def row_max(rows: Value) -> Value:
+    """max. With no terms, the type's lowest value."""
+    if isinstance(rows, Tensor):
+        return rows.max()
+    lowest = False if rows.dtype.kind == "b" else np.iinfo(rows.dtype).min
+    return np.asarray(rows.max(-1, keepdims=True, initial=lowest))
+
+
+@reduction("ReduceMin")
+def row_min(rows: Value) -> Value:
+    """max(-x) * -1. With no terms, the type's highest value."""
+    # Unlike neg, a product gives the positive NaN.
+    return (-rows).max() * -1 if isinstance(rows, Tensor) else ~row_max(~rows)  # type: ignore[operator]
+
+
+@reduction("ReduceProd")
+def row_product(rows: Value) -> Value:
+    """A tree of muls: neighbours are multiplied in pairs until one value is left."""
+    if not rows.shape[-1]:
+        return move(lambda one: np.broadcast_to(one, (*rows.shape[:-1], 1)), constant_like(rows, 1))
+    while (length := rows.shape[-1]) > 1:
+        pairs = mul(rows[..., :-1:2], rows[..., 1::2])
+        rows = joined([pairs, rows[..., -1:]], -1) if length % 2 else pairs
+    return rows
+
+
+@reduction("ReduceL1")
+def row_l1(rows: Value) -> Value:
+    """sum(abs(x))."""
+    return row_sum(absolute(rows))
+
+
+@reduction("ReduceSumSquare")
+def row_squares(rows: Value) -> Value:
+    """dot(x, x)."""
+    return rows.dot(rows) if isinstance(rows, Tensor) else row_sum(rows * rows)
+
+
+@reduction("ReduceL2")
+def row_l2(rows: Value) -> Value:
+    """sqrt(dot(x, x)). For integers, the exact root rounded down."""
+    if isinstance(rows, Tensor):
+        return rows.dot(rows).apply("sqrt")
+    squares = (rows.astype(object) ** 2).sum(-1, keepdims=True)
+    return np.asarray(np.frompyfunc(math.isqrt, 1, 1)(squares)).astype(rows.dtype)
+
+
+def _floats(rows: Value) -> Tensor:
+    if not isinstance(rows, Tensor):
+        raise ValueError(f"a logarithm of {rows.dtype} is not supported")
+    return rows
+
+
+@reduction("ReduceLogSum")
+def row_log_sum(rows: Value) -> Value:
+    """log(sum(x))."""
+    return _floats(rows).sum().apply("log")
+
+
+@reduction("ReduceLogSumExp")
+def row_log_sum_exp(rows: Value) -> Value:
+    """log(sum(exp(x - m))) + m, where m is max(x), or 0 if that is infinite."""
+    top = _floats(rows).max()
+    shift = choose(abs(top).compare("equal", math.inf), 0, top)
+    return (_floats(rows) - shift).apply("exp").sum().apply("log") + shift

@@ -78,10 +78,14 @@ class Operator:
     since: int
     widen: bool
     random: bool = False
+    attributes_of: Callable[..., Any] | None = None
 
     @cached_property
     def _parameters(self) -> list[inspect.Parameter]:
-        return list(inspect.signature(self.function).parameters.values())
+        own = inspect.signature(self.function).parameters.values()
+        shared = inspect.signature(self.attributes_of or self.function).parameters.values()
+        inputs = [p for p in own if p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD)]
+        return [*inputs, *(p for p in (*own, *shared) if p.kind == p.KEYWORD_ONLY)]
 
     @cached_property
     def _takes_context(self) -> bool:
@@ -159,18 +163,25 @@ OPERATORS: dict[tuple[str, str], list[Operator]] = defaultdict(list)
 
 
 def operator(
-    name: str, *, since: int = 1, widen: bool = True, domain: str = "", random: bool = False
+    name: str,
+    *,
+    since: int = 1,
+    widen: bool = True,
+    domain: str = "",
+    random: bool = False,
+    attributes_of: Callable[..., Any] | None = None,
 ) -> Callable[[Function], Function]:
     """Register the rules of an operator from opset `since` until a later registration.
 
     With `widen`, f16 and bf16 inputs arrive as f32, and results are rounded to the type of the
     first floating-point input. Operators that move data or round by themselves turn it off.
-    `random` marks those whose result may depend on the seed.
+    `random` marks those whose result may depend on the seed. A function with `**shared` also
+    takes the keyword-only parameters of `attributes_of`.
     """
 
     def register(function: Function) -> Function:
         versions = OPERATORS[domain, name]
-        versions.append(Operator(function, since, widen, random))
+        versions.append(Operator(function, since, widen, random, attributes_of))
         versions.sort(key=lambda version: -version.since)
         return function
 

@@ -7,6 +7,8 @@ from dataclasses import replace
 
 from softfloat.windows import Window
 
+from ..limits import require_size
+
 
 def explicit_window(
     space: Sequence[int],
@@ -61,3 +63,17 @@ def rounded_up(window: Window, space: Sequence[int]) -> Window:
         last -= stride * (last >= end)
         after.append(max(last + span - end, 0))
     return replace(window, after=after)
+
+
+def require_window(shape: Sequence[int], window: Window, *, copied: bool = False) -> list[int]:
+    """The output's spatial sizes, once the padded input [N, C, ...] is known not to be too large.
+
+    With `copied`, neither are all the windows together.
+    """
+    padded = [b + n + a for b, n, a in zip(window.before, shape[2:], window.after, strict=True)]
+    axes = zip(padded, window.spans, window.strides, strict=True)
+    sizes = [max((size - span) // stride + 1, 0) for size, span, stride in axes]
+    require_size((*shape[:2], *padded))
+    if copied:
+        require_size((*window.kernel, *sizes))
+    return sizes

@@ -1,0 +1,130 @@
+"""Operators on boxes."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from softfloat.protocol import Array, Tensor
+
+from ..limits import require_size
+from .axes import as_rows, one_of, scalar
+from .elements import choose, exact_values, order_keys, stacked
+from .indexing import checked_indices
+from .registry import operator
+from .warping import linear_taps
+
+
+@operator("NonMaxSuppression", since=10)
+def non_max_suppression(
+    boxes: Tensor,
+    scores: Tensor,
+    most: Array | None = None,
+    iou_threshold: Tensor | None = None,
+    score_threshold: Tensor | None = None,
+    *,
+    center_point_box: int = 0,
+) -> Array:
+    """Boxes that score above the threshold are taken in TopK's order. One is dropped if
+    common / (area + its area - common) exceeds the threshold for a box already kept."""
+    if boxes.ndim != 3 or scores.ndim != 3 or boxes.shape != (*scores.shape[::2], 4):
+        raise ValueError(f"boxes {list(boxes.shape)} do not fit scores {list(scores.shape)}")
+    a, b = boxes[..., :2], boxes[..., 2:]
+    a, b = (a - b / 2, a + b / 2) if center_point_box else (a, b)
+    low, high = a.apply("minimum", b), a.apply("maximum", b)
+    areas, keys = _area(high - low), order_keys(scores, descending=True)
+    threshold = boxes.constant(0) if iou_threshold is None else iou_threshold.reshape()
+    passing = np.ones(scores.shape, bool)
+    if score_threshold is not None:
+        passing = score_threshold.reshape().compare("less", scores)
+    kept = []
+    for n, label in np.argwhere(passing.any(-1)).tolist():
+        rest = np.flatnonzero(passing[n, label])
+        rest = rest[keys[n, label, rest].argsort(kind="stable")]
+        for _ in range(min(0 if most is None else scalar(most), rest.size)):
+            best, rest = rest[0], rest[1:]
+            kept.append((n, label, best))
+            start = low[n, rest].apply("maximum", low[n, best])
+            end = high[n, rest].apply("minimum", high[n, best])
+            common = _area((end - start).apply("maximum", 0))
+            overlap = common / (areas[n, best] + areas[n, rest] - common)
+            if not (rest := rest[~threshold.compare("less", overlap)]).size:
+                break
+    return np.array(kept, np.int64).reshape(-1, 3)
+
+
+def _area(sides: Tensor) -> Tensor:
+    return sides[..., 0] * sides[..., 1]
+
+
+@operator("RoiAlign", since=16)
+def roi_align(
+    x: Tensor,
+    rois: Tensor,
+    images: Array,
+    *,
+    coordinate_transformation_mode: str = "half_pixel",
+    mode: str = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+) -> Tensor:
+    """Of m samples along a side, sample i lies at start + side * ((2i + 1) / 2m). Samples are
+    linear, as in GridSample, and `avg` is their sum / n. `max` is the largest of the four weighted
+    taps of any sample, which is what ONNX Runtime and ONNX's tests compute."""
+    one_of("mode", mode, "avg", "max")
+    one_of("the transformation", coordinate_transformation_mode, "half_pixel", "output_half_pixel")
+    bins = output_height, output_width
+    if x.ndim != 4 or rois.shape != (images.size, 4) or min(*bins, *x.shape[2:]) < 1:
+        raise ValueError(f"cannot pool boxes {list(rois.shape)} of {list(x.shape)} to {list(bins)}")
+    require_size(shape := (images.size, x.shape[1], *bins))
+    aligned = coordinate_transformation_mode == "half_pixel"
+    corners = rois * spatial_scale - (0.5 if aligned else 0)
+    starts = corners[:, 1::-1]
+    sides = corners[:, :1:-1] - starts
+    sides = sides if aligned else sides.apply("maximum", 1)
+    # With channels last, a tap copies whole rows.
+    pixels = x.transpose(0, 2, 3, 1).move(np.ascontiguousarray)
+    pooled = []
+    for box, image in enumerate(checked_indices(images, x.shape[0]).ravel()):
+        lines = [
+            _line(starts[box, i], sides[box, i], bins[i], sampling_ratio, x.shape[2 + i])
+            for i in range(2)
+        ]
+        require_size((*(taps[0][0].size for taps in lines), x.shape[1]))
+        (y0, v0), (y1, v1) = ((i[:, None], w[:, None, None]) for i, w in lines[0])
+        (x0, u0), (x1, u1) = ((i, w[:, None]) for i, w in lines[1])
+        upper, lower = ([pixels[image, y, x0] * u0, pixels[image, y, x1]] for y in (y0, y1))
+        if mode == "avg":
+            top, bottom = (right.apply("fma", u1, left) for left, right in (upper, lower))
+            samples = bottom.apply("fma", v1, top * v0)
+        else:
+            top, bottom = (left.apply("maximum", right * u1) for left, right in (upper, lower))
+            samples = (top * v0).apply("maximum", bottom * v1)
+        each = [size // count for size, count in zip(samples.shape, bins, strict=False)]
+        rows = as_rows(samples.reshape(bins[0], each[0], bins[1], each[1], x.shape[1]), (1, 3))
+        reduced = rows.max() if mode == "max" and rows.size else rows.sum() / max(rows.shape[-1], 1)
+        pooled.append(reduced[..., 0].transpose(2, 0, 1))
+    return stacked(pooled, 0) if pooled else x.constant(0).broadcast_to(shape)
+
+
+def _line(
+    start: Tensor, side: Tensor, bins: int, ratio: int, size: int
+) -> list[tuple[Array, Tensor]]:
+    """The two taps of each sample along one side of a box."""
+    count = bins * (ratio if ratio > 0 else max(math.ceil(*exact_values(side / bins)), 0))
+    require_size([count])
+    odd = start.engine.from_integer(2 * np.arange(count) + 1, start.format)
+    places = start + side * (odd / (2 * count))
+    near = ~places.compare("less", -1) & places.compare("less_equal", size)
+    taps = linear_taps(places.apply("maximum", 0).apply("minimum", size - 1))
+    return [(index.clip(0, size - 1), choose(near, weight or 0, 0)) for index, weight in taps]
+
+
+@operator("RoiAlign", since=10, attributes_of=roi_align)
+def roi_align_unshifted(x: Tensor, rois: Tensor, images: Array, **shared: Any) -> Tensor:
+    """The same, with `output_half_pixel`."""
+    return roi_align(x, rois, images, coordinate_transformation_mode="output_half_pixel", **shared)

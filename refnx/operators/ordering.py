@@ -1,0 +1,68 @@
+"""Operators that rank elements. -0 equals +0, and equal values keep their order."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from softfloat.protocol import Array
+
+from ..values import Value, move
+from .axes import checked_axis, scalar
+from .elements import moved_axis, order_keys, taken
+from .registry import operator
+
+
+def _first(keys: Array, axis: int, keepdims: int, last: int, *, largest: bool) -> Array:
+    axis = checked_axis(axis, keys.ndim)
+    found = (np.argmax if largest else np.argmin)(
+        np.flip(keys, axis) if last else keys, axis, keepdims=bool(keepdims)
+    )
+    return np.asarray(keys.shape[axis] - 1 - found if last else found, np.int64)
+
+
+@operator("ArgMax", widen=False)
+def arg_max(x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Array:
+    """Compares only. A NaN wins."""
+    return _first(order_keys(x), axis, keepdims, select_last_index, largest=True)
+
+
+@operator("ArgMin", widen=False)
+def arg_min(x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Array:
+    """Compares only. A NaN wins."""
+    return _first(order_keys(x, nan_first=True), axis, keepdims, select_last_index, largest=False)
+
+
+@operator("TopK", since=10, widen=False)
+def top_k(
+    x: Value, k: Array, *, axis: int = -1, largest: int = 1, sorted: int = 1
+) -> tuple[Value, Array]:
+    """Always sorted. NaN is the largest value, and of equal values the first comes first."""
+    axis, count = checked_axis(axis, x.ndim), scalar(k)
+    if not 0 <= count <= x.shape[axis]:
+        raise ValueError(f"k is {count}, but the axis has {x.shape[axis]} elements")
+    keys = np.moveaxis(order_keys(x, descending=bool(largest)), axis, -1)
+    if keys.itemsize <= 4 and 0 < count < 1 << 31 > keys.shape[-1]:
+        # With the index in the low bits no two keys are equal, so a partial sort is stable.
+        packed = keys.astype(np.int64) << 31 | np.arange(keys.shape[-1])
+        order = np.sort(np.partition(packed, count - 1)[..., :count]) & (1 << 31) - 1
+    else:
+        order = keys.argsort(kind="stable")[..., :count].astype(np.int64)
+    indices = np.moveaxis(order, -1, axis)
+    return move(lambda data: np.take_along_axis(data, indices, axis), x), indices
+
+
+@operator("TopK", widen=False)
+def top_k_by_attribute(x: Value, *, k: int, axis: int = -1) -> tuple[Value, Array]:
+    """The same."""
+    return top_k(x, np.array(k), axis=axis)
+
+
+@operator("Unique", since=11, widen=False)
+def unique(x: Value, *, axis: int | None = None, sorted: int = 1) -> tuple[Value, ...]:
+    """Keeps the first of equal values. All NaNs are one value, the largest."""
+    x, axis = (x.reshape(x.size), 0) if axis is None else (x, checked_axis(axis, x.ndim))
+    keys = moved_axis(order_keys(x), axis, 0)
+    _, first, inverse, counts = np.unique(keys, True, True, True, 0 if keys.ndim > 1 else None)
+    order = np.arange(first.size) if sorted else first.argsort()
+    facts = first[order], order.argsort()[inverse.ravel()], counts[order]
+    return taken(x, facts[0], axis), *(fact.astype(np.int64) for fact in facts)

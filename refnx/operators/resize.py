@@ -1,0 +1,251 @@
+"""Resize. Coordinates and weights are ratios of integers, so no tie is decided by rounding."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import count
+
+import numpy as np
+
+from softfloat.formats import F32
+from softfloat.protocol import Array, Tensor
+from softfloat.recipes import widened
+from softfloat.rounding import round_rational
+
+from ..limits import require_size
+from ..values import Value, constant_like, move, to_value
+from .axes import along, checked_axes, integers, one_of
+from .elements import choose, exact_values, from_ratios, moved_axis, taken
+from .registry import Context, operator
+
+_HALF = Fraction(1, 2)
+# A weight is a Python integer for a while, and takes about this many elements' room.
+_WEIGHT_COST = 32
+
+
+@dataclass(frozen=True)
+class _Axis:
+    index: int
+    size: int
+    length: int
+    scale: Fraction
+    # The region of interest.
+    start: Fraction
+    end: Fraction
+
+    def line(self, transformation: str) -> tuple[Fraction | int, Fraction | int]:
+        """(a, b), such that output i lies at a * i + b in the input."""
+        step, last, gaps = 1 / self.scale, self.size - 1, self.length - 1
+        match transformation:
+            case "pytorch_half_pixel" | "align_corners" if not gaps:
+                return 0, 0
+            case "half_pixel" | "pytorch_half_pixel":
+                return step, step / 2 - _HALF
+            case "half_pixel_symmetric":
+                return step, (last - gaps * step) / 2
+            case "tf_half_pixel_for_nn":
+                return step, step / 2
+            case "asymmetric":
+                return step, 0
+            case "align_corners":
+                return Fraction(last, gaps), 0
+            case "tf_crop_and_resize" if gaps:
+                return (self.end - self.start) * last / gaps, self.start * last
+            case "tf_crop_and_resize":
+                return 0, (self.start + self.end) * last / 2
+        raise ValueError(f"unknown coordinate_transformation_mode {transformation!r}")
+
+    def coordinates(self, transformation: str) -> tuple[Array, Array, int]:
+        """(whole, part, unit): each output lies at whole + part / unit."""
+        a, b = map(Fraction, self.line(transformation))
+        unit = math.lcm(a.denominator, b.denominator)
+        small = (abs(a) * self.length + abs(b) + 1) * unit < 1 << 60
+        require_size((self.length, 8 if small else _WEIGHT_COST))
+        places = np.arange(self.length, dtype=np.int64 if small else object)
+        places = places * int(a * unit) + int(b * unit)
+        return (places // unit).astype(np.int64), places % unit, unit
+
+
+def _intended(value: Fraction) -> Fraction:
+    """The simple fraction that an f32 parameter was rounded from, such as 1/3 or 7/10."""
+    bits = round_rational(value, F32)
+    closest = (value.limit_denominator(1 << power) for power in count())
+    return next(fraction for fraction in closest if round_rational(fraction, F32) == bits)
+
+
+def _axes(
+    shape: Sequence[int],
+    chosen: Sequence[int],
+    region: Sequence[Fraction],
+    scales: Sequence[Fraction],
+    sizes: Sequence[int],
+    policy: str,
+) -> list[_Axis]:
+    one_of("keep_aspect_ratio_policy", policy, "stretch", "not_larger", "not_smaller")
+    rank, old = len(chosen), [shape[axis] for axis in chosen]
+    if sorted((len(scales), len(sizes))) != [0, rank] or len(region) not in (0, 2 * rank):
+        raise ValueError(f"it needs either {rank} scales or {rank} sizes, and two bounds for each")
+    if min(scales, default=1) <= 0 or min(sizes, default=0) < 0:
+        raise ValueError("scales must be positive, and sizes not negative")
+    starts, ends = region[:rank] or [Fraction(0)] * rank, region[rank:] or [Fraction(1)] * rank
+    if scales:
+        factors = zip(old, scales, starts, ends, strict=True)
+        sizes = [math.floor(n * scale * abs(end - start)) for n, scale, start, end in factors]
+    else:
+        scales = [Fraction(new, n or 1) for new, n in zip(sizes, old, strict=True)]
+        if policy != "stretch":
+            scales = [(min if policy == "not_larger" else max)(scales)] * rank
+            sizes = [math.floor(scales[0] * n + _HALF) for n in old]
+    if any(new and not n for new, n in zip(sizes, old, strict=True)):
+        raise ValueError("an empty axis cannot grow")
+    return [_Axis(*row) for row in zip(chosen, old, sizes, scales, starts, ends, strict=True)]
+
+
+def _nearest(whole: Array, part: Array, unit: int, rule: str) -> Array:
+    ups = {
+        "round_prefer_floor": 2 * part > unit,
+        "round_prefer_ceil": 2 * part >= unit,
+        "floor": False,
+        "ceil": part > 0,
+    }
+    one_of("nearest_mode", rule, *ups)
+    return np.asarray(whole + ups[rule])
+
+
+def _filter(
+    parts: Array, unit: int, stretch: Fraction, cubic: Fraction | None
+) -> tuple[Array, Array]:
+    """The taps' offsets, and [parts, taps] integers in proportion to their weights."""
+    reach = math.ceil((1 if cubic is None else 2) / stretch)
+    require_size((len(parts), 2 * reach, _WEIGHT_COST))
+    offsets = np.arange(1 - reach, reach + 1)
+    # A tap's distance is d / u.
+    d = abs(offsets.astype(object) * unit - parts.astype(object)[:, None]) * stretch.numerator
+    u = unit * stretch.denominator
+    if cubic is None:
+        return offsets, np.maximum(u - d, 0)
+    # Keys' cubic for a = p / q, in factors and times q u^3.
+    p, q = cubic.as_integer_ratio()
+    near = (d - u) * ((p + 2 * q) * d * d - q * u * (d + u))
+    far = p * (d - u) * (d - 2 * u) ** 2
+    return offsets, np.where(d < u, near, np.where(d < 2 * u, far, 0))
+
+
+def _weighted(x: Tensor, axis: int, taps: Array, weights: Tensor) -> Tensor:
+    """`taps` and `weights` are [outputs, taps]."""
+    if taps.shape[1] > 4:
+        return moved_axis(taken(moved_axis(x, axis, -1), taps, -1).dot(weights)[..., 0], -1, axis)
+    total = None
+    for tap in range(taps.shape[1]):
+        # A copy, so that the kernel reads the weights in order.
+        weight = weights[:, tap].move(lambda data: along(data.copy(), axis, x.ndim))
+        values = taken(x, taps[:, tap], axis)
+        total = values * weight if total is None else values.apply("fma", weight, total)
+    assert total is not None
+    return total
+
+
+@operator("Resize", since=11, widen=False)
+def resize(
+    context: Context,
+    x: Value,
+    roi: Tensor | None = None,
+    scales: Tensor | None = None,
+    sizes: Array | None = None,
+    *,
+    antialias: int = 0,
+    axes: list[int] | None = None,
+    coordinate_transformation_mode: str = "half_pixel",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0.0,
+    keep_aspect_ratio_policy: str = "stretch",
+    mode: str = "nearest",
+    nearest_mode: str = "round_prefer_floor",
+) -> Value:
+    """One axis at a time, from the last to the first, with exact coordinates. `nearest` moves data.
+    Otherwise up to four taps are a mul and then fmas in order, and more are one dot. An axis that
+    maps onto itself is left alone. 8- and 16-bit integers are computed in f32, rounded to nearest
+    and saturated."""
+    one_of("mode", mode, "nearest", "linear", "cubic")
+    transformation = coordinate_transformation_mode
+    crops = transformation == "tf_crop_and_resize"
+    region, factors = (
+        [] if given is None else list(map(_intended, exact_values(given)))
+        for given in (roi if crops else None, scales)
+    )
+    chosen = checked_axes(range(x.ndim) if axes is None else axes, x.ndim)
+    wanted = [] if sizes is None else integers(sizes)
+    changes = _axes(x.shape, chosen, region, factors, wanted, keep_aspect_ratio_policy)
+    lengths = {axis.index: axis.length for axis in changes}
+    require_size(shape := [lengths.get(index, size) for index, size in enumerate(x.shape)])
+    if not all(shape):
+        return move(lambda zero: np.broadcast_to(zero, shape), constant_like(x, 0))
+
+    y = x if mode == "nearest" else _as_float(context, x)
+    cubic = Fraction(cubic_coeff_a) if mode == "cubic" else None
+    outside = np.array(False)
+    for axis in sorted(changes, key=lambda axis: -axis.index):
+        stretch = min(axis.scale, Fraction(1)) if antialias else Fraction(1)
+        whole, part, unit = axis.coordinates(transformation)
+        if stretch == 1 and np.array_equal(whole, np.arange(axis.size)) and not part.any():
+            continue
+        if crops:
+            beyond = (whole < 0) | (whole + (part > 0) >= axis.size)
+            outside = outside | along(beyond, axis.index, x.ndim)
+            whole = np.where(beyond, 0, whole)
+        if mode == "nearest" or not isinstance(y, Tensor):
+            y = taken(
+                y, _nearest(whole, part, unit, nearest_mode).clip(0, axis.size - 1), axis.index
+            )
+            continue
+        # The fractional parts repeat, and each is worked out once.
+        parts, row = np.unique(part, return_inverse=True)
+        offsets, weights = _filter(parts, unit, stretch, cubic)
+        taps = whole[:, None] + offsets
+        if exclude_outside:
+            require_size((*taps.shape, _WEIGHT_COST))
+            weights, row = weights[row] * ((taps >= 0) & (taps < axis.size)), np.arange(len(row))
+        rounded = from_ratios(y, weights, weights.sum(1, keepdims=True))[row]
+        y = _weighted(y, axis.index, taps.clip(0, axis.size - 1), rounded)
+    if outside.any():
+        y = move(lambda a, b: np.where(outside, a, b), constant_like(y, extrapolation_value), y)
+    if not isinstance(y, Tensor):
+        return y
+    return (
+        y.to(x.format) if isinstance(x, Tensor) else y.engine.to_integer(y.apply("round"), x.dtype)
+    )
+
+
+def _as_float(context: Context, x: Value) -> Tensor:
+    if isinstance(x, Tensor):
+        return widened(x)
+    if x.itemsize > 2 or x.dtype.kind not in "iu":
+        raise ValueError(f"{x.dtype} can only be resized in nearest mode")
+    return context.engine.from_integer(x, F32)
+
+
+@operator("Resize", since=10, widen=False)
+@operator("Upsample", since=9, widen=False)
+def resize_from_origin(
+    context: Context, x: Value, scales: Tensor, *, mode: str = "nearest"
+) -> Value:
+    """Resize with asymmetric coordinates. `nearest` takes the floor on an axis that grows, and the
+    ceiling on one that shrinks."""
+    one_of("mode", mode, "nearest", "linear", "bilinear")
+    rule = {"coordinate_transformation_mode": "asymmetric", "mode": mode.removeprefix("bi")}
+    shrinks = scales.compare("less", 1)
+    if mode == "nearest" and shrinks.any():
+        x = resize(context, x, None, choose(shrinks, scales, 1), nearest_mode="ceil", **rule)  # type: ignore[arg-type]
+        scales = choose(shrinks, 1, scales)
+    return resize(context, x, None, scales, nearest_mode="floor", **rule)  # type: ignore[arg-type]
+
+
+@operator("Upsample", widen=False)
+def upsample(context: Context, x: Value, *, scales: list[float], mode: str = "nearest") -> Value:
+    """Resize as in opset 10."""
+    factors = to_value(context.engine, np.array(scales, np.float64))
+    return resize_from_origin(context, x, factors.to(F32), mode=mode)  # type: ignore[union-attr]

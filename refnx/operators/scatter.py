@@ -1,0 +1,178 @@
+"""Operators that write updates into a copy of a tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import prod
+
+import numpy as np
+
+from softfloat.protocol import Array, Tensor
+from softfloat.recipes import widened
+
+from ..limits import require_size
+from ..values import Value, constant_like, move
+from .axes import checked_axis, integers, one_of
+from .elements import joined, moved_axis
+from .indexing import element_index, tuple_index
+from .reductions import row_max, row_mean, row_min, row_product, row_sum
+from .registry import operator
+from .windows import explicit_window, require_window
+
+
+def _mean(rows: Value) -> Value:
+    if isinstance(rows, Tensor):
+        return row_mean(rows)
+    if rows.dtype.kind == "b":
+        raise ValueError("booleans have no mean")
+    return np.array(rows.astype(object).sum(-1, keepdims=True) // rows.shape[-1], rows.dtype)
+
+
+_RULES: dict[str, Callable[[Value], Value]] = {
+    "add": row_sum,
+    "mul": row_product,
+    "max": row_max,
+    "min": row_min,
+    "mean": _mean,
+}
+
+
+def scattered(data: Value, targets: Array, updates: Value, reduction: str) -> Value:
+    """Row i of `updates` goes to row targets[i] of `data`. Both are matrices."""
+    one_of("reduction", reduction, "none", *_RULES)
+    order = np.argsort(targets, kind="stable")
+    starts = np.flatnonzero(np.diff(targets[order], prepend=-1))
+    counts, places = np.diff(starts, append=order.size), targets[order[starts]]
+    if reduction == "none":
+        written = [(places, updates[order[starts + counts - 1]])]
+    else:
+        written = []
+        # Targets with equally many updates are reduced together.
+        for count in np.unique(counts):
+            group = counts == count
+            terms = updates[order[starts[group, None] + np.arange(count)]]
+            rows = moved_axis(joined([data[places[group], None], terms], 1), 1, -1)
+            if isinstance(rows, Tensor):
+                reduced: Value = _RULES[reduction](widened(rows)).to(rows.format)  # type: ignore[union-attr]
+            else:
+                reduced = _RULES[reduction](rows)
+            written.append((places[group], reduced[..., 0]))
+
+    def write(old: Array, *new: Array) -> Array:
+        whole = old.copy()
+        for (rows, _), values in zip(written, new, strict=True):
+            whole[rows] = values
+        return whole
+
+    return move(write, data, *(values for _, values in written))
+
+
+def _flat(
+    index: tuple[Array, ...] | list[Array], sizes: tuple[int, ...], shape: tuple[int, ...]
+) -> Array:
+    """Row-major positions among `sizes`, for indices that broadcast to `shape`."""
+    flat = np.zeros(shape, np.int64)
+    for part, size in zip(index, sizes, strict=False):
+        flat = flat * size + part + size * (part < 0)
+    return flat.ravel()
+
+
+@operator("ScatterElements", since=11, widen=False)
+@operator("Scatter", since=9, widen=False)
+def scatter_elements(
+    data: Value, indices: Array, updates: Value, *, axis: int = 0, reduction: str = "none"
+) -> Value:
+    """The last update of an element wins. A reduction is the Reduce operator's recipe over the old
+    value and then its updates, in row-major order. An integer mean rounds down."""
+    if indices.shape != updates.shape:
+        raise ValueError(f"indices {list(indices.shape)} and updates {list(updates.shape)} differ")
+    targets = _flat(element_index(data.shape, indices, axis), data.shape, indices.shape)
+    columns = data.reshape(data.size, 1), updates.reshape(updates.size, 1)
+    result = scattered(columns[0], targets, columns[1], reduction)
+    return move(lambda flat: flat.reshape(data.shape), result)
+
+
+@operator("ScatterND", since=11, widen=False)
+def scatter_nd(data: Value, indices: Array, updates: Value, *, reduction: str = "none") -> Value:
+    """As ScatterElements."""
+    index = tuple_index(data.shape, indices)
+    outer, inner = data.shape[: len(index)], data.shape[len(index) :]
+    if updates.shape != (expected := (*indices.shape[:-1], *inner)):
+        raise ValueError(f"updates must have shape {list(expected)}, not {list(updates.shape)}")
+    targets = _flat(index, outer, indices.shape[:-1])
+    rows = data.reshape(prod(outer), prod(inner)), updates.reshape(targets.size, prod(inner))
+    result = scattered(rows[0], targets, rows[1], reduction)
+    return move(lambda flat: flat.reshape(data.shape), result)
+
+
+@operator("TensorScatter", since=24, widen=False)
+def tensor_scatter(
+    cache: Value,
+    update: Value,
+    starts: Array | None = None,
+    *,
+    axis: int = -2,
+    mode: str = "linear",
+) -> Value:
+    one_of("mode", mode, "linear", "circular")
+    axis = checked_axis(axis, cache.ndim)
+    batch, room, length = cache.shape[0], cache.shape[axis], update.shape[axis]
+    if not axis or length > room:
+        raise ValueError(f"{list(update.shape)} does not fit {list(cache.shape)} along axis {axis}")
+    first = np.zeros(batch, np.int64) if starts is None else starts.reshape(batch)
+    places = first[:, None] + np.arange(length)
+    places = places % max(room, 1) if mode == "circular" else places
+    if (places < 0).any():
+        raise ValueError("a write index is negative")
+    indices = np.stack(np.broadcast_arrays(np.arange(batch)[:, None], places), -1)
+    result = scatter_nd(moved_axis(cache, axis, 1), indices, moved_axis(update, axis, 1))
+    return moved_axis(result, 1, axis)
+
+
+def _zeros(like: Value, *shape: int) -> Value:
+    require_size(shape)
+    return move(lambda zero: np.broadcast_to(zero, shape), constant_like(like, 0))
+
+
+@operator("MaxUnpool", since=9, widen=False)
+def max_unpool(
+    x: Tensor,
+    indices: Array,
+    output_shape: Array | None = None,
+    *,
+    kernel_shape: list[int],
+    pads: list[int] | None = None,
+    strides: list[int] | None = None,
+) -> Value:
+    """Moves data onto zeros. The indices are row-major positions in the output."""
+    window = explicit_window(x.shape[2:], kernel_shape, strides, None, pads, "NOTSET")
+    space = [
+        (size - 1) * window.strides[i] + kernel_shape[i] - window.before[i] - window.after[i]
+        for i, size in enumerate(x.shape[2:])
+    ]
+    shape = [*x.shape[:2], *space] if output_shape is None else integers(output_shape)
+    flat = scatter_elements(_zeros(x, prod(shape)), indices.ravel(), x.reshape(x.size))
+    return flat.reshape(*shape)
+
+
+@operator("Col2Im", since=18)
+def col2im(
+    x: Value,
+    image_shape: Array,
+    block_shape: Array,
+    *,
+    dilations: list[int] | None = None,
+    pads: list[int] | None = None,
+    strides: list[int] | None = None,
+) -> Value:
+    """The sum of the values that fall on a pixel, in the input's order."""
+    space, kernel = integers(image_shape), integers(block_shape)
+    window = explicit_window(space, kernel, strides, dilations, pads, "NOTSET")
+    require_window((1, 1, *space), window, copied=True)
+    pixels = window.slide(np.arange(prod(space)).reshape(1, 1, *space), np.array(-1)).ravel()
+    if x.ndim != 3 or x.shape[1] % prod(kernel) or x.shape[2] * prod(kernel) != pixels.size:
+        raise ValueError(f"{list(x.shape)} is not blocks of {kernel} from an image of {space}")
+    batch, channels = x.shape[0], x.shape[1] // prod(kernel)
+    updates = x.reshape(batch * channels, pixels.size).transpose(1, 0)[pixels >= 0]
+    image = scattered(_zeros(x, prod(space), batch * channels), pixels[pixels >= 0], updates, "add")
+    return image.transpose(1, 0).reshape(batch, channels, *space)

@@ -1,0 +1,186 @@
+"""Fourier transforms and window functions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from fractions import Fraction
+from functools import lru_cache
+from itertools import count
+from math import lcm
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from softfloat.formats import F32, F64
+from softfloat.products import matmul
+from softfloat.protocol import Array, Number, Tensor
+
+from ..limits import require_size
+from ..model.onnx_tensors import dtype_of_code
+from ..values import Value
+from .axes import checked_axis, scalar
+from .casts import converted
+from .elements import choose, from_ratios, joined, moved_axis, stacked, taken
+from .registry import Context, operator
+
+_BITS = 128
+_ONE = 1 << _BITS
+# The first hexadecimal digits of pi, as a multiple of 2**-_BITS.
+_PI = 0x3_243F6A88_85A308D3_13198A2E_03707344
+# The factors of so many terms are laid out at a time.
+_BLOCK = 1 << 22
+
+
+@lru_cache(maxsize=8)
+def _circle(n: int) -> Array:
+    """[n, 2]: cos and sin of 2 pi k / n, times _ONE, within n * 2**10 units."""
+    require_size((n, 64))
+    angle, term, series = 2 * _PI // n, _ONE, [0] * 4
+    for power in count():
+        series[power % 4] += term
+        if not (term := term * angle // (power + 1) >> _BITS):
+            break
+    cos, sin = series[0] - series[2], series[1] - series[3]
+    points = [(_ONE, 0)]
+    for _ in range(n - 1):
+        x, y = points[-1]
+        points.append((x * cos - y * sin >> _BITS, x * sin + y * cos >> _BITS))
+    return np.array(points, object)
+
+
+def _transform(x: Tensor, n: int, bins: int, *, inverse: bool, parts: int = 2) -> Tensor:
+    """From [..., terms, 1 or 2] to [..., bins, parts]."""
+    *outer, terms, given = x.shape
+    require_size((bins, terms))
+    require_size((*outer, bins, parts))
+    circle = from_ratios(x, _circle(n), _ONE)
+    cos, sin = circle[:, 0], circle[:, 1] if inverse else -circle[:, 1]
+    # [angle, part of the term, part of the result]
+    factors = stacked([stacked([cos, sin], 1), stacked([-sin, cos], 1)], 1)[:, :given, :parts]
+    rows, step, pieces = x.reshape(*outer, terms * given), _BLOCK // max(terms, 1) + 1, []
+    for start in range(0, bins, step):
+        angles = np.outer(np.arange(terms), np.arange(start, min(start + step, bins))) % n
+        block = taken(factors, angles, 0).transpose(0, 2, 1, 3)
+        pieces.append(matmul(rows, block.reshape(terms * given, angles.shape[1] * parts)))
+    return joined(pieces, -1).reshape(*outer, bins, parts)
+
+
+def _require_parts(x: Tensor, *allowed: int) -> None:
+    if x.ndim < 2 or x.shape[-1] not in allowed:
+        sizes = " or ".join(map(str, allowed))
+        raise ValueError(f"the last of several axes must have size {sizes}, got {list(x.shape)}")
+
+
+@operator("DFT", since=20)
+def dft(
+    x: Tensor,
+    length: Array | None = None,
+    axis: Array | None = None,
+    *,
+    inverse: int = 0,
+    onesided: int = 0,
+) -> Tensor:
+    """Each part of each result is one dot of the terms (real part, then imaginary) with cosines
+    and sines. The inverse then divides by n, and a one-sided inverse first doubles the terms that
+    stand for two."""
+    _require_parts(x, *([2 if inverse else 1] if onesided else [1, 2]))
+    along = checked_axis(-2 if axis is None else scalar(axis), x.ndim)
+    if along == x.ndim - 1:
+        raise ValueError("the last axis holds the real and imaginary parts")
+    x, to_real = moved_axis(x, along, -2), bool(inverse and onesided)
+    size = x.shape[-2]
+    n = (2 * size - 2 if to_real else size) if length is None else scalar(length)
+    if n < 1:
+        raise ValueError(f"the length must be positive, not {n}")
+    if to_real:
+        x = x[..., : n // 2 + 1, :]
+        twice = 2 * np.arange(x.shape[-2])[:, None] % n != 0
+        y = _transform(choose(twice, x * 2, x), n, n, inverse=True, parts=1)
+    else:
+        y = _transform(x[..., :n, :], n, n // 2 + 1 if onesided else n, inverse=bool(inverse))
+    return moved_axis(y / n if inverse else y, -2, along)
+
+
+@operator("DFT", since=17)
+def dft_by_attribute(
+    x: Tensor, length: Array | None = None, *, axis: int = 1, inverse: int = 0, onesided: int = 0
+) -> Tensor:
+    """The same."""
+    return dft(x, length, np.array(axis), inverse=inverse, onesided=onesided)
+
+
+@operator("STFT", since=17)
+def stft(
+    signal: Tensor,
+    step: Array,
+    window: Tensor | None = None,
+    length: Array | None = None,
+    *,
+    onesided: int = 1,
+) -> Tensor:
+    """The DFT of frame * window. A signal with two axes is real, as PyTorch exports it."""
+    signal = signal[..., None] if signal.ndim == 2 else signal
+    _require_parts(signal, *([1] if onesided else [1, 2]))
+    n = (signal.shape[1] if window is None else window.size) if length is None else scalar(length)
+    if signal.ndim != 3 or not 0 < n <= signal.shape[1] or scalar(step) < 1:
+        raise ValueError(f"{list(signal.shape)} has no frames of {n} at steps of {scalar(step)}")
+    frames = signal.move(lambda data: sliding_window_view(data, n, 1).swapaxes(2, 3))
+    frames = frames[:, :: scalar(step)]
+    require_size(frames.shape)
+    return dft(frames if window is None else frames * window.reshape(n, 1), onesided=onesided)
+
+
+def _cosine_sum(
+    context: Context, size: Array, weights: Sequence[Fraction], periodic: int, code: int
+) -> Value:
+    length, dtype = scalar(size), dtype_of_code(code)
+    period = length if periodic else length - 1
+    if period < 1:
+        raise ValueError(f"a window of size {length} has no period")
+    cosines, unit = _circle(period)[:, 0], lcm(*(weight.denominator for weight in weights))
+    total = sum(
+        int(weight * unit) * cosines[np.arange(length) * k % period]
+        for k, weight in enumerate(weights)
+    )
+    like = context.engine.from_integer(np.array(0), F64 if dtype.itemsize == 8 else F32)
+    return converted(context.engine, from_ratios(like, total, unit * _ONE), dtype)  # type: ignore[arg-type]
+
+
+@operator("HannWindow", since=17)
+def hann_window(
+    context: Context, size: Array, *, output_datatype: int = 1, periodic: int = 1
+) -> Value:
+    """1/2 - cos(t) / 2, as a fixed weight."""
+    return _cosine_sum(context, size, [Fraction(1, 2), Fraction(-1, 2)], periodic, output_datatype)
+
+
+@operator("HammingWindow", since=29)
+def hamming_window(
+    context: Context,
+    size: Array,
+    *,
+    alpha: Number = 0.5400000214576721,
+    beta: Number = 0.46000000834465027,
+    output_datatype: int = 1,
+    periodic: int = 1,
+) -> Value:
+    """alpha - beta cos(t), as a fixed weight."""
+    return _cosine_sum(context, size, [Fraction(alpha), -Fraction(beta)], periodic, output_datatype)
+
+
+@operator("HammingWindow", since=17)
+def hamming_window_of_ratios(
+    context: Context, size: Array, *, output_datatype: int = 1, periodic: int = 1
+) -> Value:
+    """The same, with alpha 25/46 and beta 21/46."""
+    weights = [Fraction(25, 46), Fraction(-21, 46)]
+    return _cosine_sum(context, size, weights, periodic, output_datatype)
+
+
+@operator("BlackmanWindow", since=17)
+def blackman_window(
+    context: Context, size: Array, *, output_datatype: int = 1, periodic: int = 1
+) -> Value:
+    """0.42 - 0.5 cos(t) + 0.08 cos(2t), as a fixed weight."""
+    weights = [Fraction(hundredths, 100) for hundredths in (42, -50, 8)]
+    return _cosine_sum(context, size, weights, periodic, output_datatype)

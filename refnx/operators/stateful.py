@@ -1,0 +1,100 @@
+"""Sequence layers that carry a state from one call to the next."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from softfloat import products
+from softfloat.protocol import Tensor
+from softfloat.recipes import widened
+
+from ..limits import require_size
+from .attention import merge_heads, split_heads
+from .axes import one_of
+from .elements import joined, taken
+from .indexing import padded
+from .products import conv
+from .registry import Context, operator
+
+
+@operator("CausalConvWithState", since=27, widen=False)
+def causal_conv_with_state(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    past: Tensor | None = None,
+    *,
+    activation: str = "none",
+    dilation: int = 1,
+) -> tuple[Tensor, Tensor]:
+    """Conv's dot over the state and the input, then silu if asked for."""
+    one_of("activation", activation, "none", "silu", "swish")
+    if x.ndim != 3 or weight.ndim != 3 or min(dilation, weight.shape[2]) < 1:
+        raise ValueError(f"cannot filter {list(x.shape)} with {list(weight.shape)}")
+    (batch, channels, length), history = x.shape, (weight.shape[2] - 1) * dilation
+    if past is not None and past.shape != (batch, channels, history):
+        raise ValueError(f"the state must have shape {[batch, channels, history]}")
+    whole = padded(x, [(0, 0), (0, 0), (history, 0)]) if past is None else joined([past, x], 2)
+    y = x
+    if x.size:
+        operands = widened(whole), widened(weight), bias and widened(bias)
+        y = conv(*operands, dilations=[dilation], group=channels)
+    return (y if activation == "none" else y.apply("silu")).to(x.format), whole[..., length:]
+
+
+@operator("LinearAttention", since=27, widen=False)
+def linear_attention(
+    context: Context,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    past: Tensor | None = None,
+    decay: Tensor | None = None,
+    beta: Tensor | None = None,
+    *,
+    kv_num_heads: int,
+    q_num_heads: int,
+    chunk_size: int = 64,
+    scale: float = 0.0,
+    update_rule: str = "gated_delta",
+    v_num_heads: int = 0,
+) -> tuple[Tensor, ...]:
+    """For each token: S = S * exp(decay) if gated; v = (v - dot(k, S)) * beta for a delta rule;
+    S = fma(k, v, S); y = dot(q, S) * scale, or dot(q, S) / sqrt(width) with no scale."""
+    one_of("update_rule", update_rule, "linear", "gated", "delta", "gated_delta")
+    if ("gated" in update_rule, "delta" in update_rule) != (decay is not None, beta is not None):
+        raise ValueError(f"decay and beta do not fit the rule {update_rule!r}")
+    counts = q_num_heads, kv_num_heads, heads = (
+        q_num_heads,
+        kv_num_heads,
+        v_num_heads or kv_num_heads,
+    )
+    q, k, v = (split_heads(widened(x), n) for x, n in zip((query, key, value), counts, strict=True))
+    (batch, _, length, width), outputs = q.shape, v_num_heads or q_num_heads
+    if outputs % heads or heads % kv_num_heads or (v_num_heads and q_num_heads != kv_num_heads):
+        raise ValueError(f"the numbers of heads {list(counts)} do not fit")
+    if not query.shape[:2] == key.shape[:2] == value.shape[:2] or k.shape[3] != width:
+        raise ValueError("query, key and value do not fit")
+    q, k = (taken(x, np.arange(n) // (n // x.shape[1]), 1) for x, n in ((q, outputs), (k, heads)))
+    q = q.reshape(batch, heads, outputs // heads, length, width)
+    shape = (batch, heads, width, v.shape[3])
+    require_size((*shape, length if context.wants(2) else 1))
+    state = q.constant(0).broadcast_to(shape) if past is None else past.to(q.format)
+    if state.shape != shape:
+        raise ValueError(f"the state must have shape {list(shape)}")
+    gates = decay and split_heads(widened(decay).apply("exp"), heads).broadcast_to(k.shape)
+    rates = beta and widened(beta).broadcast_to((batch, length, heads))
+    ys, states = (
+        [q.constant(0).broadcast_to((batch, outputs, 0, shape[3]))],
+        [state[:, None][:, :0]],
+    )
+    for t in range(length):
+        state, u = state * gates[:, :, t, :, None] if gates else state, v[:, :, t, None]
+        if rates:
+            u = (u - products.matmul(k[:, :, t, None], state)) * rates[:, t, :, None, None]
+        state = k[:, :, t, :, None].apply("fma", u, state)
+        ys.append(products.matmul(q[:, :, :, t], state).reshape(batch, outputs, 1, shape[3]))
+        states += [state[:, None]] * context.wants(2)
+    y = merge_heads(joined(ys, 2))
+    y, kept = y * scale if scale else y / y.constant(width).apply("sqrt"), (past or query).format
+    return y.to(query.format), state.to(kept), joined(states, 1).to(kept)

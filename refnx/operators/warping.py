@@ -1,0 +1,186 @@
+"""Operators that sample an image at computed places."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from fractions import Fraction
+from math import prod
+
+import numpy as np
+
+from softfloat.products import matmul
+from softfloat.protocol import Array, Tensor
+from softfloat.recipes import widened
+
+from ..limits import require_size
+from .axes import along, integers, one_of
+from .elements import choose, from_ratios, stacked, taken
+from .indexing import folded, padded
+from .products import conv
+from .registry import operator
+from .windows import require_window, sliding_window
+
+# Along one axis: each tap's indices and weights, [N, points]. A lone tap has no weights.
+Taps = Sequence[tuple[Array, Tensor | None]]
+
+_INT64 = np.dtype(np.int64)
+# Beyond this f32 has no fractions, and an infinite place would have no weights.
+_FAR = 1 << 24
+
+
+def sampled(x: Tensor, axes: Sequence[Taps]) -> Tensor:
+    """x [N, C, *space] at each point, as [N, C, points]. Outside the image it is +0."""
+    (batch, channels, *space), points = x.shape, axes[0][0][0].shape[1]
+    require_size((batch, channels, points))
+    # With channels last, a tap copies whole rows.
+    framed = padded(x.transpose(0, *range(2, x.ndim), 1), [(0, 0), *[(0, 1)] * len(space), (0, 0)])
+    rows = framed.reshape(prod(framed.shape[:-1]), channels)
+
+    def blend(axis: int, start: Array) -> Tensor:
+        if axis == len(space):
+            return taken(rows, start, 0)
+        size, total = space[axis], None
+        for index, weight in axes[axis]:
+            inside = np.where((index >= 0) & (index < size), index, size)
+            values = blend(axis + 1, start * (size + 1) + inside)
+            if weight is None:
+                return values
+            w = weight[..., None]
+            total = values * w if total is None else values.apply("fma", w, total)
+        assert total is not None
+        return total
+
+    return blend(0, np.arange(batch)[:, None]).transpose(0, 2, 1)
+
+
+def _bounded(x: Tensor, low: int, high: int) -> Tensor:
+    return x.apply("maximum", low).apply("minimum", high)
+
+
+def linear_taps(place: Tensor, offset: Array | int = 0) -> Taps:
+    """For the points at place + offset."""
+    place = _bounded(place, -_FAR, _FAR)
+    floor = place.apply("floor")
+    return _taps(place.engine.to_integer(floor, _INT64) + offset, place - floor, "linear")
+
+
+def _taps(whole: Array, t: Tensor, mode: str) -> list[tuple[Array, Tensor | None]]:
+    s = t.constant(1) - t
+    if mode == "linear":
+        return [(whole, s), (whole + 1, t)]
+    # Keys' cubic with a = -3/4, in factors that do not cancel.
+    near = [v * ((u * -1.25 + 1) * u + 1) for u, v in ((t, s), (s, t))]
+    weights = [t * s * s * -0.75, *near, s * t * t * -0.75]
+    return [(whole + tap - 1, weight) for tap, weight in enumerate(weights)]
+
+
+def _grid_taps(g: Tensor, size: int, mode: str, padding: str, corners: int) -> Taps:
+    def placed(index: Array) -> Array:
+        if padding == "zeros":
+            return index
+        return folded(
+            index, size, "edge" if padding == "border" else "reflect" if corners else "symmetric"
+        )
+
+    g, centre = _bounded(g, -_FAR, _FAR), g.constant(Fraction(size - 1, 2))
+    half = centre if corners else g.constant(Fraction(size, 2))
+    floor = g.apply("fma", half, centre).apply("floor")
+    # The fraction comes from g itself, so its error does not grow with the image.
+    floor = choose(g.apply("fma", half, centre - floor).compare("less", 0), floor - 1, floor)
+    whole, t = (
+        g.engine.to_integer(floor, _INT64),
+        _bounded(g.apply("fma", half, centre - floor), 0, 1),
+    )
+    if mode != "nearest":
+        return [(placed(index), weight) for index, weight in _taps(whole, t, mode)]
+    # The sign of a rounded difference is exact, where the fraction may have rounded to a half.
+    past = g.apply("fma", half, centre - floor - 0.5)
+    up = np.where(past.compare("equal", 0), placed(whole) % 2 == 1, ~past.compare("less", 0))
+    return [(placed(whole + up), None)]
+
+
+@operator("GridSample", since=16, widen=False)
+def grid_sample(
+    x: Tensor,
+    grid: Tensor,
+    *,
+    align_corners: int = 0,
+    mode: str = "linear",
+    padding_mode: str = "zeros",
+) -> Tensor:
+    """The place g h + c has an exact floor k and the fraction t = fma(g, h, c - k), for the axis'
+    half width h and centre c. With s = 1 - t, the weights are s and t, or for `cubic`
+    t * s * s * -0.75, s * ((t * -1.25 + 1) * t + 1) and their mirror images. Taps are a mul and
+    then fmas in order, along the last axis first. `nearest` moves data, with ties to even."""
+    one_of("mode", mode, "nearest", "linear", "bilinear", "cubic", "bicubic")
+    one_of("padding_mode", padding_mode, "zeros", "border", "reflection")
+    rank, mode = x.ndim - 2, mode.removeprefix("bi")
+    if rank < 1 or grid.ndim != x.ndim or (grid.shape[0], grid.shape[-1]) != (x.shape[0], rank):
+        raise ValueError(f"the grid {list(grid.shape)} does not fit {list(x.shape)}")
+    image = x if mode == "nearest" else widened(x)
+    points = widened(grid).reshape(x.shape[0], prod(grid.shape[1:-1]), rank)
+    axes = [
+        [
+            (index, weight and weight.to(image.format))
+            for index, weight in _grid_taps(
+                points[..., -1 - i], size, mode, padding_mode, align_corners
+            )
+        ]
+        for i, size in enumerate(x.shape[2:])
+    ]
+    return sampled(image, axes).to(x.format).reshape(*x.shape[:2], *grid.shape[1:-1])
+
+
+@operator("AffineGrid", since=20)
+def affine_grid(theta: Tensor, size: Array, *, align_corners: int = 0) -> Tensor:
+    """dot((x, y, ..., 1), theta), where the pixels' coordinates are fixed weights."""
+    batch, _, *space = integers(size)
+    rank = len(space)
+    if theta.shape != (batch, rank, rank + 1) or min(space, default=0) < 1:
+        raise ValueError(f"theta {list(theta.shape)} does not fit a size of {integers(size)}")
+    require_size((batch, *space, rank + 1))
+    columns = [theta.constant(1)]
+    for axis, n in enumerate(space):
+        require_size((n, 32))
+        # With corners aligned a lone pixel is the first, at -1.
+        first, width = (-max(n - 1, 1), max(n - 1, 1)) if align_corners else (1 - n, n)
+        columns.insert(0, from_ratios(theta, along(first + 2 * np.arange(n), axis, rank), width))
+    base = stacked([column.broadcast_to(space) for column in columns], -1)
+    grid = matmul(base.reshape(prod(space), rank + 1), theta.transpose(0, 2, 1))
+    return grid.reshape(batch, *space, rank)
+
+
+@operator("DeformConv", since=19)
+def deform_conv(
+    x: Tensor,
+    weight: Tensor,
+    offset: Tensor,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
+    *,
+    dilations: list[int] | None = None,
+    group: int = 1,
+    kernel_shape: list[int] | None = None,
+    offset_group: int = 1,
+    pads: list[int] | None = None,
+    strides: list[int] | None = None,
+) -> Tensor:
+    """Each tap is sampled as in a linear GridSample, with t = offset - floor(offset), and is
+    multiplied by its mask. Then Conv's dot."""
+    (batch, channels, *space), kernel = x.shape, kernel_shape or weight.shape[2:]
+    window = sliding_window(space, kernel, strides, dilations, pads, "NOTSET")
+    out, rank, taps = require_window(x.shape, window), len(space), prod(kernel)
+    if offset.shape != (batch, offset_group * taps * rank, *out) or channels % offset_group:
+        raise ValueError(f"offset {list(offset.shape)} does not fit {list(x.shape)}")
+    images, points = batch * offset_group, taps * prod(out)
+    shifts = offset.reshape(images, taps, rank, prod(out))
+    tap, position = (np.indices(shape).reshape(rank, -1) for shape in (kernel, out))
+    axes = []
+    for i in range(rank):
+        home = tap[i, :, None] * window.dilations[i] + position[i] * window.strides[i]
+        shift = shifts[:, :, i].reshape(images, points)
+        axes.append(linear_taps(shift, home.ravel() - window.before[i]))
+    columns = sampled(x.reshape(images, channels // offset_group, *space), axes)
+    columns = columns if mask is None else columns * mask.reshape(images, 1, points)
+    filters = weight.reshape(weight.shape[0], prod(weight.shape[1:]), *[1] * rank)
+    return conv(columns.reshape(batch, channels * taps, *out), filters, bias, group=group)
