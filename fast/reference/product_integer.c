@@ -12,7 +12,7 @@ typedef struct {
 } integer_job;
 
 INLINE void tile(int rows, int vectors, int top, const int16_t *a, ptrdiff_t stride,
-                 const int32_t *panel, int pairs, int32_t *sums) {
+                 const int16_t *panel, int pairs, int32_t *sums) {
     vi total[TILE_ROWS][3];
     a += top * stride;
     sums += top * PANEL_COLUMNS;
@@ -21,9 +21,9 @@ INLINE void tile(int rows, int vectors, int top, const int16_t *a, ptrdiff_t str
             total[r][v] = vi_load(sums + r * PANEL_COLUMNS + v * VI);
         }
     }
-    for (int k = 0; k < pairs; k++, panel += PANEL_COLUMNS) {
+    for (int k = 0; k < pairs; k++, panel += 2 * PANEL_COLUMNS) {
         vi b[3];
-        UNROLLED for (int v = 0; v < vectors; v++) b[v] = vi_load(panel + v * VI);
+        UNROLLED for (int v = 0; v < vectors; v++) b[v] = vi_load(panel + 2 * v * VI);
         UNROLLED for (int r = 0; r < rows; r++) {
             int32_t pair;
             memcpy(&pair, a + r * stride + 2 * k, sizeof pair);
@@ -41,11 +41,10 @@ INLINE void tile(int rows, int vectors, int top, const int16_t *a, ptrdiff_t str
 
 /* Two rows of b, less their zero points, with the two terms of each column side by side. */
 INLINE void pack_pair(const uint8_t *first, const uint8_t *second, const int16_t *zeros, int flip,
-                      int columns, int32_t *restrict row) {
+                      int columns, int16_t *restrict row) {
     for (int j = 0; j < columns; j++) {
-        const int16_t pair[2] = {(int16_t)((first[j] ^ flip) - flip - zeros[j]),
-                                 (int16_t)((second[j] ^ flip) - flip - zeros[j])};
-        memcpy(row + j, pair, sizeof pair);
+        row[2 * j] = (int16_t)((first[j] ^ flip) - flip - zeros[j]);
+        row[2 * j + 1] = (int16_t)((second[j] ^ flip) - flip - zeros[j]);
     }
 }
 
@@ -57,7 +56,8 @@ static void integer_task(void *context, ptrdiff_t task, int worker) {
     const int height = (int)smaller(BLOCK_ROWS, job->rows - top), flip = job->is_signed ? 128 : 0;
     const int width = (int)smaller(PANEL_COLUMNS, job->columns - left);
     const int16_t *zeros = job->zeros + item * job->columns + left;
-    ALIGNED int32_t panel[SLICE / 2][PANEL_COLUMNS], sums[BLOCK_ROWS][PANEL_COLUMNS];
+    ALIGNED int16_t panel[SLICE / 2][2 * PANEL_COLUMNS];
+    ALIGNED int32_t sums[BLOCK_ROWS][PANEL_COLUMNS];
     (void)worker;
     memset(sums, 0, height * sizeof sums[0]);
     if (width < PANEL_COLUMNS) memset(panel, 0, sizeof panel);
@@ -67,13 +67,18 @@ static void integer_task(void *context, ptrdiff_t task, int worker) {
             const uint8_t *b = job->b + (item * job->depth + first + 2 * k) * job->columns + left;
             /* An odd last row is its own partner, which the padding of a then cancels. */
             const uint8_t *next = first + 2 * k + 1 < job->depth ? b + job->columns : b;
+            /* The processor does not foresee a walk down the columns. */
+            if (left + 2 * PANEL_COLUMNS <= job->columns) {
+                prefetch(b + 2 * PANEL_COLUMNS - 1);
+                prefetch(next + 2 * PANEL_COLUMNS - 1);
+            }
             if (width == PANEL_COLUMNS) pack_pair(b, next, zeros, flip, PANEL_COLUMNS, panel[k]);
             else pack_pair(b, next, zeros, flip, width, panel[k]);
         }
         for (int strip = 0; strip < height; strip += TILE_ROWS) {
             const int16_t *a = job->a + (item * job->rows + top + strip) * stride + first;
             TILE_SIZES(tile, smaller(TILE_ROWS, height - strip), divide_up(width, VI), a, stride,
-                       (const int32_t *)panel, pairs, (int32_t *)(sums + strip))
+                       (const int16_t *)panel, pairs, (int32_t *)(sums + strip))
         }
     }
     for (int row = 0; row < height; row++) {

@@ -70,6 +70,6 @@ INLINE unsigned vh_unlike(vh a, vh b) {
 }
 
 INLINE vi vi_splat(int32_t x) { return _mm256_set1_epi32(x); }
-INLINE vi vi_load(const int32_t *p) { return _mm256_loadu_si256((const vi *)p); }
+INLINE vi vi_load(const void *p) { return _mm256_loadu_si256((const vi *)p); }
 INLINE void vi_store(int32_t *p, vi x) { _mm256_storeu_si256((vi *)p, x); }
 INLINE vi vi_madd_pairs(vi a, vi b, vi c) { return _mm256_add_epi32(_mm256_madd_epi16(a, b), c); }

@@ -66,6 +66,6 @@ INLINE unsigned vh_unlike(vh a, vh b) {
 }
 
 INLINE vi vi_splat(int32_t x) { return _mm512_set1_epi32(x); }
-INLINE vi vi_load(const int32_t *p) { return _mm512_loadu_si512((const vi *)p); }
+INLINE vi vi_load(const void *p) { return _mm512_loadu_si512((const vi *)p); }
 INLINE void vi_store(int32_t *p, vi x) { _mm512_storeu_si512((vi *)p, x); }
 INLINE vi vi_madd_pairs(vi a, vi b, vi c) { return _mm512_add_epi32(_mm512_madd_epi16(a, b), c); }

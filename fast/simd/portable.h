@@ -59,7 +59,11 @@ INLINE void vh_store_n(float *p, vh x, int n) {
 INLINE unsigned vh_unlike(vh a, vh b) { return float_bits(a) != float_bits(b) || a != a; }
 
 INLINE vi vi_splat(int32_t x) { return x; }
-INLINE vi vi_load(const int32_t *p) { return *p; }
+INLINE vi vi_load(const void *p) {
+    vi x;
+    memcpy(&x, p, sizeof x);
+    return x;
+}
 INLINE void vi_store(int32_t *p, vi x) { *p = x; }
 /* c plus the two products of the int16 halves of a and b, modulo 2^32. No half is -2^15. */
 INLINE vi vi_madd_pairs(vi a, vi b, vi c) {

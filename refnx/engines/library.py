@@ -44,16 +44,21 @@ class Library:
             raise RefnxError(f"threads must lie between 1 and {MAX_THREADS}, got {wanted}")
         return int(wanted)
 
-    def views(self, itemsize: int, *arrays: Array) -> Any:
-        """A C array of refnx_view. The caller keeps the arrays alive."""
+    def views(self, itemsize: int, *arrays: Array, shape: tuple[int, ...] | None = None) -> Any:
+        """A C array of refnx_view, broadcast to `shape` if given. The caller holds the arrays."""
         fields = []
         for array in arrays:
             if array.itemsize != itemsize or not array.flags.aligned:
                 raise TypeError(f"the kernel needs aligned elements of {itemsize} bytes")
-            if array.ndim > self.c.REFNX_MAX_RANK:
+            sizes, strides = array.shape, array.strides
+            if shape is not None and shape != sizes:
+                # Several times quicker than NumPy's broadcast_to, which shows on small tensors.
+                own = [stride * (size != 1) for size, stride in zip(sizes, strides, strict=True)]
+                sizes, strides = shape, (*[0] * (len(shape) - len(own)), *own)
+            if len(sizes) > self.c.REFNX_MAX_RANK:
                 raise ValueError(f"tensors of over {self.c.REFNX_MAX_RANK} axes are not supported")
             address = self.ffi.cast(self._pointer, array.__array_interface__["data"][0])
-            fields.append((address, array.ndim, array.shape, array.strides))
+            fields.append((address, len(sizes), sizes, strides))
         return self.ffi.new(self._views, fields)
 
     def floats(self, array: Array) -> Any:

@@ -60,16 +60,18 @@ class NativeEngine:
             return self._adopt(self.soft.apply(name, *map(self._softened, operands)))
         if len(operands) != ELEMENTWISE[name].__code__.co_argcount:
             raise TypeError(f"{name} cannot take {len(operands)} operands")
-        arrays = _broadcast([operand.data for operand in operands])
+        arrays = [operand.data for operand in operands]
         out, undecided = self._map(code, arrays, format, format)
         if undecided:
             places = np.flatnonzero(out == self._library.c.REFNX_UNDECIDED)
-            out.flat[places] = ELEMENTWISE[name](*(array.flat[places] for array in arrays))
+            out.flat[places] = ELEMENTWISE[name](
+                *(a.flat[places] for a in np.broadcast_arrays(*arrays))
+            )
         return Tensor(self, format, out)
 
     def compare(self, name: str, a: Tensor, b: Tensor) -> Array:
         format = F64 if a.format is F64 else F32
-        arrays = _broadcast([a.to(format).data, b.to(format).data])
+        arrays = [a.to(format).data, b.to(format).data]
         return self._map(self._code(f"map_{name}"), arrays, format, _BYTE)[0].view(np.bool_)
 
     def convert(self, x: Tensor, format: Format) -> Tensor:
@@ -157,8 +159,9 @@ class NativeEngine:
             self._elements[source],
             self._elements[target],
         )
-        views = self._library.views(stored.itemsize, *arrays)
-        out = np.empty(arrays[0].shape, storage)
+        shape = np.broadcast(*arrays).shape
+        views = self._library.views(stored.itemsize, *arrays, shape=shape)
+        out = np.empty(shape, storage)
         pointer = self._library.ffi.from_buffer(out.data)
         return out, self._kernels.map(
             code, source_code, views, len(arrays), target_code, pointer, self._threads
@@ -184,10 +187,3 @@ class NativeEngine:
 
     def _adopt(self, x: Tensor) -> Tensor:
         return Tensor(self, x.format, self.soft.to_bits(x))
-
-
-def _broadcast(arrays: list[Array]) -> list[Array]:
-    if len(arrays) == 1:
-        return arrays
-    shape = np.broadcast(*arrays).shape
-    return [array if array.shape == shape else np.broadcast_to(array, shape) for array in arrays]

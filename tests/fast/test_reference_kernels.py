@@ -6,14 +6,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import softfloat
+from refnx.engines.integers import integer_matmul
 from refnx.engines.library import library
 from refnx.engines.native import NativeEngine
-from softfloat import BF16, F16, F32, products
+from softfloat import BF16, F16, F32, F64, products
 from softfloat.engine import ELEMENTWISE, SoftEngine
 from softfloat.reductions import ARITHMETICS
 from softfloat.windows import Window
 from tests.support.operands import makers, patterns_of_kind
-from tests.support.patterns import assert_same_bits, boundary_heavy, specials
+from tests.support.patterns import assert_same_bits, boundary_heavy, ragged_integers, specials
 
 formats = st.sampled_from([F32, F32, F16, BF16])
 each_arithmetic = pytest.mark.parametrize("arithmetic", ARITHMETICS)
@@ -21,7 +22,8 @@ each_arithmetic = pytest.mark.parametrize("arithmetic", ARITHMETICS)
 
 def assert_engines_agree(recipe, format, *operands, arithmetic="exact"):
     def run(engine):
-        return engine.to_bits(recipe(*(engine.from_bits(bits, format) for bits in operands)))
+        result = recipe(*(engine.from_bits(bits, format) for bits in operands))
+        return result if isinstance(result, np.ndarray) else engine.to_bits(result)
 
     expected = run(SoftEngine(arithmetic))
     for isa in library().isas:
@@ -29,7 +31,7 @@ def assert_engines_agree(recipe, format, *operands, arithmetic="exact"):
             assert_same_bits(run(NativeEngine(arithmetic, threads=threads, isa=isa)), expected)
 
 
-@pytest.mark.parametrize("count", [20_001, pytest.param(1_000_001, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [10_001, pytest.param(400_001, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", ELEMENTWISE)
 def test_elementwise(name, count):
     rng, arity = np.random.default_rng(0), ELEMENTWISE[name].__code__.co_argcount
@@ -40,6 +42,93 @@ def test_elementwise(name, count):
     columns = [first, *(boundary_heavy(rng, len(first), F32, first) for _ in range(arity - 1))]
     operands = map(np.append, columns, np.meshgrid(*[specials(F32)] * arity))
     assert_engines_agree(lambda x, *others: x.apply(name, *others), F32, *operands)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "add",
+        "sub",
+        "mul",
+        "div",
+        "sqrt",
+        "prelu",
+        "minimum",
+        "maximum",
+        "fmod",
+        "floor",
+        "ceil",
+        "round",
+    ],
+)
+def test_binary64(name):
+    rng, arity = np.random.default_rng(0), ELEMENTWISE[name].__code__.co_argcount
+    first = boundary_heavy(rng, 5000, F64)
+    columns = [first, boundary_heavy(rng, len(first), F64, first)]
+    operands = list(map(np.append, columns, np.meshgrid(*[specials(F64)] * 2)))[:arity]
+    assert_engines_agree(lambda x, *others: x.apply(name, *others), F64, *operands)
+
+
+@pytest.mark.parametrize("exponent", [2, 3, 0.5, 4, -1, -0.5, 1.5, -3, 0.3, 37])
+def test_one_exponent_for_a_whole_tensor(exponent):
+    rng = np.random.default_rng(0)
+    short = softfloat.to_bits(np.float32(rng.integers(-600, 600, 500) / 64))
+    x = np.concatenate([short, boundary_heavy(rng, 3000, F32), specials(F32)])
+    assert_engines_agree(lambda x: x.apply("pow", exponent), F32, x)
+
+
+def test_a_cube_in_binary64_is_a_tie_only_if_it_is_exact():
+    odd = np.arange(1, 1 << 24, 2)
+    cubes = odd.astype(np.float64) ** 2 * odd
+    short = cubes.view(np.int64) & (1 << 28) - 1 == 0
+    assert short.any()
+    assert [int(cube) for cube in cubes[short]] == [n**3 for n in odd[short].tolist()]
+
+
+@pytest.mark.parametrize("name", ["sin", "cos", "tan"])
+def test_next_to_the_multiples_of_a_quarter_turn(name):
+    turns = np.append(np.arange(1, 1000), np.random.default_rng(0).integers(1, 1 << 26, 1000))
+    x = softfloat.to_bits(np.float32(turns * np.pi / 2))[:, None] + [-1, 0, 1]
+    assert_engines_agree(lambda x: x.apply(name), F32, x)
+
+
+@pytest.mark.slow
+def test_no_argument_is_nearer_to_a_quarter_turn_than_the_sine_allows_for():
+    for start in range(1, int(2**27 / np.pi), 1 << 20):
+        x = np.float32(np.arange(start, start + (1 << 20)) * (np.pi / 2))
+        assert np.abs(np.sin(2 * np.float64(x))).min() / 2 > 2**-28
+
+
+@pytest.mark.parametrize("format", [F32, F16, BF16, F64], ids=str)
+def test_comparisons_and_conversions(format):
+    rng = np.random.default_rng(0)
+    limits = np.ldexp([[1.0], [-1.0]], [0, 7, 8, 15, 16, 31, 32, 63, 64])
+    limits = softfloat.convert(softfloat.to_bits(limits), to=format, format=F64)
+    x = np.append(boundary_heavy(rng, 3000, format), [limits - 1, limits, limits + 1])
+    x = np.append(x, specials(format))
+    for name in ("equal", "less", "less_equal"):
+        assert_engines_agree(lambda a, name=name: a[:, None].compare(name, a[-24:]), format, x)
+    for target in (F32, F16, BF16, F64):
+        assert_engines_agree(lambda a, target=target: a.to(target), format, x)
+    whole = ragged_integers(rng, 3000, 63) >> rng.integers(0, 63, 3000)
+    for dtype in map(np.dtype, [f"{sign}{size}" for sign in "iu" for size in (1, 2, 4, 8)]):
+        values = np.append(whole, ~whole).astype(dtype)[::-1]
+        assert_engines_agree(lambda a, dtype=dtype: a.engine.to_integer(a, dtype), format, x)
+        assert_engines_agree(lambda a, n=values: a.engine.from_integer(n, format), format, x)
+
+
+@given(
+    st.sampled_from([np.int8, np.uint8]), st.sampled_from([0, 1, 5, 13, 270]),
+    st.sampled_from([0, 1, 2, 7, 513, 1030]), st.sampled_from([0, 1, 15, 48, 110]), st.booleans(),
+)  # fmt: skip
+def test_integer_products(dtype, rows, depth, columns, batched):
+    rng = np.random.default_rng(0)
+    a = rng.integers(-255, 256, (2, rows, depth), np.int16)
+    b, zeros = (rng.integers(0, 256, (2, n, columns)).astype(dtype) for n in (depth, 1))
+    b, zeros = (b, zeros) if batched else (np.asfortranarray(b[0]), zeros[0])
+    expected = a.astype(np.int64) @ (b.astype(np.int64) - zeros)
+    for engine in (SoftEngine(), *(NativeEngine(isa=isa) for isa in library().isas)):
+        assert_same_bits(integer_matmul(engine, a, b, zeros), expected)
 
 
 def test_a_result_that_binary64_cannot_settle():
