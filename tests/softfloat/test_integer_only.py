@@ -87,6 +87,10 @@ def exercise(package):
         for name in ("equal", "less", "less_equal"):
             call(name, x[0], x[1], format=format)
         call("convert", x, to=package.BF16, format=format)
+        minifloats = importlib.import_module("watched.minifloats")
+        minifloats.encode_e8m0(x, format, False, "up")
+        for minifloat in minifloats.MINIFLOATS.values():
+            minifloat.encode(minifloat.values, package.F32, False)
         call("to_integer", x, dtype=np.uint64, format=format)
         call("from_integer", rng.integers(0, 1 << 64, 9, np.uint64), format=format)
         for arithmetic in package.reductions.ARITHMETICS:
@@ -99,6 +103,9 @@ def exercise(package):
             call("conv2d", x.reshape(1, 2, 8, 9), weight, padding=1, **options)
             call("group_norm", image, 2, *half[:2], **options)
             call("resblock", image, *half, *half, groups=1, **options)
+    wide = boundary_heavy(rng, 2 * 9, package.F64).reshape(2, 9)
+    for name in ("mul", "pow", "dot"):
+        call(name, *wide, format=package.F64)
     return called
 
 
