@@ -62,3 +62,11 @@ endforeach()
 
 install(TARGETS refnx DESTINATION refnx/lib)
 install(FILES refnx.h DESTINATION refnx/lib)
+
+# pytest warns, in every run, that it cannot rewrite the import hook of a plugin's editable install.
+if(SKBUILD_STATE STREQUAL "editable")
+  set(quiet_hook ${CMAKE_CURRENT_BINARY_DIR}/refnx_onnx_quiet.pth)
+  file(WRITE ${quiet_hook} "import sys; [setattr(m, '__doc__', 'PYTEST_DONT_REWRITE') "
+             "for n, m in list(sys.modules.items()) if 'refnx_onnx' in n and 'editable' in n]\n")
+  install(FILES ${quiet_hook} DESTINATION .)
+endif()
