@@ -257,7 +257,7 @@ static int general_power(const float *x, const float *y, float *out, int count) 
         const float sign = odd ? copysignf(1, x[i]) : 1;
         bases[i] = unit ? 1 : fabsf(x[i]);
         exponents[i] = unit ? 0 : y[i];
-        factors[i] = (x[i] < 0) & (x[i] >= -FLT_MAX) & !whole ? QUIET_NAN : sign;
+        factors[i] = ((x[i] < 0) & (x[i] >= -FLT_MAX) & !whole) ? QUIET_NAN : sign;
     }
     int undecided = 0;
     for (int i = 0; i < count; i += VD) {
