@@ -1,0 +1,87 @@
+"""The bounds of a graph's outputs, from running its recipes on the bounds engine."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from softfloat.protocol import Array, Tensor
+
+from ..model.graph import Graph, Node
+from ..operators.windows import sliding_window
+from ..plan import Plan
+from ..values import to_value
+from . import winograd
+from .assumptions import WINOGRAD_TILES, Assumptions
+from .bounded import Bounded
+from .engine import BoundsEngine
+
+# A kernel may apply the scaling in these operators to the terms of a sum, and not to its result.
+_SCALING = re.compile("^(Div|Mul)$|Attention|Average|Mean|Norm")
+
+
+@dataclass(frozen=True)
+class Derived:
+    # For each output, its bounds, or its value if it is not floating-point.
+    outputs: list[Bounded | Array]
+    # Whether an honest kernel could take another branch, which the bounds do not cover.
+    undecided: bool
+
+
+def derive(plan: Plan, feeds: Mapping[str, Array], assumptions: Assumptions) -> Derived:
+    graph = plan.graph
+    engine = BoundsEngine(assumptions, rescaled=_rescales(graph))
+    with np.errstate(all="ignore"):
+        live = {name: to_value(engine, x) for name, x in {**graph.weights, **feeds}.items()}
+        for step in plan.steps:
+            inputs = [live[name] if name else None for name in step.inputs]
+            made = step.run(engine, inputs)
+            if step.node.op == "Conv" and assumptions.algorithm in WINOGRAD_TILES:
+                made = {n: _with_winograd(engine, step.node, y, *inputs) for n, y in made.items()}
+            live.update(made)
+    results = (live[port.name] for port in graph.outputs)
+    outputs = [Bounded.of(x.data) if isinstance(x, Tensor) else x for x in results]
+    return Derived(outputs, engine.undecided)
+
+
+def _rescales(graph: Graph) -> bool:
+    return any(
+        _SCALING.search(node.op)
+        or node.domain
+        or (node.op == "Gemm" and node.attributes.get("alpha", 1) != 1)
+        for node in graph.nodes
+    )
+
+
+def _with_winograd(engine: BoundsEngine, node: Node, y: Tensor, *inputs: Any) -> Tensor:
+    """A convolution's result, with room for Winograd's errors where its shape allows Winograd."""
+    x, weight = inputs[:2]
+    get = node.attributes.get
+    window = sliding_window(
+        x.shape[2:],
+        weight.shape[2:],
+        get("strides"),
+        get("dilations"),
+        get("pads"),
+        get("auto_pad", ""),
+    )
+    if tuple(window.kernel) != (3, 3) or {*window.strides, *window.dilations} != {1} or not y.size:
+        return y
+    edges = [(0, 0), (0, 0), *zip(window.before, window.after, strict=True)]
+    padded = Bounded(*(np.pad(field, edges) for field in Bounded.of(x.data)))
+    assumptions = engine.assumptions
+    added = winograd.added_error(
+        padded, Bounded.of(weight.data), WINOGRAD_TILES[assumptions.algorithm], get("group", 1),
+        assumptions.working(x.format), assumptions.factors(x.format),
+    )  # fmt: skip
+    direct = Bounded.of(y.data)
+    widened = direct._replace(
+        worst=direct.worst + added.worst,
+        bias=direct.bias + added.bias,
+        noise=np.hypot(direct.noise, added.noise),
+    )
+    return engine.tensor(widened, y.format)
