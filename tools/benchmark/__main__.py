@@ -1,8 +1,13 @@
 from argparse import ArgumentParser
 
-from . import reference
+from . import gates, reference
 
-SUITES = {"reference": reference.models, "soft": reference.soft, "golden": reference.golden}
+SUITES = {
+    "reference": reference.models,
+    "soft": reference.soft,
+    "golden": reference.golden,
+    "gates": gates.default_gates,
+}
 
 parser = ArgumentParser(prog="python -m tools.benchmark", description="Time refnx and its peers.")
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)}; default: all")

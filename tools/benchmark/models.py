@@ -33,11 +33,11 @@ def load_case(name: str) -> Case:
     feeds = gather(model, None, 0, {}).feeds
     if name in BUILT_INS:
         path.parent.mkdir(parents=True, exist_ok=True)
-        onnx.save(to_message(_as_pytorch_exports(model, feeds)), path)
+        onnx.save(to_message(as_pytorch_exports(model, feeds)), path)
     return Case(name, model, feeds, path)
 
 
-def _as_pytorch_exports(model: Model, feeds: dict[str, Array]) -> Model:
+def as_pytorch_exports(model: Model, feeds: dict[str, Array]) -> Model:
     """With GroupNorm and SiLU spelled out. Those are the patterns that the peers are tuned for."""
     builder, graph = Builder(), model.graph
     builder.weights.update(graph.weights)
@@ -46,15 +46,15 @@ def _as_pytorch_exports(model: Model, feeds: dict[str, Array]) -> Model:
         if node.op == "Swish":
             builder.node("Mul", name, x, builder.node("Sigmoid", f"{name}.gate", x))
         elif node.op == "GroupNormalization":
-            groups = node.attributes["num_groups"]
+            eps = dict(node.attributes)
+            groups = eps.pop("num_groups")
             rows = builder.weight(f"{name}.rows", np.array([0, groups, -1]))
             ones = builder.weight(f"{name}.ones", np.ones(groups, np.float32))
             zeros = builder.weight(f"{name}.zeros", np.zeros(groups, np.float32))
-            gamma, beta = (
-                builder.weight(n, graph.weights[n][:, None, None]) for n in node.inputs[1:]
-            )
+            axes = builder.weight(f"{name}.axes", np.array([1, 2]))
+            gamma, beta = (builder.node("Unsqueeze", f"{n}.3d", n, axes) for n in node.inputs[1:])
             h = builder.node("Reshape", f"{name}.grouped", x, rows)
-            h = builder.node("InstanceNormalization", f"{name}.normal", h, ones, zeros)
+            h = builder.node("InstanceNormalization", f"{name}.normal", h, ones, zeros, **eps)
             h = builder.node(
                 "Reshape", f"{name}.image", h, builder.node("Shape", f"{name}.shape", x)
             )
@@ -62,4 +62,6 @@ def _as_pytorch_exports(model: Model, feeds: dict[str, Array]) -> Model:
         else:
             builder.nodes.append(node)
     inputs = [replace(port, shape=feeds[port.name].shape) for port in graph.inputs]
-    return builder.model(inputs, graph.outputs, opset=17)
+    # The oldest opset that has its operators, for the sake of the peers' readers.
+    newer = any(node.op in ("Attention", "Gelu") for node in graph.nodes)
+    return builder.model(inputs, graph.outputs, opset=24 if newer else 17)

@@ -1,0 +1,71 @@
+"""The pytest plugin. It loads into every pytest run, so it imports nothing until it is used."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from . import usage
+
+_COLUMNS = ("worst-case", "probabilistic", "size", "bias")
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    text = "write the goldens of the `golden` fixture anew from the reference"
+    parser.getgroup("refnx").addoption("--refnx-update", action="store_true", help=text)
+
+
+@pytest.fixture
+def refnx_golden(request: pytest.FixtureRequest) -> Any:
+    """golden(actual, op, *args): compare a result with a stored golden, bit for bit."""
+    from .testing.stored import StoredGoldens
+
+    name = request.node.nodeid.partition("::")[2]
+    return StoredGoldens(request.path, name, request.config.getoption("--refnx-update"))
+
+
+class _ShortName:
+    @pytest.fixture
+    def golden(self, refnx_golden: Any) -> Any:
+        """golden(actual, op, *args): compare a result with a stored golden, bit for bit."""
+        return refnx_golden
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    # Another plugin may have a fixture of this name, and it was there first.
+    if not any(hasattr(plugin, "golden") for plugin in config.pluginmanager.get_plugins()):
+        config.pluginmanager.register(_ShortName())
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport() -> Generator[None, Any, None]:
+    outcome = yield
+    if records := usage.take_usage():
+        # On the report, it also reaches the main process under pytest-xdist.
+        outcome.get_result().refnx_usage = records
+
+
+def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
+    rows = [
+        (report.nodeid, record)
+        for reports in terminalreporter.stats.values()
+        for report in reports
+        for record in getattr(report, "refnx_usage", ())
+    ]
+    if not rows:
+        return
+    rows.sort(key=lambda row: -max(row[1]["used"].values(), default=0))
+    shown = rows if config.getoption("verbose") > 0 else rows[:10]
+    terminalreporter.section("refnx: the largest share of each bound used")
+    terminalreporter.line("  ".join((*_COLUMNS, "examples", "vacuous", "test")))
+    for test, record in shown:
+        shares = (
+            f"{record['used'][c]:>{len(c)}.0%}" if record["used"] else "-".rjust(len(c))
+            for c in _COLUMNS
+        )
+        counts = f"{record['examples']:>8}  {record['vacuous']:>7}"
+        terminalreporter.line("  ".join((*shares, counts, f"{test} ({record['op']})")))
+    if len(shown) < len(rows):
+        terminalreporter.line(f"and {len(rows) - len(shown)} more; -v shows all")

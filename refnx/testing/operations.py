@@ -1,0 +1,143 @@
+"""The operators that can be gated: the named ones, and any small ONNX graph."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any
+
+from ..errors import RefnxError, about, listed
+from ..inputs import gather
+from ..model.graph import Model, Port
+from ..model.sources import ModelSource, load_model
+from ..values import FORMAT_OF
+from . import examples, problems
+from .examples import Call
+from .limits import LONG, SIZES, Picker
+from .problems import Problem
+from .values import KINDS, Values
+
+
+@dataclass(frozen=True)
+class Operation:
+    name: str
+    problem: Callable[..., Problem]
+    example: Callable[[Picker, Values], Call]
+    limits: Mapping[str, Sequence[Any]]
+    # Settings that reach the kernel as keywords, and only if the gate asks for them.
+    optional: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    kinds: Sequence[str] = tuple(kind for kind in KINDS if kind != "masked")
+    graph: Model | None = None
+
+    def problem_of(self, call: Call) -> Problem:
+        with about(self.name):
+            return self.problem(*call.args, **call.kwargs)
+
+    def named_arguments(self, call: Call) -> dict[str, Any]:
+        if self.graph:
+            return dict(self.problem_of(call).feeds)
+        return inspect.signature(self.problem).bind(*call.args, **call.kwargs).arguments
+
+
+_UNWEIGHTED = tuple(kind for kind in KINDS if kind not in ("one-hot", "zero-weights", "masked"))
+_IMAGE = {"batch": (1, 2, 3), "height": SIZES[:72], "width": SIZES[:72]}
+_WINDOW = {"kernel_size": (1, 2, 3, 3, 3, 5, 7), "stride": (1, 1, 2, 3), "padding": (0, 1, 1, 2, 3)}
+_POOL = {**_IMAGE, **_WINDOW, "channels": SIZES}
+_ROWS = {"rows": SIZES, "length": LONG}
+_HEADS = {"batch": (1, 2), "heads": (1, 2, 3), "queries": SIZES, "keys": LONG, "head_size": SIZES}
+_EPS = {"eps": (1e-5, 1e-6, 1e-3)}
+_GROUPED = {**_IMAGE, **_EPS, "groups": (1, 2, 3, 4, 32), "channels": SIZES}
+
+
+def _named(problem: Callable[..., Problem], *fields: Any, **options: Any) -> tuple[str, Operation]:
+    return problem.__name__, Operation(problem.__name__, problem, *fields, **options)
+
+
+OPERATIONS = dict(
+    [
+        _named(
+            problems.conv2d,
+            examples.conv2d,
+            {**_IMAGE, **_WINDOW, "in_channels": LONG, "out_channels": SIZES, "bias": (True,)},
+            {"groups": (1, 2, 3, 8), "dilation": (1, 2, 3)},
+        ),
+        _named(problems.matmul, examples.matmul, {"m": SIZES, "k": LONG, "n": SIZES}),
+        _named(problems.group_norm, examples.group_norm, _GROUPED, kinds=_UNWEIGHTED),
+        _named(problems.layer_norm, examples.layer_norm, _ROWS | _EPS, kinds=_UNWEIGHTED),
+        *(
+            _named(function, examples.elementwise, _ROWS, kinds=_UNWEIGHTED)
+            for function in (problems.silu, problems.sigmoid, problems.gelu, problems.gelu_tanh)
+        ),
+        _named(problems.softmax, examples.softmax, _ROWS, kinds=(*_UNWEIGHTED, "masked")),
+        _named(
+            problems.attention,
+            examples.attention,
+            _HEADS,
+            {"mask": (True,)},
+            kinds=_UNWEIGHTED,
+        ),
+        _named(problems.max_pool2d, examples.pool2d, _POOL, kinds=_UNWEIGHTED),
+        _named(
+            problems.avg_pool2d, examples.pool2d, _POOL, {"count_include_pad": (False, True)},
+            kinds=_UNWEIGHTED,
+        ),
+        _named(problems.resblock, examples.resblock, _GROUPED),
+    ]
+)  # fmt: skip
+
+
+def find_operation(op: ModelSource) -> Operation:
+    if isinstance(op, str) and op in OPERATIONS:
+        return OPERATIONS[op]
+    if isinstance(op, str) and op.isidentifier():
+        raise RefnxError(
+            f"unknown operator {op!r}; give an ONNX graph or one of {listed(OPERATIONS, 20)}"
+        )
+    return _of_graph(load_model(op))
+
+
+def _of_graph(model: Model) -> Operation:
+    """The kernel takes the graph's inputs in order. The first float one is its data."""
+    ports = model.graph.required_inputs()
+    floats = [port for port in ports if port.dtype in FORMAT_OF]
+    dimensions = list(
+        dict.fromkeys(n for port in ports for n in _sizes(port) if isinstance(n, str))
+    )
+
+    def problem(*arrays: Any) -> Problem:
+        if len(arrays) != len(ports):
+            raise RefnxError(f"it takes {listed(port.name for port in ports)}, in that order")
+        return Problem(model, {port.name: x for port, x in zip(ports, arrays, strict=True)})
+
+    def shape_of(port: Port, sizes: dict[str, int]) -> list[int]:
+        return [sizes.get(n, 1) if isinstance(n, str) else n for n in _sizes(port)]
+
+    def example(pick: Picker, values: Values) -> Call:
+        sizes: dict[str, int] = {}
+        for name in dimensions:
+            shapes = (shape_of(port, sizes) for port in ports if name in _sizes(port))
+            sizes[name] = pick.size(name, examples.ROOM / 2 / max(1, *map(prod, shapes)))
+        given = {}
+        for port in floats:
+            shape = shape_of(port, sizes)
+            role = (
+                values.data
+                if port is floats[0]
+                else values.weight
+                if len(shape) > 1
+                else values.bias
+            )
+            given[port.name] = role(*shape).astype(port.dtype)
+        feeds = gather(model, given, 0, sizes).feeds
+        return Call(tuple(feeds[port.name] for port in ports))
+
+    name = "+".join(dict.fromkeys(node.op for node in model.graph.nodes))
+    return Operation(name, problem, example, dict.fromkeys(dimensions, SIZES), graph=model)
+
+
+def _sizes(port: Port) -> list[int | str]:
+    if port.shape is None or port.dtype is None:
+        raise RefnxError(f"input {port.name!r} needs a type and a shape in the graph")
+    return [f"{port.name}:{axis}" if n is None else n for axis, n in enumerate(port.shape)]

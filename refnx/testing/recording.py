@@ -1,0 +1,70 @@
+"""A failing case as a file: an .npz of its arrays, with the rest as JSON under the key `case`."""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import RefnxError, about
+from ..model.onnx_writer import to_message
+from ..tensor_files.formats import open_file
+from .checks import Checker
+from .examples import Call
+
+_FORMAT = 1
+_ARRAY = {"stored": "array"}
+
+
+def save(checker: Checker, call: Call, folder: str | os.PathLike[str] | None) -> Path:
+    operation = checker.operation
+    arguments = operation.named_arguments(call)
+    arrays = {
+        f"argument{i}": x for i, x in enumerate(arguments.values()) if isinstance(x, np.ndarray)
+    }
+    options = {"bit_exact": checker.bit_exact, "deterministic": checker.deterministic}
+    case = {
+        "format": _FORMAT,
+        "op": None if operation.graph else operation.name,
+        "kind": call.kind,
+        "options": asdict(checker.assumptions) | options,
+        "positional": len(call.args),
+        "arguments": {n: _ARRAY if isinstance(x, np.ndarray) else x for n, x in arguments.items()},
+    }
+    arrays["case"] = np.frombuffer(json.dumps(case, default=int).encode(), np.uint8)
+    if operation.graph:
+        arrays["model"] = np.frombuffer(to_message(operation.graph).SerializeToString(), np.uint8)
+    home = Path(folder or tempfile.gettempdir())
+    with about(home):
+        home.mkdir(parents=True, exist_ok=True)
+        descriptor, name = tempfile.mkstemp(".npz", f"refnx-{case['op'] or 'graph'}-", home)
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                np.savez(file, **arrays)  # type: ignore[arg-type]
+        except BaseException:
+            os.unlink(name)
+            raise
+    return Path(name)
+
+
+def load(path: Path) -> tuple[Checker, Call]:
+    arrays = open_file(path)[0]
+    with about(path):
+        if "case" not in arrays:
+            raise RefnxError("not a case that a gate saved")
+        case = json.loads(arrays["case"].tobytes())
+        if case["format"] != _FORMAT:
+            raise RefnxError(f"format {case['format']} is unknown to this refnx")
+        values: list[Any] = [
+            arrays[f"argument{index}"] if value == _ARRAY else value
+            for index, value in enumerate(case["arguments"].values())
+        ]
+        split = case["positional"]
+        keywords = dict(list(zip(case["arguments"], values, strict=True))[split:])
+        checker = Checker.taking_options(case["op"] or arrays["model"].tobytes(), case["options"])
+    return checker, Call(tuple(values[:split]), keywords, case["kind"])

@@ -1,0 +1,141 @@
+"""The gate: search for an input on which a kernel fails, and shrink it."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import os
+import pickle
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from random import Random
+from typing import Any
+
+import hypothesis
+from hypothesis.errors import NoSuchExample, Unsatisfiable
+from numpy.typing import DTypeLike
+
+from ..bounds.assumptions import WINOGRAD_TILES
+from ..errors import RefnxError
+from ..model.sources import ModelSource
+from . import recording
+from .checks import VACUOUS, Checker, Outcome, Report, reported
+from .examples import Call
+from .strategies import calls_of, chosen_kinds
+
+Kernel = Callable[..., Any]
+
+# Shrinking stops after this many more examples.
+_SHRINK_BUDGET = 400
+
+
+def gate(
+    op: ModelSource,
+    kernel: Kernel,
+    *,
+    dtype: DTypeLike = "float32",
+    examples: int = 300,
+    seed: int = 0,
+    kinds: Iterable[str] | None = None,
+    failures: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> Report:
+    """Test `kernel` against the reference, or raise AssertionError with the smallest failing case.
+
+    `op` is an operator's name or a small ONNX graph. The options declare the kernel's arithmetic
+    (algorithm, accumulator, operands, elementary, flush_to_zero), ask for `bit_exact` results,
+    waive `deterministic`, or limit a size to one value or several. See docs/gates.md.
+    """
+    __tracebackhide__ = True
+    if not callable(kernel) or examples < 1:
+        raise RefnxError(
+            "gate(op, kernel) needs a function as its kernel, and examples of 1 or more"
+        )
+    checker = Checker.taking_options(op, options)
+    if checker.operation.name == "conv2d" and checker.assumptions.algorithm in WINOGRAD_TILES:
+        options = {"kernel_size": 3, "stride": 1} | options
+    search, chosen = _Search(checker, kernel), chosen_kinds(kinds, checker.operation.kinds)
+    settings = hypothesis.settings(
+        parent=hypothesis.settings.get_profile("default"),
+        max_examples=math.ceil(examples / len(chosen)),
+        database=None,
+        deadline=None,
+        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
+        verbosity=hypothesis.Verbosity.quiet,
+    )
+    # One search for each kind: left to itself, Hypothesis dwells on some and may skip others.
+    for kind in chosen:
+        strategy, random = (
+            calls_of(checker.operation, dtype, [kind], options),
+            Random(f"{seed} {kind}"),
+        )
+        try:
+            smallest = hypothesis.find(strategy, search.fails, settings=settings, random=random)
+        except (NoSuchExample, Unsatisfiable):
+            continue
+        raise search.failure(smallest, failures) from search.outcome(smallest).raised
+    return search.report()
+
+
+def replay(file: str | os.PathLike[str], kernel: Kernel) -> None:
+    """Run a kernel on the case that a gate saved, under the same options."""
+    __tracebackhide__ = True
+    checker, call = recording.load(Path(file))
+    outcome = checker.run(kernel, call)
+    if outcome.failure or outcome.vacuous:
+        shown = outcome if outcome.failure else Outcome(f"the check is vacuous: {VACUOUS}")
+        raise AssertionError("\n".join(checker.describe(call, shown))) from outcome.raised
+
+
+class _Search:
+    def __init__(self, checker: Checker, kernel: Kernel) -> None:
+        self._checker, self._kernel = checker, kernel
+        # Remembered, so that a kernel that fails only at times still gives Hypothesis one answer.
+        self._outcomes: dict[bytes, Outcome] = {}
+        self._first: Outcome | None = None
+        self._budget = _SHRINK_BUDGET
+        self._refusal: RefnxError | None = None
+
+    def outcome(self, call: Call) -> Outcome:
+        key = hashlib.sha256(pickle.dumps((call.args, call.kwargs))).digest()
+        if key not in self._outcomes:
+            self._budget -= self._first is not None
+            self._outcomes[key] = (
+                self._checker.run(self._kernel, call) if self._budget > 0 else Outcome()
+            )
+        return self._outcomes[key]
+
+    def fails(self, call: Call) -> bool:
+        try:
+            outcome = self.outcome(call)
+        except RefnxError as error:
+            # A graph may refuse some sizes, such as an image smaller than its filter.
+            if not self._checker.operation.graph:
+                raise
+            self._refusal = error
+            hypothesis.reject()
+        if outcome.failure and self._first is None:
+            self._first = outcome
+        return outcome.failure is not None
+
+    def report(self) -> Report:
+        __tracebackhide__ = True
+        name, outcomes = self._checker.operation.name, list(self._outcomes.values())
+        if not outcomes:
+            raise self._refusal or RefnxError(f"{name}: no example fits the limits given")
+        # A true result of all zeros is no evidence against a kernel that always gives zeros.
+        if not any(outcome.telling for outcome in outcomes) and any(o.vacuous for o in outcomes):
+            raise AssertionError(f"{name}: the gate is vacuous: in every example, {VACUOUS}")
+        return reported(name, outcomes)
+
+    def failure(self, call: Call, folder: str | os.PathLike[str] | None) -> AssertionError:
+        outcome = self.outcome(call)
+        lines = self._checker.describe(call, outcome)
+        if self._first and self._first.where and self._first.where != outcome.where:
+            lines.append(f"  before shrinking: {self._first.where}")
+        try:
+            path = recording.save(self._checker, call, folder)
+            lines.append(f"  replay: refnx.testing.replay({str(path)!r}, kernel)")
+        except RefnxError as error:
+            lines.append(f"  the case could not be saved: {error}")
+        return AssertionError("\n".join(lines))

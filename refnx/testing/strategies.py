@@ -1,0 +1,86 @@
+"""Hypothesis strategies for the inputs that gates use, to write other properties with."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from hypothesis import strategies as st
+from numpy.typing import DTypeLike
+
+from softfloat.protocol import Array
+
+from ..errors import RefnxError, listed
+from ..model.sources import ModelSource
+from ..values import DTYPES, FORMAT_OF
+from .examples import Call
+from .limits import LONG, Limits, Picker, spread_over
+from .operations import Operation, find_operation
+from .values import KINDS, Values
+
+__all__ = ["KINDS", "Call", "arrays", "calls", "sizes"]
+
+_SEEDS = st.integers(0, 1 << 16)
+
+
+def sizes(*, at_most: int = 257) -> st.SearchStrategy[int]:
+    """1, every remainder of a tile or vector up to 64 wide, and the edges of larger blocks."""
+    return spread_over([size for size in LONG if size <= at_most])
+
+
+def arrays(
+    shape: Sequence[int] | st.SearchStrategy[Sequence[int]],
+    *,
+    dtype: DTypeLike = "float32",
+    kinds: Iterable[str] | None = None,
+) -> st.SearchStrategy[Array]:
+    """Finite activations of one of the KINDS."""
+    shapes = shape if isinstance(shape, st.SearchStrategy) else st.just(shape)
+    values = st.builds(
+        Values, st.sampled_from(chosen_kinds(kinds, KINDS[:-2])), _SEEDS, st.just(float_type(dtype))
+    )
+    return st.builds(lambda source, drawn: source.data(*drawn), values, shapes)
+
+
+def calls(
+    op: ModelSource,
+    *,
+    dtype: DTypeLike = "float32",
+    kinds: Iterable[str] | None = None,
+    **limits: Any,
+) -> st.SearchStrategy[Call]:
+    """The arguments that `gate` would give a kernel, under the same limits."""
+    return calls_of(find_operation(op), dtype, kinds, limits)
+
+
+def calls_of(
+    operation: Operation, dtype: DTypeLike, kinds: Iterable[str] | None, given: dict[str, Any]
+) -> st.SearchStrategy[Call]:
+    limits = Limits(operation.limits, operation.optional, given)
+    each_kind, element = st.sampled_from(chosen_kinds(kinds, operation.kinds)), float_type(dtype)
+    if operation.graph:
+        types = (port.dtype for port in operation.graph.graph.required_inputs())
+        element = next((kind for kind in types if kind is not None and kind in FORMAT_OF), element)
+
+    @st.composite
+    def call(draw: st.DrawFn) -> Call:
+        values = Values(draw(each_kind), draw(_SEEDS), element)
+        return replace(operation.example(Picker(limits, draw), values), kind=values.kind)
+
+    return call()
+
+
+def float_type(dtype: DTypeLike) -> np.dtype[Any]:
+    name = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+    if name not in ("float32", "float16", "bfloat16"):
+        raise RefnxError(f"dtype must be float32, float16 or bfloat16, not {name}")
+    return DTYPES[name]
+
+
+def chosen_kinds(wanted: Iterable[str] | None, usual: Sequence[str]) -> list[str]:
+    chosen = [wanted] if isinstance(wanted, str) else list(usual if wanted is None else wanted)
+    if not chosen or set(chosen) - set(KINDS):
+        raise RefnxError(f"kinds must be among {listed(KINDS, 20)}, not {listed(chosen)}")
+    return chosen

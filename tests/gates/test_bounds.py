@@ -1,0 +1,92 @@
+"""The bounds themselves, against orders and inputs chosen to strain them."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import refnx
+from refnx.bounds import arithmetic, functions, winograd
+from refnx.bounds.assumptions import Assumptions
+from refnx.bounds.derive import derive
+from refnx.bounds.judge import judge
+from refnx.plan import Plan
+from refnx.testing import problems, strategies
+from refnx.testing.operations import OPERATIONS
+from softfloat.engine import ELEMENTWISE
+from tests.gates.planted import tf32, toward_zero
+from tests.support import plain_kernels as plain
+
+
+def bounds_of(problem, **assumptions):
+    plan = Plan(problem.model.graph, problem.model.opsets)
+    return derive(plan, problem.feeds, Assumptions(**assumptions)).outputs[0]
+
+
+def normal(*shape):
+    return np.random.default_rng(sum(shape)).standard_normal(shape, np.float32)
+
+
+def test_every_primitive_has_a_rule():
+    assert set(ELEMENTWISE) <= {*arithmetic.RULES, *functions.FUNCTIONS}
+
+
+@pytest.mark.parametrize("op", OPERATIONS)
+@settings(max_examples=12)
+@given(st.data(), st.sampled_from(["float32", "float16", "bfloat16"]))
+def test_the_reference_lies_within_the_bounds(op, data, dtype):
+    problem = OPERATIONS[op].problem_of(data.draw(strategies.calls(op, dtype=dtype)))
+    (y,) = refnx.Interpreter(problem.model).run(None, problem.feeds)
+    assert judge(y, bounds_of(problem)).failed == []
+
+
+@given(strategies.calls("matmul", m=1, n=1), st.sampled_from([np.positive, np.negative, np.abs]))
+def test_sorted_orders_stay_within_the_bounds(call, key):
+    a, b = call.args
+    order = np.argsort(key(a[0] * b[:, 0]))
+    for terms in (order, order[::-1]):
+        y = np.cumsum(a[0, terms] * b[terms, 0])[-1:, None]
+        assert judge(y, bounds_of(problems.matmul(a, b))).failed == []
+
+
+def test_the_worst_case_is_nearly_reached():
+    a, b = np.float32([[1, *[2**-24] * 1000]]), np.ones((1001, 1), np.float32)
+    assert (
+        0.99 < judge(plain.in_order(a, b), bounds_of(problems.matmul(a, b))).used["worst-case"] <= 1
+    )
+
+
+@pytest.mark.parametrize("value", [0.1, 0.7, 1.3, 1000.1])
+def test_equal_terms_which_all_round_one_way_raise_no_alarm(value):
+    a, b = np.full((2, 20_000), value, np.float32), np.ones((20_000, 3), np.float32)
+    y = np.cumsum(a, 1)[:, -1:].repeat(3, 1)
+    assert judge(y, bounds_of(problems.matmul(a, b))).failed == []
+
+
+def test_tf32_passes_the_worst_case_and_fails_on_size():
+    a, b = normal(40, 12_000), normal(12_000, 40)
+    assert judge(tf32(a) @ tf32(b), bounds_of(problems.matmul(a, b))).failed == ["size"]
+
+
+def test_truncation_fails_on_bias_alone():
+    a, b = np.abs(normal(200, 6)), np.abs(normal(6, 200))
+    y = toward_zero(np.float64(a) @ np.float64(b), np.float32)
+    assert judge(y, bounds_of(problems.matmul(a, b))).failed == ["bias"]
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "exact"), [("direct", True), ("winograd2", True), ("winograd4", False)]
+)
+def test_small_integers_are_exact_where_the_algorithm_allows(algorithm, exact):
+    x, weight = np.rint(2 * normal(1, 9, 7, 7)), np.rint(2 * normal(4, 9, 3, 3))
+    assert bounds_of(problems.conv2d(x, weight), algorithm=algorithm).worst.any() != exact
+    assert not bounds_of(
+        problems.conv2d(normal(1, 9, 7, 7), 0 * weight), algorithm=algorithm
+    ).worst.any()
+
+
+@pytest.mark.parametrize("tile", [2, 4, 6])
+def test_winograd_s_matrices_compute_a_correlation(tile):
+    output, filter, input = winograd.transforms(tile)
+    g, d = np.float64(normal(3)), np.float64(normal(tile + 2))
+    np.testing.assert_allclose(output @ (filter @ g * (input @ d)), np.correlate(d, g), atol=1e-12)
