@@ -1,50 +1,59 @@
-"""The pretrained models that the slow tests and the benchmark use, exported to ONNX once."""
+"""The real models that the slow tests and the benchmark use, downloaded or exported once."""
 
 from __future__ import annotations
 
 import os
 import subprocess
 import sys
-import warnings
+from collections.abc import Iterable
 from pathlib import Path
 
-CLASSIFIERS = {"resnet50": "microsoft/resnet-50", "vit-b": "google/vit-base-patch16-224"}
+import numpy as np
+
+from softfloat.protocol import Array
+
 FOLDER = Path(os.environ.get("REFNX_TEST_MODELS", Path(__file__).parents[1] / "build" / "models"))
+
+PUBLISHED = {
+    "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    "minilm-quantised": ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
+    "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
+    "kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
+}
+# Each by both of PyTorch's exporters; see exports.py.
+EXPORTED = [
+    name + exporter
+    for name in (
+        "distilgpt2",
+        "flan-t5-encoder",
+        "whisper-encoder",
+        "dinov2",
+        "autoencoder",
+        "unet",
+    )
+    for exporter in ("", "-dynamo")
+]
 
 
 def model_path(name: str) -> Path:
-    """`minilm`, or one of CLASSIFIERS."""
-    if name == "minilm":
+    """One of PUBLISHED or EXPORTED, `resnet50` or `vit-b`."""
+    if name in PUBLISHED:
         from huggingface_hub import hf_hub_download
 
-        return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
-    path = FOLDER / f"{name}.onnx"
-    if not path.exists():
+        return Path(hf_hub_download(*PUBLISHED[name]))
+    export([name])
+    return FOLDER / f"{name}.onnx"
+
+
+def export(names: Iterable[str]) -> None:
+    """Those that are not there yet. One call for many saves importing PyTorch for each."""
+    if missing := [name for name in names if not (FOLDER / f"{name}.onnx").exists()]:
         # A process of its own keeps PyTorch's threads and memory out of the measurements.
-        subprocess.run([sys.executable, __file__, name, str(path)], check=True)
-    return path
+        script = Path(__file__).with_name("exports.py")
+        subprocess.run([sys.executable, script, FOLDER, *missing], check=True)
 
 
-def _export(name: str, path: Path) -> None:
-    import torch
-    from transformers import AutoModelForImageClassification
-
-    warnings.simplefilter("ignore")
-    model = AutoModelForImageClassification.from_pretrained(CLASSIFIERS[name]).eval()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(".partial")
-    torch.onnx.export(
-        model,
-        (torch.zeros(1, 3, 224, 224),),
-        partial,
-        input_names=["pixel_values"],
-        output_names=["logits"],
-        dynamic_axes={"pixel_values": {0: "batch"}, "logits": {0: "batch"}},
-        opset_version=17,
-        dynamo=False,
-    )
-    partial.replace(path)
-
-
-if __name__ == "__main__":
-    _export(sys.argv[1], Path(sys.argv[2]))
+def fixed_inputs(name: str) -> dict[str, Array]:
+    """What must not come from the seed, for two runtimes to be comparable."""
+    # The scales of noise, of length, and of the durations' noise.
+    return {"scales": np.array([0, 1, 0], np.float32)} if name == "piper" else {}

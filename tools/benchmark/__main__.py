@@ -1,12 +1,15 @@
 from argparse import ArgumentParser
 
-from . import gates, reference
+from . import gates, real, reference
 
 SUITES = {
     "reference": reference.models,
     "soft": reference.soft,
     "golden": reference.golden,
     "gates": gates.default_gates,
+    "real": real.models,
+    "scaling": real.scaling,
+    "memory": real.memory,
 }
 
 parser = ArgumentParser(prog="python -m tools.benchmark", description="Time refnx and its peers.")
