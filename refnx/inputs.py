@@ -96,8 +96,10 @@ def _parts(graph: Graph, item: _Item) -> Iterator[_Part]:
             f"inputs are files, or map names to arrays, but got a {type(item).__name__}"
         )
     name, path = _split(graph, item)
+    if path == Path() and not str(item).endswith((".", "/")):
+        raise RefnxError(f"{item!r} names no file")
     wanted = [port.name for port in graph.required_inputs()]
-    for tensors in open_samples(path):
+    for tensors in (part for whole in open_samples(path) for part in _apart(graph, whole)):
         with about(tensors.path):
             if name is not None:
                 keys = [name] if name in tensors else list(tensors)
@@ -114,6 +116,14 @@ def _parts(graph: Graph, item: _Item) -> Iterator[_Part]:
                 raise RefnxError("it holds outputs, and no inputs")
             require_known(graph, part)
         yield part
+
+
+def _apart(graph: Graph, tensors: Tensors) -> list[Tensors]:
+    """A folder of 0.npy, 1.npy and so on holds samples, unless the model's inputs are so named."""
+    numbered = tensors.path.is_dir() and not tensors.roles and all(map(str.isdecimal, tensors))
+    if not numbered or any(port.name in tensors for port in graph.inputs):
+        return [tensors]
+    return [Tensors(tensors.path, {UNNAMED: tensors.stored[n]}) for n in sorted(tensors, key=int)]
 
 
 def _split(graph: Graph, item: FileName) -> tuple[str | None, Path]:

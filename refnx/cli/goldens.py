@@ -8,6 +8,7 @@ from pathlib import Path
 import refnx
 
 from ..errors import printable
+from ..golden.store import sample_folders
 from .display import print_table, showing_progress
 
 
@@ -25,7 +26,9 @@ def golden(arguments: Namespace) -> int:
             keep=arguments.keep,
             progress=progress,
         )
-    print(f"wrote {printable(written.folder)}\ndigest {written.digest}")
+    count = len(sample_folders(written.folder))
+    samples = f"{count} samples to " if count > 1 else ""
+    print(f"wrote {samples}{printable(written.folder)}\ndigest {written.digest}")
     return 0
 
 

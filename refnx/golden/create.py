@@ -72,7 +72,7 @@ def write_golden(
                 for name, array in results(plan, running, sample.feeds, wanted, report, seed):
                     writer.add(name, "output" if name in outputs else "intermediate", array)
                 if lacking := sorted(outputs - set(writer.tensors)):
-                    raise _not_tensors(lacking)
+                    raise RefnxError(f"a golden holds only tensors, and {listed(lacking)} is not")
             tensors, location = writer.tensors, _location(loaded, folder / writer.subfolder)
             used_seed = (seed or 0) if plan.draws else sample.seed
             made_with = (NUMERICS, arithmetic, used_seed, location, model_sha256())
@@ -83,16 +83,10 @@ def write_golden(
 def as_fed(plan: Plan) -> Graph:
     """The plan's graph, with what its random nodes make as further inputs that may be left out."""
     graph, names = plan.graph, plan.random_outputs
-    if held := [port.name for port in (*graph.inputs, *graph.outputs) if port.containers]:
-        raise _not_tensors(held)
     defaults = dict.fromkeys(names, np.empty(0))
     return replace(
         graph, inputs=(*graph.inputs, *map(Port, names)), weights=graph.weights | defaults
     )
-
-
-def _not_tensors(names: list[str]) -> RefnxError:
-    return RefnxError(f"a golden holds only tensors, and {listed(names)} is a sequence or optional")
 
 
 def share_of(progress: Progress | None, index: int, count: int) -> Progress | None:

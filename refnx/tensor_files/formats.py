@@ -80,5 +80,6 @@ def open_folder(folder: Path) -> Tensors:
                 raise RefnxError(f"another file beside it also holds {name or path.stem!r}")
     with about(folder):
         if not stored:
-            raise RefnxError(f"it holds no golden, numbered samples or {', '.join(_ONE_TENSOR)}")
+            kinds = f"no golden, numbered samples or {', '.join(_ONE_TENSOR)} files"
+            raise RefnxError(f"it holds {kinds}. To take other files as samples, list each")
     return Tensors(folder, stored)

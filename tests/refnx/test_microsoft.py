@@ -185,6 +185,11 @@ def test_a_mask_for_the_longest_sequence_is_cut_to_size():
     assert_close(run("Attention", *QKV, mask, **HEADS)[0], expected)
 
 
+def test_the_simplified_layer_norm_is_rms_normalization():
+    (y,) = run("SimplifiedLayerNormalization", X, ROW)
+    assert_identical(y, run_node("RMSNormalization", X, ROW))
+
+
 def test_alpha_brings_an_f16_dot_back_into_range():
     forties = np.full((1, 64), 40, np.float16)
     assert_identical(run("FusedMatMul", forties, forties, transB=1, alpha=0.125)[0], f16([12800]))

@@ -6,6 +6,7 @@ import os
 import shutil
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -51,6 +52,16 @@ def test_files_for_one_input_are_samples_and_a_lone_one_serves_all():
     assert outcome.err.count("converted") == 1
     assert_refused(refnx_command(*command, "x=a.npy", "../X=c.npy"), "2 samples", "another has 3")
     assert_refused(refnx_command(*command, "g/0"), "given twice")
+
+
+def test_a_folder_of_numbered_arrays_is_samples_in_numerical_order():
+    os.mkdir("xs")
+    for index, sample in enumerate(SAMPLES):
+        np.save(f"xs/{index}", sample["x"])
+    np.save("other", SAMPLES[0]["../X"])
+    outcome = refnx_command("golden", "--model", "m.onnx", "--inputs", "x=xs", "../X=other.npy")
+    assert outcome.out == f"wrote 11 samples to m.golden\ndigest {write(SAMPLES).digest}\n"
+    assert_refused(refnx_command("golden", "--model", "m.onnx", "--inputs", "x="), "names no file")
 
 
 def test_verify_notices_a_sample_that_is_missing_or_replaced():
@@ -146,6 +157,17 @@ def test_diff_gives_nameless_files_the_only_output_s_name_type_and_shape():
     onnx.save_tensor(numpy_helper.from_array(f32(-1, -3)), "output_0.pb")
     for pair in [("g", "y.bin"), ("y.bin", "g"), ("g", "output_0.pb"), ("output_0.pb", "g")]:
         assert [(row.name, row.first_index) for row in refnx.diff(*pair)] == [("y", (1,))]
+
+
+@pytest.mark.parametrize("format", ["raw", "onnx-test"])
+@pytest.mark.parametrize("kind", ["bfloat16", "float8_e5m2", "int4"])
+def test_types_that_numpy_lacks_survive_an_export(kind, format):
+    feeds = {"x": np.array([1, -2, 3]).astype(getattr(ml_dtypes, kind))}
+    model = model_of([helper.make_node("Identity", ["x"], ["y"])], feeds)
+    digest = refnx.write_golden(model, "g", inputs=feeds).digest
+    refnx.export("g", "t", format=format, model=model)
+    assert refnx.write_golden(model, "again", inputs="t").digest == digest
+    assert [row.equal for row in refnx.diff("g", "t")] == [True, True]
 
 
 @pytest.mark.parametrize("format", ["raw", "onnx-test"])
