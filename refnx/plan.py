@@ -4,22 +4,19 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-import numpy as np
-
-from softfloat.protocol import Engine, Tensor
+from softfloat.protocol import Engine
 
 from . import limits, schemas
 from .errors import RefnxError, about, listed, printable
 from .model.graph import Graph, Node
 from .operators import registry
-from .operators.containers import Anything
+from .operators.containers import TENSORS, Anything
 from .operators.registry import Scope
 from .values import Value, dtype_of, to_value
-
-_TENSORS = (Tensor, np.ndarray)
 
 
 @dataclass(frozen=True)
@@ -40,31 +37,47 @@ class Step:
     def run(
         self, engine: Engine, inputs: Sequence[Anything | None], scope: Scope | None = None
     ) -> dict[str, Any]:
-        node, within = self.node, scope or Scope()
-
-        def run_body(graph: Graph, values: Sequence[Anything], iteration: int | None) -> list[Any]:
-            ports = graph.inputs if len(values) == len(graph.inputs) else graph.required_inputs()
-            if len(values) != len(ports):
-                raise RefnxError(f"its subgraph takes {len(ports)} inputs, not {len(values)}")
-            outer = dict(zip(self.inputs, inputs, strict=True))
-            feeds = {name: outer[name] for name in graph.captured()}
-            feeds.update(zip((port.name for port in ports), values, strict=True))
-            inner = within
-            if iteration is not None:
-                limits.ITERATIONS.require(next(within.iterations))
-                inner = replace(within, path=f"{within.path}#{iteration}")
-            return self.bodies[graph]._run(engine, feeds, [p.name for p in graph.outputs], inner)
-
-        with about(node):
-            own = inputs[: len(node.inputs)]
-            self.rules.check([x if isinstance(x, _TENSORS) else None for x in own])
-            results = self.operator(registry.Context(engine, node, within, run_body), own)
-            if surplus := [name for name in node.outputs[len(results) :] if name]:
-                raise RefnxError(f"it has no output to give {listed(surplus)}")
+        node, own = self.node, inputs[: len(self.node.inputs)]
+        context = registry.Context(engine, node, scope or Scope())
+        if self.bodies:
+            context.run = partial(self._run_body, engine, context.scope, inputs)
+        try:
+            self.rules.check(own)
+            results = self.operator(context, own)
+            if any(surplus := node.outputs[len(results) :]):
+                raise RefnxError(f"it has no output to give {listed(filter(None, surplus))}")
             # A broadcast view costs nothing yet, but whatever reads it will write it out.
-            for result in results:
-                limits.ELEMENTS.require(getattr(result, "size", 0))
+            # One no larger than an input passes, so that a huge weight can be transposed.
+            for size in map(_size, results):
+                if size > 1 and all(size > _size(x) for x in own):
+                    limits.ELEMENTS.require(size)
+        except Exception:
+            # Entered only here, since it would cost a small node a tenth of its time.
+            with about(node):
+                raise
         return {name: value for name, value in zip(node.outputs, results, strict=False) if name}
+
+    def _run_body(
+        self,
+        engine: Engine,
+        scope: Scope,
+        inputs: Sequence[Anything | None],
+        graph: Graph,
+        values: Sequence[Anything],
+        iteration: int | None,
+    ) -> list[Any]:
+        ports = graph.inputs if len(values) == len(graph.inputs) else graph.required_inputs()
+        if len(values) != len(ports):
+            raise RefnxError(f"its subgraph takes {len(ports)} inputs, not {len(values)}")
+        outer = dict(zip(self.inputs, inputs, strict=True))
+        feeds = {name: outer[name] for name in graph.captured()}
+        feeds.update(zip((port.name for port in ports), values, strict=True))
+        path = f"{scope.path}#{next(iter(self.node.outputs), '')}"
+        if iteration is not None:
+            limits.ITERATIONS.require(next(scope.iterations))
+            path += f"#{iteration}"
+        inner = Scope(scope.seed, path, scope.iterations)
+        return self.bodies[graph]._run(engine, feeds, [port.name for port in graph.outputs], inner)
 
 
 class Plan:
@@ -95,35 +108,32 @@ class Plan:
         self, engine: Engine, feeds: Mapping[str, Value], *, seed: int = 0
     ) -> Iterator[tuple[Node, dict[str, Value]]]:
         """Run the nodes in turn, and yield each with the tensors among its outputs."""
-        for node, made in self._trace(engine, feeds, seed, None):
-            yield node, {name: x for name, x in made.items() if isinstance(x, _TENSORS)}
+        for node, made in self._trace(engine, feeds, Scope(seed)):
+            yield node, {name: x for name, x in made.items() if isinstance(x, TENSORS)}
 
     def run(
         self, engine: Engine, feeds: Mapping[str, Any], names: Collection[str], *, seed: int = 0
     ) -> list[Value]:
-        return self._run(engine, feeds, names, None, seed)
+        return self._run(engine, feeds, names, Scope(seed))
 
     def _run(
-        self,
-        engine: Engine,
-        feeds: Mapping[str, Any],
-        names: Collection[str],
-        scope: Scope | None,
-        seed: int = 0,
+        self, engine: Engine, feeds: Mapping[str, Any], names: Collection[str], scope: Scope
     ) -> list[Any]:
         kept, wanted = dict(feeds), set(names)
-        for _, made in self._trace(engine, feeds, seed, scope):
+        for _, made in self._trace(engine, feeds, scope):
             kept.update((name, value) for name, value in made.items() if name in wanted)
         return [self._read(engine, kept, name) for name in names]
 
     def _trace(
-        self, engine: Engine, feeds: Mapping[str, Any], seed: int, scope: Scope | None
+        self, engine: Engine, feeds: Mapping[str, Any], scope: Scope
     ) -> Iterator[tuple[Node, dict[str, Any]]]:
         """No value outlives its last use."""
         live = dict(feeds)
         for step in self.steps:
             inputs = [self._read(engine, live, name) if name else None for name in step.inputs]
-            made = step.run(engine, inputs, scope or Scope(seed))
+            # Each loop of the main graph counts its iterations afresh.
+            within = Scope(scope.seed) if step.bodies and not scope.path else scope
+            made = step.run(engine, inputs, within)
             del inputs
             if step.draws and (name := next(iter(step.node.outputs), "")) in feeds:
                 made[name] = _supplied(step.node, feeds[name], made[name])
@@ -145,6 +155,10 @@ def _step(node: Node, opsets: dict[str, int], last_uses: Sequence[str]) -> Step:
         bodies = {graph: Plan(graph, opsets, containers=True) for graph in node.subgraphs()}
     captured = dict.fromkeys(name for graph in bodies for name in graph.captured())
     return Step(node, operator, (*node.inputs, *captured), rules, bodies, last_uses)
+
+
+def _size(value: Anything | None) -> int:
+    return getattr(value, "size", 0)
 
 
 def _supplied(node: Node, given: Value, drawn: Value) -> Value:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 import onnx
@@ -12,7 +13,8 @@ import onnx
 from .errors import RefnxError, listed
 from .limits import require_size
 from .model.graph import Node
-from .values import Value, dtype_of
+from .operators.containers import TENSORS
+from .values import dtype_of
 
 
 @dataclass(frozen=True)
@@ -23,13 +25,15 @@ class Rules:
     broadcasts: bool = False
     attributes: frozenset[str] | None = None
 
-    def check(self, inputs: Sequence[Value | None]) -> None:
+    def check(self, inputs: Sequence[Any]) -> None:
         for i, j in self.same_type:
             a, b = inputs[i], inputs[j]
-            if a is not None and b is not None and dtype_of(a) != dtype_of(b):
+            if isinstance(a, TENSORS) and isinstance(b, TENSORS) and dtype_of(a) != dtype_of(b):
                 raise RefnxError(f"its inputs' types differ: {dtype_of(a)} and {dtype_of(b)}")
-        if self.broadcasts and len(shapes := {x.shape for x in inputs if x is not None} - {()}) > 1:
-            require_size(np.broadcast_shapes(*shapes))
+        if self.broadcasts:
+            shapes = {x.shape for x in inputs if isinstance(x, TENSORS) and x.size != 1}
+            if len(shapes) > 1:
+                require_size(np.broadcast_shapes(*shapes))
 
 
 def rules_for(node: Node, opset: int) -> Rules:

@@ -5,7 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TypeAlias
 
+import numpy as np
+
+from softfloat.protocol import Tensor
+
 from ..values import Value
+
+# For isinstance: a Value.
+TENSORS = (Tensor, np.ndarray)
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from softfloat.protocol import Array, Tensor
+from softfloat.protocol import Array
 
 from .. import limits
 from ..model.graph import Graph, Port
 from ..values import Value, to_value
 from .axes import checked_axis, integers, scalar
-from .containers import Anything, TensorList
+from .containers import TENSORS, Anything, TensorList
 from .elements import moved_axis, stacked
 from .indexing import padded_to
 from .registry import Context, operator
@@ -47,7 +47,7 @@ class _Collected:
 
 
 def _tensor(value: Any) -> Any:
-    if not isinstance(value, Tensor | np.ndarray):
+    if not isinstance(value, TENSORS):
         raise ValueError("its body gives a sequence or an optional where a tensor is needed")
     return value
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,8 @@ from .elements import choose, exact_values, order_keys, stacked
 from .indexing import checked_indices
 from .registry import operator
 from .warping import linear_taps
+
+_BLOCK = 64
 
 
 @operator("NonMaxSuppression", since=10)
@@ -34,29 +38,45 @@ def non_max_suppression(
     a, b = boxes[..., :2], boxes[..., 2:]
     a, b = (a - b / 2, a + b / 2) if center_point_box else (a, b)
     low, high = a.apply("minimum", b), a.apply("maximum", b)
-    areas, keys = _area(high - low), order_keys(scores, descending=True)
+    areas, keys = (high - low)[..., 0] * (high - low)[..., 1], order_keys(scores, descending=True)
     threshold = boxes.constant(0) if iou_threshold is None else iou_threshold.reshape()
     passing = np.ones(scores.shape, bool)
     if score_threshold is not None:
         passing = score_threshold.reshape().compare("less", scores)
-    kept = []
+
+    def clashes(n: int, kept: Array, others: Array) -> Array:
+        require_size((kept.size, others.size))
+        starts = (low[n, kept, None, i].apply("maximum", low[n, others, i]) for i in (0, 1))
+        ends = (high[n, kept, None, i].apply("minimum", high[n, others, i]) for i in (0, 1))
+        a, b = ((end - start).apply("maximum", 0) for start, end in zip(starts, ends, strict=True))
+        common = a * b
+        return threshold.compare(
+            "less", common / (areas[n, kept, None] + areas[n, others] - common)
+        )
+
+    selected = []
     for n, label in np.argwhere(passing.any(-1)).tolist():
-        rest = np.flatnonzero(passing[n, label])
-        rest = rest[keys[n, label, rest].argsort(kind="stable")]
-        for _ in range(min(0 if most is None else scalar(most), rest.size)):
-            best, rest = rest[0], rest[1:]
-            kept.append((n, label, best))
-            start = low[n, rest].apply("maximum", low[n, best])
-            end = high[n, rest].apply("minimum", high[n, best])
-            common = _area((end - start).apply("maximum", 0))
-            overlap = common / (areas[n, best] + areas[n, rest] - common)
-            if not (rest := rest[~threshold.compare("less", overlap)]).size:
-                break
-    return np.array(kept, np.int64).reshape(-1, 3)
+        ranked = np.flatnonzero(passing[n, label])
+        ranked = ranked[keys[n, label, ranked].argsort(kind="stable")]
+        kept = _greedy(ranked, 0 if most is None else max(scalar(most), 0), partial(clashes, n))
+        selected += [(n, label, box) for box in kept]
+    return np.array(selected, np.int64).reshape(-1, 3)
 
 
-def _area(sides: Tensor) -> Tensor:
-    return sides[..., 0] * sides[..., 1]
+def _greedy(ranked: Array, most: int, clashes: Callable[[Array, Array], Array]) -> list[int]:
+    """The first boxes that clash with none kept before. They are compared a block at a time."""
+    kept: list[int] = []
+    for start in range(0, ranked.size, _BLOCK):
+        if len(kept) >= most:
+            break
+        block = ranked[start : start + _BLOCK]
+        table = clashes(np.array([*kept, *block]), block)
+        dropped, within = np.asarray(table[: len(kept)].any(0)), table[len(kept) :]
+        for index, box in enumerate(block):
+            if not dropped[index]:
+                kept.append(box)
+                dropped |= within[index]
+    return kept[:most]
 
 
 @operator("RoiAlign", since=16)

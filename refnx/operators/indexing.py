@@ -198,6 +198,7 @@ def pad(
 def pad_by_attributes(
     x: Tensor, *, pads: list[int], mode: str = "constant", value: float = 0.0
 ) -> Value:
+    """The same."""
     return pad(x, np.array(pads), x.constant(value), mode=mode)
 
 

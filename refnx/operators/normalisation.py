@@ -53,7 +53,8 @@ def instance_normalization(
     return recipes.group_norm(x, scale.size, scale, bias, epsilon)
 
 
-@operator("LayerNormalization", since=17, widen=False)
+# ONNX has it from opset 17, but ONNX Runtime's optimisers write it into older models too.
+@operator("LayerNormalization", widen=False)
 def layer_normalization(
     context: Context,
     x: Tensor,

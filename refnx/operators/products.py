@@ -58,7 +58,7 @@ def gemm(
 def gemm_of_vectors(
     a: Tensor, b: Tensor, c: Tensor | None = None, *, transA: int = 0, **shared: Any
 ) -> Tensor:
-    """The same, for each vector along the last axis of A."""
+    """As in opset 28, for each vector along the last axis of A."""
     if not a.ndim or b.ndim != 2:
         raise ValueError(f"expected vectors and a matrix, got {list(a.shape)} and {list(b.shape)}")
     a = a.move(lambda data: data.swapaxes(-1, -2)) if transA and a.ndim > 1 else a
@@ -145,4 +145,7 @@ def conv_transpose(
         for i, size in enumerate(space)
     ]
     require_size((x.shape[0], weight.shape[1], group, *sizes))
+    # The terms are written out, and so is a table of the taps that reach each output.
+    require_size((x.size, *(-(-k // step) for k, step in zip(kernel, window.strides, strict=True))))
+    require_size((max(k * size for k, size in zip(kernel, sizes, strict=True)),))
     return products.conv_transpose(x, weight, bias, replace(window, after=after), group)

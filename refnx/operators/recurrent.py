@@ -116,7 +116,10 @@ def _unrolled(
     outputs, finals = [], []
     for way, reverse in enumerate(backward):
         own = functions[way * len(defaults) :]
-        cell = _Cell(r[way].transpose(1, 0), b[way, rows:], peepholes and peepholes[way], own, clip)
+        weights = r[way].transpose(1, 0)
+        # Every step reads them, and a product reads contiguous columns faster.
+        weights = weights.move(np.ascontiguousarray) if length > 16 else weights
+        cell = _Cell(weights, b[way, rows:], peepholes and peepholes[way], own, clip)
         driven = matmul(x.reshape(length * batch, width), w[way].transpose(1, 0), b[way, :rows])
         driven = driven.reshape(length, batch, rows)
         state: Sequence[Tensor] = [start[way] for start in starts]

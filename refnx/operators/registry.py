@@ -14,7 +14,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import count
+from itertools import chain, count, cycle
 from typing import Any, TypeVar
 
 import numpy as np
@@ -34,7 +34,14 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 OPSETS = {"": range(7, 30), "com.microsoft": range(1, 2)}
 
 
-# What an attribute may be, by the first word of its annotation.
+# What an input or an attribute may be, by the first word of its annotation.
+_INPUT_TYPES: dict[str, Any] = {
+    "Tensor": Tensor,
+    "Array": (np.ndarray, np.generic),
+    "Value": (Tensor, np.ndarray, np.generic),
+    "TensorList": TensorList,
+    "Anything": object,
+}
 _ATTRIBUTE_TYPES: dict[str, Any] = {
     "int": int,
     "float": int | float,
@@ -45,12 +52,12 @@ _ATTRIBUTE_TYPES: dict[str, Any] = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Scope:
-    """What a node inherits from the loops around it."""
+    """What a node inherits from the nodes around it."""
 
     seed: int = 0
-    # "#3#0" in the first iteration of a loop that is in the fourth of another.
+    # "#y#3" in iteration 3 of the loop whose first output is y.
     path: str = ""
     # Shared by nested loops, so that nesting does not multiply the limit.
     iterations: Iterator[int] = field(default_factory=lambda: count(1))
@@ -60,7 +67,7 @@ def _no_subgraphs(graph: Graph, inputs: Sequence[Anything], iteration: int | Non
     raise RefnxError("a subgraph runs only as part of a plan")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Context:
     engine: Engine
     node: Node
@@ -95,6 +102,12 @@ class Operator:
     def _inputs(self) -> list[inspect.Parameter]:
         return [p for p in self._parameters[self._takes_context :] if p.kind != p.KEYWORD_ONLY]
 
+    @cached_property
+    def _kinds(self) -> list[Any]:
+        return [
+            _INPUT_TYPES.get(p.annotation.split()[0], _INPUT_TYPES["Value"]) for p in self._inputs
+        ]
+
     def check(self, node: Node) -> None:
         """Refuse a node whose inputs or attributes do not fit."""
         attributes = {p.name: p for p in self._parameters if p.kind == p.KEYWORD_ONLY}
@@ -117,9 +130,11 @@ class Operator:
 
     def __call__(self, context: Context, inputs: Sequence[Anything | None]) -> list[Anything]:
         narrow = None
-        for index, value in enumerate(inputs):
-            if value is not None:
-                self._check_type(index, value)
+        for index, (value, kinds) in enumerate(
+            zip(inputs, chain(self._kinds, cycle(self._kinds[-1:])), strict=False)
+        ):
+            if value is not None and not isinstance(value, kinds):
+                raise self._wrong_type(index, value)
         if self.widen:
             first = next((x.format for x in inputs if isinstance(x, Tensor)), F32)
             narrow = first if first.precision < F32.precision else None
@@ -135,17 +150,11 @@ class Operator:
     def _input(self, index: int) -> inspect.Parameter:
         return self._inputs[min(index, len(self._inputs) - 1)]
 
-    def _check_type(self, index: int, value: Anything) -> None:
-        parameter = self._input(index)
-        wanted = parameter.annotation.partition(" ")[0]
-        if isinstance(value, TensorList | Absent):
-            fits = wanted in ("Anything", type(value).__name__)
-            found: object = "a sequence" if isinstance(value, TensorList) else "an empty optional"
-        else:
-            fits = wanted not in ("TensorList", "Array" if isinstance(value, Tensor) else "Tensor")
-            found = fits or dtype_of(value)
-        if not fits:
-            raise RefnxError(f"input {index} ({parameter.name}) cannot be {found}")
+    def _wrong_type(self, index: int, value: Anything) -> RefnxError:
+        found: object = "a sequence" if isinstance(value, TensorList) else "an empty optional"
+        if not isinstance(value, TensorList | Absent):
+            found = dtype_of(value)
+        return RefnxError(f"input {index} ({self._input(index).name}) cannot be {found}")
 
 
 def _is_a(value: Any, kind: str) -> bool:
@@ -155,7 +164,7 @@ def _is_a(value: Any, kind: str) -> bool:
 
 
 def _as_result(x: Any) -> Anything:
-    return x if isinstance(x, Tensor | TensorList | Absent) else np.asarray(x)
+    return x if isinstance(x, (Tensor, TensorList, Absent)) else np.asarray(x)
 
 
 # For each (domain, name), its versions from the newest to the oldest.

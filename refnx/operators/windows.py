@@ -47,11 +47,12 @@ def sliding_window(
     auto_pad: str,
 ) -> Window:
     window = explicit_window(space, kernel, strides, dilations, pads, auto_pad)
-    if not auto_pad.startswith("SAME"):
-        return window
-    axes = zip(space, window.strides, window.spans, strict=True)
-    totals = [max((size - 1) // stride * stride + span - size, 0) for size, stride, span in axes]
-    return with_total_padding(window, totals, auto_pad)
+    if auto_pad.startswith("SAME"):
+        axes = zip(space, window.strides, window.spans, strict=True)
+        totals = [max((size - 1) // step * step + span - size, 0) for size, step, span in axes]
+        window = with_total_padding(window, totals, auto_pad)
+    require_window((1, 1, *space), window)
+    return window
 
 
 def rounded_up(window: Window, space: Sequence[int]) -> Window:
