@@ -1,12 +1,14 @@
 """Small inputs on which other runtimes have gone wrong."""
 
+from itertools import product
+
 import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from onnx import TensorProto, helper
 
-from refnx import RefnxError
+from refnx import Interpreter, RefnxError
 from tests.support.models import assert_identical, f16, f32, model_of, run_node, run_on_both
 
 
@@ -113,3 +115,31 @@ def test_integers():
     assert run_node("Div", np.array([-7, 7, -8]), np.array([2, -2, 2])).tolist() == [-3, -3, -4]
     with pytest.raises(RefnxError, match=r"node 'y' \(Div\): integer division by zero"):
         run_node("Div", np.array([1]), np.array([0]))
+
+
+@pytest.mark.parametrize("mask", [np.array([[False] * 2, [True] * 2]), f32([-np.inf] * 2, [0, 0])])
+def test_attention_with_every_key_masked(mask):
+    ones = np.ones((1, 1, 2, 1), np.float32)
+    assert_identical(run_node("Attention", ones, ones, ones, mask)[0, 0], f32([0], [1]))
+
+
+@pytest.mark.parametrize("op", ["Exp", "Log", "Gemm"])
+def test_a_row_has_the_same_bits_in_any_batch_on_any_threads(op):
+    rng = np.random.default_rng(0)
+    x = rng.random((4, 5003), np.float32)
+    weights = {"w": rng.standard_normal((5003, 70), np.float32)} if op == "Gemm" else {}
+    rows = set()
+    for feeds, threads in product([{"x": x[:1]}, {"x": x}], [1, 6]):
+        model = model_of([helper.make_node(op, ["x", *weights], ["y"])], feeds, weights=weights)
+        rows.add(Interpreter(model, threads=threads).run(None, feeds)[0][0].tobytes())
+    assert len(rows) == 1
+
+
+def test_stft_of_a_rank_2_signal():
+    y = run_node("STFT", f32([1, 2, 3, 4, 5, 6]), 2, None, 4)
+    assert y[0].tolist() == [[[10, 0], [-2, 2], [-2, 0]], [[18, 0], [-2, 2], [-2, 0]]]
+
+
+def test_empty_names_and_empty_tensors_stand_for_absent_inputs():
+    for roi, scales in [(None, None), (f32(), f32())]:
+        assert run_node("Resize", f32(1, 2), roi, scales, [4]).tolist() == [1, 1, 2, 2]
