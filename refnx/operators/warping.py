@@ -14,7 +14,7 @@ from softfloat.recipes import widened
 
 from ..limits import require_size
 from .axes import along, integers, one_of
-from .elements import choose, from_ratios, stacked, taken
+from .elements import from_ratios, stacked, taken
 from .indexing import folded, padded
 from .products import conv
 from .registry import operator
@@ -57,11 +57,16 @@ def _bounded(x: Tensor, low: int, high: int) -> Tensor:
     return x.apply("maximum", low).apply("minimum", high)
 
 
+def _floor(x: Tensor) -> Array:
+    """As integers: which pixel is a decision, and adds no error to the weights."""
+    return x.engine.to_integer(x.apply("floor"), _INT64)
+
+
 def linear_taps(place: Tensor, offset: Array | int = 0) -> Taps:
     """For the points at place + offset."""
     place = _bounded(place, -_FAR, _FAR)
-    floor = place.apply("floor")
-    return _taps(place.engine.to_integer(floor, _INT64) + offset, place - floor, "linear")
+    whole = _floor(place)
+    return _taps(whole + offset, place - place.engine.from_integer(whole, place.format), "linear")
 
 
 def _taps(whole: Array, t: Tensor, mode: str) -> list[tuple[Array, Tensor | None]]:
@@ -84,17 +89,18 @@ def _grid_taps(g: Tensor, size: int, mode: str, padding: str, corners: int) -> T
 
     g, centre = _bounded(g, -_FAR, _FAR), g.constant(Fraction(size - 1, 2))
     half = centre if corners else g.constant(Fraction(size, 2))
-    floor = g.apply("fma", half, centre).apply("floor")
-    # The fraction comes from g itself, so its error does not grow with the image.
-    floor = choose(g.apply("fma", half, centre - floor).compare("less", 0), floor - 1, floor)
-    whole, t = (
-        g.engine.to_integer(floor, _INT64),
-        _bounded(g.apply("fma", half, centre - floor), 0, 1),
-    )
+
+    def beyond(whole: Array) -> Tensor:
+        """The place less `whole`. It comes from g, so its error does not grow with the image."""
+        return g.apply("fma", half, centre - g.engine.from_integer(whole, g.format))
+
+    whole = _floor(g.apply("fma", half, centre))
+    whole = whole - beyond(whole).compare("less", 0)
     if mode != "nearest":
-        return [(placed(index), weight) for index, weight in _taps(whole, t, mode)]
+        taps = _taps(whole, _bounded(beyond(whole), 0, 1), mode)
+        return [(placed(index), weight) for index, weight in taps]
     # The sign of a rounded difference is exact, where the fraction may have rounded to a half.
-    past = g.apply("fma", half, centre - floor - 0.5)
+    past = g.apply("fma", half, centre - g.engine.from_integer(whole, g.format) - 0.5)
     up = np.where(past.compare("equal", 0), placed(whole) % 2 == 1, ~past.compare("less", 0))
     return [(placed(whole + up), None)]
 
