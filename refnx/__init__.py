@@ -13,14 +13,27 @@ if TYPE_CHECKING:
     from .golden.export import export
     from .golden.verify import verify
     from .interpreter import Interpreter
+    from .runners.choice import devices
+    from .runners.dump import run
 
-__all__ = ["Interpreter", "RefnxError", "diff", "export", "verify", "write_golden"]
+__all__ = [
+    "Interpreter",
+    "RefnxError",
+    "devices",
+    "diff",
+    "export",
+    "run",
+    "verify",
+    "write_golden",
+]
 
 # Imported on first use, so that `refnx --help` does not wait for NumPy and onnx.
 _HOMES = {
     "Interpreter": ".interpreter",
+    "devices": ".runners.choice",
     "diff": ".golden.compare",
     "export": ".golden.export",
+    "run": ".runners.dump",
     "verify": ".golden.verify",
     "write_golden": ".golden.create",
 }

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, ArgumentTypeError
 
+RUNNERS = "fast, cpu, cuda[:N], directml[:N], webgpu[:N], openvino or openvino:bf16"
+
 
 def parser() -> ArgumentParser:
     top = ArgumentParser(
@@ -44,6 +46,20 @@ def parser() -> ArgumentParser:
     export.add_argument("--format", required=True, choices=["onnx-test", "raw"], help=text)
     export.add_argument("--out", required=True, metavar="DIR", help="a new or empty folder")
     export.add_argument("--model", metavar="M", help="default: where the manifest says it is")
+
+    run = command("run", "runners", "run a model on the fast path or a GPU, and store the tensors")
+    _model(run)
+    _inputs(run)
+    run.add_argument("--on", default="fast", metavar="RUNNER", help=f"{RUNNERS} (default: fast)")
+    _threads(run)
+    choices = ["auto", "direct", "winograd2", "winograd4", "winograd6"]
+    text = "how the fast runner computes 3x3 convolutions (default: auto)"
+    run.add_argument("--algorithm", choices=choices, default="auto", help=text)
+    run.add_argument("--plan", action="store_true", help="print the fast runner's plan")
+    _keep(run)
+    run.add_argument("--out", required=True, metavar="DIR", help="a new folder, or an earlier dump")
+
+    command("devices", "runners", "list the runners and adapters, and try each")
     return top
 
 

@@ -73,9 +73,9 @@ def write_golden(
                     writer.add(name, "output" if name in outputs else "intermediate", array)
                 if lacking := sorted(outputs - set(writer.tensors)):
                     raise RefnxError(f"a golden holds only tensors, and {listed(lacking)} is not")
-            tensors, location = writer.tensors, _location(loaded, folder / writer.subfolder)
+            tensors, where = writer.tensors, location(loaded, folder / writer.subfolder)
             used_seed = (seed or 0) if plan.draws else sample.seed
-            made_with = (NUMERICS, arithmetic, used_seed, location, model_sha256())
+            made_with = (NUMERICS, arithmetic, used_seed, where, model_sha256())
             writer.commit(Manifest(*made_with, digest_of(tensors), tensors))
     return Golden(folder, joint_digest(writer.digests))
 
@@ -115,7 +115,8 @@ def results(
             progress(done, len(plan.steps))
 
 
-def _location(model: Model, folder: Path) -> str | None:
+def location(model: Model, folder: Path) -> str | None:
+    """Where the model is, as a manifest in `folder` records it."""
     if not isinstance(model.source, Path):
         return model.source
     # The file's own link stays unresolved: its external data lies beside the link.

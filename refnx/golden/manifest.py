@@ -36,13 +36,20 @@ class Entry:
 
 @dataclass(frozen=True)
 class Manifest:
-    numerics: int
-    arithmetic: str
+    """A runner's dump has `run`, and no numerics or arithmetic."""
+
+    numerics: int | None
+    arithmetic: str | None
     seed: int | None
     model_location: str | None
     model_sha256: str
     digest: str
     tensors: dict[str, Entry]
+    run: dict[str, Any] | None = None
+
+    @property
+    def kind(self) -> str:
+        return "golden" if self.run is None else "dump"
 
     def text(self) -> str:
         entries = {
@@ -55,6 +62,7 @@ class Manifest:
             "arithmetic": self.arithmetic,
             "seed": self.seed,
             "model": {"location": self.model_location, "sha256": self.model_sha256},
+            **({} if self.run is None else {"run": self.run}),
             "digest": self.digest,
             "tensors": entries,
         }
@@ -79,14 +87,16 @@ def read(folder: Path) -> Manifest:
     with about(folder / NAME):
         content = _versioned(folder / NAME)
         model, tensors = field(content, "model", dict), field(content, "tensors", dict)
+        run = field(content, "run", dict) if "run" in content else None
         return Manifest(
-            numerics=field(content, "numerics", int),
-            arithmetic=field(content, "arithmetic", str),
+            numerics=field(content, "numerics", int) if run is None else None,
+            arithmetic=field(content, "arithmetic", str) if run is None else None,
             seed=field(content, "seed", int | None),
             model_location=field(model, "location", str | None),
             model_sha256=field(model, "sha256", str),
             digest=field(content, "digest", str),
             tensors={name: _entry(name, fields) for name, fields in tensors.items()},
+            run=run,
         )
 
 

@@ -22,8 +22,9 @@ from .manifest import Entry, Manifest
 class Writer:
     """Writes `count` samples in turn: `add` each tensor, then `commit`. The last publishes all."""
 
-    def __init__(self, folder: Path, count: int = 1) -> None:
-        self.folder, self._count = folder, count
+    def __init__(self, folder: Path, count: int = 1, *, kind: str = "golden") -> None:
+        """It replaces only its own `kind`, "golden" or "dump"."""
+        self.folder, self._count, self._kind = folder, count, kind
         self._staging = staging.Staging(folder)
         self.tensors: dict[str, Entry] = {}
         self.digests: list[str] = []
@@ -34,7 +35,7 @@ class Writer:
         return Path(str(len(self.digests)) if self._count > 1 else "")
 
     def __enter__(self) -> Self:
-        _replaceable_files(self.folder)
+        _replaceable_files(self.folder, self._kind)
         self._staging.__enter__()
         return self
 
@@ -60,11 +61,11 @@ class Writer:
         if self._count > 1:
             text = manifest.samples_text(self.digests)
             self._staging.write(Path(manifest.SAMPLES), text.encode())
-        self._staging.publish(_replaceable_files(self.folder))
+        self._staging.publish(_replaceable_files(self.folder, self._kind))
 
 
-def _replaceable_files(folder: Path) -> set[Path]:
-    """The files of the golden at `folder`. Anything else that is there is refused."""
+def _replaceable_files(folder: Path, kind: str) -> set[Path]:
+    """The files of the golden or dump at `folder`. Anything else that is there is refused."""
     with about(folder):
         if not folder.exists():
             return set()
@@ -77,17 +78,20 @@ def _replaceable_files(folder: Path) -> set[Path]:
                 return set()
             with suppress(RefnxError):
                 if manifest.NAME in names:
-                    return _files_of(folder, Path())
+                    return _files_of(folder, Path(), kind)
                 numbers = map(str, range(len(manifest.read_samples(folder))))
-                samples = (_files_of(folder, Path(n)) for n in numbers if n in names)
+                samples = (_files_of(folder, Path(n), kind) for n in numbers if n in names)
                 return {Path(manifest.SAMPLES)}.union(*samples)
         raise RefnxError(
-            "it exists and is not a golden, so it is left alone; choose another folder"
+            f"it exists and is not a {kind}, so it is left alone; choose another folder"
         )
 
 
-def _files_of(folder: Path, subfolder: Path) -> set[Path]:
-    entries = manifest.read(folder / subfolder).tensors.values()
+def _files_of(folder: Path, subfolder: Path, kind: str) -> set[Path]:
+    content = manifest.read(folder / subfolder)
+    if content.kind != kind:
+        raise RefnxError(f"it is a {content.kind}")
+    entries = content.tensors.values()
     return {subfolder / manifest.NAME, *(subfolder / entry.file for entry in entries)}
 
 

@@ -84,6 +84,11 @@ def _verify_sample(
 ) -> Verification:
     content = manifest.read(folder)
     with about(folder):
+        if content.arithmetic is None:
+            raise RefnxError(
+                "this is a runner's dump, not a golden, and has no bits to verify; "
+                "judge it with `refnx audit --outputs`"
+            )
         if content.numerics != NUMERICS:
             raise RefnxError(
                 f"numerics {content.numerics} is unknown here; a later refnx may have it"

@@ -1,0 +1,87 @@
+"""Finding a runner by name, and listing those that work here."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..errors import RefnxError, about, listed
+from ..model.builder import Builder
+from ..model.graph import Port
+from ..model.sources import ModelSource, load_model
+from .adapters import adapters
+from .base import Choice, Runner
+from .fast import Fast
+from .onnx_runtime import OnnxRuntime
+from .open_vino import OpenVino
+
+GPUS = ("cuda", "directml", "webgpu")
+# Each with its flags, of which one may be given.
+RUNNERS: dict[str, tuple[type[Runner], tuple[str, ...]]] = {
+    "fast": (Fast, ("direct", "winograd2", "winograd4", "winograd6")),
+    "cpu": (OnnxRuntime, ()),
+    "cuda": (OnnxRuntime, ("tf32",)),
+    "directml": (OnnxRuntime, ("no-metacommands",)),
+    "webgpu": (OnnxRuntime, ()),
+    "openvino": (OpenVino, ("bf16",)),
+}
+
+
+def parse(text: str) -> Choice:
+    name, _, rest = str(text).partition(":")
+    if name not in RUNNERS:
+        raise RefnxError(f"there is no runner {name!r}; choose from {', '.join(RUNNERS)}")
+    options, known = rest.split(",") if rest else [], RUNNERS[name][1]
+    numbers = [int(option) for option in options if option.isdecimal() and name in GPUS]
+    flags = [option for option in options if option in known]
+    if len(numbers) > 1 or len(flags) > 1 or len(numbers) + len(flags) < len(options):
+        takes = ["an adapter's number"] * (name in GPUS) + [f"one of {listed(known)}"] * bool(known)
+        raise RefnxError(f"{name} takes {' and '.join(takes) or 'no options'}, not {rest!r}")
+    return Choice(name, next(iter(numbers), None), frozenset(flags))
+
+
+def open_runner(on: str, model: ModelSource, *, threads: int | None = None) -> Runner:
+    """`on` is `NAME[:OPTION,...]`, such as `fast`, `directml:1` or `openvino:bf16`."""
+    choice, loaded = parse(on), load_model(model)
+    if threads is not None and threads < 1:
+        raise RefnxError(f"threads must be at least 1, not {threads}")
+    with about(f"runner {choice}"):
+        return RUNNERS[choice.name][0](choice, loaded, threads)
+
+
+@dataclass(frozen=True)
+class Device:
+    # What `on` takes to run there.
+    runner: str
+    usable: bool
+    # What it is, or why it cannot be used.
+    detail: str
+
+
+def devices() -> list[Device]:
+    """Every runner and adapter. One is usable if it multiplies two matrices correctly."""
+    names = []
+    for name in RUNNERS:
+        found = []
+        # Opening the runner will give the reason.
+        with suppress(RefnxError):
+            found = (
+                [f"{name}:{adapter.index}" for adapter in adapters(name)] if name in GPUS else []
+            )
+        names += found or [name]
+    return [tried(on) for on in (*names, "openvino:bf16")]
+
+
+def tried(on: str) -> Device:
+    builder, x = Builder(), np.arange(16, dtype=np.float32).reshape(4, 4) % 5
+    builder.node("MatMul", "y", "x", builder.weight("w", x))
+    inputs, outputs = ([Port(name, x.dtype, x.shape)] for name in "xy")
+    try:
+        with open_runner(on, builder.model(inputs, outputs, opset=17, source="a test")) as runner:
+            right, record = np.array_equal(runner.run({"x": x})["y"], x @ x), runner.record()
+    except RefnxError as error:
+        return Device(on, False, str(error).removeprefix(f"runner {on}: "))
+    versions = "".join(f"; {name} {version}" for name, version in record["versions"].items())
+    return Device(on, right, record["device"] + (versions if right else ": a product is wrong"))

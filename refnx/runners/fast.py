@@ -1,0 +1,28 @@
+"""refnx's own fast path as a runner."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from softfloat.protocol import Array
+
+from ..model.graph import Model
+from .base import Choice, Runner
+
+
+class Fast(Runner):
+    def __init__(self, choice: Choice, model: Model, threads: int | None) -> None:
+        from ..fast import Interpreter
+
+        super().__init__(choice, model, threads)
+        (algorithm,) = choice.flags or ["auto"]
+        self.interpreter = Interpreter(model, threads=threads, algorithm=algorithm)
+
+    def run(self, feeds: Mapping[str, Array], *, expose: bool = False) -> dict[str, Array]:
+        kept = self.interpreter.kept_names(feeds) if expose else []
+        names = list(dict.fromkeys([*self.output_names, *kept]))
+        return dict(zip(names, self.interpreter.run(names, feeds), strict=True))
+
+    def record(self) -> dict[str, Any]:
+        return {"versions": {}, "device": "CPU", "placement": {"CPU": len(self.model.graph.nodes)}}

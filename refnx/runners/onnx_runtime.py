@@ -1,0 +1,135 @@
+"""ONNX Runtime's providers. It falls back to the CPU silently in three ways, and none passes."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from cffi import FFI
+from onnx import TensorProto, helper
+
+from softfloat.protocol import Array
+
+from ..errors import RefnxError, listed
+from ..model.graph import Model
+from ..model.onnx_tensors import TensorReader
+from ..tensor_files.tensors import npy_type
+from ..values import PACKED_BITS
+from .adapters import PROVIDERS, onnx_runtime, pick
+from .base import Choice, CompilingRunner
+
+log = logging.getLogger("refnx")
+
+_CPU = PROVIDERS["cpu"]
+# The output types that its `run` cannot turn into arrays.
+_FOREIGN = ("bfloat16", "float8", "float4", "int4", "int2")
+# DirectML allows one call at a time in a process.
+_DIRECTML = threading.Lock()
+
+
+class OnnxRuntime(CompilingRunner):
+    def __init__(self, choice: Choice, model: Model, threads: int | None) -> None:
+        super().__init__(choice, model, threads)
+        self._module, self._provider = onnx_runtime(choice.name), PROVIDERS[choice.name]
+        self._adapter = None if choice.name == "cpu" else pick(choice.name, choice.adapter)
+        self._turn: AbstractContextManager[Any] = (
+            _DIRECTML if choice.name == "directml" else nullcontext()
+        )
+        self._placement: Counter[str] = Counter()
+        self._on_cpu: dict[str, None] = {}
+
+    def compile(self, path: Path) -> Any:
+        options = self._module.SessionOptions()
+        # Errors arrive as exceptions too.
+        options.log_severity_level = 4
+        options.intra_op_num_threads = self.threads or 0
+        tells = hasattr(self._module.InferenceSession, "get_provider_graph_assignment_info")
+        if tells:
+            options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        elif self._adapter:
+            options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        providers = self._providers(options)
+        with self._turn:
+            session = self._module.InferenceSession(path, options, providers, enable_fallback=0)
+        session.disable_fallback()
+        if self._provider not in session.get_providers():
+            raise RefnxError(f"{self._provider} did not start, and the CPU would stand in for it")
+        if tells:
+            self._note_placement(session)
+        return session
+
+    def _providers(self, options: Any) -> list[Any] | None:
+        if self._adapter is None:
+            return [_CPU]
+        if self.choice.name == "webgpu":
+            options.add_provider_for_devices([self._adapter.handle], {})
+            return None
+        settings, flags = {"device_id": str(self._adapter.index)}, self.choice.flags
+        if self.choice.name == "cuda":
+            settings["use_tf32"] = "1" if "tf32" in flags else "0"
+        else:
+            settings["disable_metacommands"] = "true" if "no-metacommands" in flags else "false"
+            options.enable_mem_pattern = False
+            options.execution_mode = self._module.ExecutionMode.ORT_SEQUENTIAL
+        return [(self._provider, settings)]
+
+    def _note_placement(self, session: Any) -> None:
+        parts = session.get_provider_graph_assignment_info()
+        nodes = [(part.ep_name, node) for part in parts for node in part.get_nodes()]
+        placement = Counter(provider for provider, _ in nodes)
+        self._placement = self._placement or placement
+        if self._adapter and placement[_CPU]:
+            if not placement[self._provider]:
+                raise RefnxError(f"{self._provider} takes none of its nodes")
+            left = [node for provider, node in nodes if provider == _CPU]
+            self._on_cpu |= dict.fromkeys(node.name or node.op_type for node in left)
+            kinds = listed(sorted({node.op_type for node in left}))
+            text = "%s leaves %d of %d nodes to the CPU: %s"
+            log.warning(text, self.choice, len(left), len(nodes), kinds)
+
+    def call(self, compiled: Any, feeds: Mapping[str, Array]) -> Sequence[Array | None]:
+        foreign = any(npy_type(array.dtype) != array.dtype for array in feeds.values())
+        foreign |= any(kind in port.type for port in compiled.get_outputs() for kind in _FOREIGN)
+        with self._turn:
+            if not foreign:
+                results = compiled.run(None, dict(feeds))
+                return [x if isinstance(x, np.ndarray) else None for x in results]
+            values = {name: self._value(name, array) for name, array in feeds.items()}
+            return list(map(_array, compiled.run_with_ort_values(None, values)))
+
+    def _value(self, name: str, array: Array) -> Any:
+        if PACKED_BITS.get(array.dtype, 8) < 8:
+            raise RefnxError(f"input {name!r} is of type {array.dtype}, which cannot be fed")
+        bits = np.array(array, order="C").view(npy_type(array.dtype))
+        code = helper.np_dtype_to_tensor_dtype(array.dtype)
+        return self._module.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, code)
+
+    def record(self) -> dict[str, Any]:
+        versions = {"onnxruntime": self._module.__version__}
+        if self.choice.name == "webgpu":
+            with suppress(metadata.PackageNotFoundError):
+                versions["onnxruntime-ep-webgpu"] = metadata.version("onnxruntime-ep-webgpu")
+        return {
+            "versions": versions,
+            "device": str(self._adapter or "CPU"),
+            "placement": dict(self._placement),
+            "on_cpu": list(self._on_cpu),
+        }
+
+
+def _array(value: Any) -> Array | None:
+    if not value.is_tensor():
+        return None
+    if value.device_name() != "cpu":
+        raise RefnxError(f"an output stayed on {value.device_name()}")
+    ffi = FFI()
+    data = ffi.buffer(ffi.cast("char *", value.data_ptr()), value.tensor_size_in_bytes())[:]
+    tensor = TensorProto(dims=value.shape(), data_type=value.element_type(), raw_data=data)
+    return TensorReader(None)(tensor)

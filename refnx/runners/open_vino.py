@@ -1,0 +1,73 @@
+"""OpenVINO on the CPU."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from softfloat.protocol import Array
+
+from ..errors import RefnxError, listed
+from ..model.graph import Model
+from .base import Choice, CompilingRunner, imported
+
+
+class OpenVino(CompilingRunner):
+    def __init__(self, choice: Choice, model: Model, threads: int | None) -> None:
+        super().__init__(choice, model, threads)
+        self._module = imported("openvino", "openvino")
+        self._core = self._module.Core()
+        # Left to itself, it takes bf16 wherever the CPU has it.
+        self._precision = "bf16" if "bf16" in choice.flags else "f32"
+        able = self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        if self._precision == "bf16" and "BF16" not in able:
+            raise RefnxError("this CPU has no bf16 instructions")
+        self._placement: Counter[str] = Counter()
+
+    def compile(self, path: Path) -> Any:
+        config: dict[str, Any] = {"INFERENCE_PRECISION_HINT": self._precision}
+        config["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = 0
+        if self.threads:
+            config["INFERENCE_NUM_THREADS"] = self.threads
+        compiled = self._core.compile_model(self._core.read_model(path), "CPU", config)
+        self._placement = self._placement or Counter(
+            f"CPU in {step.get_rt_info()['runtimePrecision'].astype(str)}"
+            for step in compiled.get_runtime_model().get_ordered_ops()
+            if step.get_rt_info()["layerType"].astype(str) not in ("Const", "Input", "Output")
+        )
+        return compiled
+
+    def call(self, compiled: Any, feeds: Mapping[str, Array]) -> Sequence[Array | None]:
+        if fixed := [name for name in feeds if name in self.model.graph.weights]:
+            raise RefnxError(f"OpenVINO cannot replace the default of input {listed(fixed)}")
+        request, bf16 = compiled.create_infer_request(), self._module.Type.bf16
+        for port in compiled.inputs:
+            array = np.array(next(feeds[n] for n in port.get_names() if n in feeds), order="C")
+            tensor = self._module.Tensor(port.get_element_type(), array.shape)
+            tensor.data[...] = array.view(tensor.data.dtype)
+            request.set_tensor(port, tensor)
+        request.infer(share_outputs=True)
+        # It hands bf16 over as the bits of an f16 array, and narrower types as packed bytes.
+        return [
+            np.array(tensor.data).view(ml_dtypes.bfloat16)
+            if tensor.element_type == bf16
+            else (np.array(tensor.data) if _is_plain(tensor) else None)
+            for tensor in request.output_tensors
+        ]
+
+    def record(self) -> dict[str, Any]:
+        return {
+            "versions": {"openvino": self._module.get_version()},
+            "device": self._core.get_property("CPU", "FULL_DEVICE_NAME").strip(),
+            "placement": dict(self._placement),
+        }
+
+
+def _is_plain(tensor: Any) -> bool:
+    kind = tensor.element_type
+    return bool(kind.bitwidth >= (16 if kind.is_real() else 8))
