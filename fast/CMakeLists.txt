@@ -39,6 +39,8 @@ endif()
 set(isas portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND CMAKE_SIZEOF_VOID_P EQUAL 8)
   list(APPEND isas avx2 avx512)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
+  list(APPEND isas neon)
 endif()
 
 set(per_isa_sources
@@ -50,6 +52,16 @@ set(per_isa_sources
   reference/product_integer.c
   reference/product_stepwise.c
   reference/rows.c
+  tuned/channels.c
+  tuned/conv.c
+  tuned/copy.c
+  tuned/direct.c
+  tuned/products.c
+  tuned/rows.c
+  tuned/strip.c
+  tuned/weights.c
+  tuned/windows.c
+  tuned/winograd.c
 )
 foreach(isa IN LISTS isas)
   string(TOUPPER ${isa} macro)

@@ -117,9 +117,109 @@ typedef struct {
                            ptrdiff_t columns, int32_t *out, int threads);
 } refnx_reference_kernels;
 
+/* A contiguous f32 array [batch, height, width, channels]. */
+typedef struct {
+    const float *data;
+    ptrdiff_t batch, height, width, channels;
+} refnx_image;
+
+/* Each is [rows, columns]. `outputs` sets how much padding there is at the end. */
+typedef struct {
+    ptrdiff_t kernel[2], strides[2], dilations[2], before[2], outputs[2];
+} refnx_window;
+
+/* x * scale + offset unless scale is NULL, then SiLU if asked for. Padding stays zero. */
+typedef struct {
+    const float *scale, *offset; /* for each channel */
+    ptrdiff_t sample_stride;     /* in floats, or 0 if all samples share them */
+    int silu;
+} refnx_input_step;
+
+typedef enum {
+    REFNX_ACTIVATION_NONE,
+    REFNX_ACTIVATION_CLIP,
+    REFNX_ACTIVATION_PRELU,
+    REFNX_ACTIVATION_SILU,
+    REFNX_ACTIVATION_GELU,
+    REFNX_ACTIVATION_GELU_TANH
+} refnx_activation;
+
+/* activation(y + bias + residual). Either addend may be NULL. */
+typedef struct {
+    const float *bias, *residual; /* for each channel, and for each element */
+    refnx_activation activation;
+    const float *slope; /* of PReLU, for each channel */
+    float low, high;    /* of a clip */
+} refnx_output_step;
+
+/* A matrix product is a 1x1 convolution over an image of one row. */
+typedef struct {
+    refnx_image x;
+    refnx_window window;
+    ptrdiff_t filters, groups;
+    /* m of F(m, 3): 2, 4 or 6, for one group of 3x3 filters with stride 1. 0 is direct. */
+    int winograd;
+    refnx_input_step input;
+    refnx_output_step output;
+    const float *weights; /* from `pack` */
+    void *scratch;        /* `scratch_bytes` of it, best aligned to 64 */
+    float *y;
+} refnx_conv;
+
+typedef struct {
+    const float *gamma, *beta;
+    float eps;
+} refnx_norm;
+
+/* softmax(q k scale + mask) v. Each view has four axes: q is [batch, heads, queries, size], k
+ * [batch, heads, size, keys], v [batch, heads, keys, value size], and the mask, unless its data is
+ * NULL, [batch, heads, queries, keys]. The last axes of q and the mask are contiguous. */
+typedef struct {
+    refnx_view q, k, v, mask;
+    float scale;
+    int zero_if_masked; /* whether a row whose keys are all masked gives zeros, and not NaN */
+    float *y;           /* [batch, queries, heads, value size] */
+} refnx_attention;
+
+/* The f32 kernels that trade the last bits for speed. Their results do not depend on the number of
+ * threads. No size is zero, and no output overlaps an input. Those that return an int give 0, or
+ * -1 if memory ran out. */
+typedef struct {
+    size_t (*weight_bytes)(const refnx_conv *conv);
+    /* From [filters, channels / groups, rows, columns], times each filter's scale unless NULL. */
+    void (*pack)(const refnx_conv *conv, const refnx_view *weight, const double *scale, float *out,
+                 int threads);
+    size_t (*scratch_bytes)(const refnx_conv *conv, int threads);
+    void (*conv)(const refnx_conv *conv, int threads);
+
+    /* a [*batch, M, K], whose last axis is contiguous, times b [*batch, K, N]. */
+    int (*matmul)(const refnx_view *a, const refnx_view *b, float *y, int threads);
+    int (*attention)(const refnx_attention *attention, int threads);
+
+    /* The input step, then the output step. */
+    void (*pointwise)(const refnx_image *x, const refnx_input_step *input,
+                      const refnx_output_step *output, float *y, int threads);
+    /* GroupNorm as an input step: its scale and offset, each [batch, channels]. */
+    int (*group_statistics)(const refnx_image *x, const refnx_norm *norm, ptrdiff_t groups,
+                            float *scale, float *offset, int threads);
+    void (*layer_norm)(const float *x, ptrdiff_t rows, ptrdiff_t length, const refnx_norm *norm,
+                       float *y, int threads);
+    void (*softmax)(const float *x, ptrdiff_t rows, ptrdiff_t length, float *y, int threads);
+    /* The maximum, or with a divisor for each output position, the average. */
+    void (*pool)(const refnx_image *x, const refnx_window *window, const float *divisors, float *y,
+                 int threads);
+    /* The view's elements in row-major order. */
+    void (*copy)(const refnx_view *from, float *to, int threads);
+
+    /* Does only multiply-adds, on each thread, and returns how many. This measures the peak rate.
+     */
+    double (*multiply_adds)(ptrdiff_t rounds, int threads);
+} refnx_tuned_kernels;
+
 typedef struct {
     const char *name;
     refnx_reference_kernels reference;
+    refnx_tuned_kernels tuned;
 } refnx_isa;
 
 /* The instruction sets that this machine runs, the fastest first, then NULL. */

@@ -1,7 +1,7 @@
 /* Which of the compiled instruction sets this machine can run. */
 #include "runtime.h"
 
-extern const refnx_isa isa_portable;
+extern const refnx_isa isa_portable, isa_neon;
 
 #ifdef REFNX_WITH_AVX2
 extern const refnx_isa isa_avx2, isa_avx512;
@@ -44,6 +44,9 @@ EXPORT const refnx_isa *refnx_isa_at(int index) {
     const unsigned avx2 = 1u << 5, avx512_f_dq_bw_vl = 1u << 16 | 1u << 17 | 1u << 30 | 1u << 31;
     if (runs(avx2 | avx512_f_dq_bw_vl, 0xE6) && index-- == 0) return &isa_avx512;
     if (runs(avx2, 0x06) && index-- == 0) return &isa_avx2;
+#endif
+#ifdef REFNX_WITH_NEON
+    if (index-- == 0) return &isa_neon;
 #endif
     return index == 0 ? &isa_portable : NULL;
 }

@@ -9,6 +9,7 @@ typedef __m128 vh;
 typedef __m256d vd;
 typedef __m256i vi;
 enum { VF = 8, VD = 4, VI = 8, TILE_ROWS = 6, TILE_VECTORS = 2 };
+enum { STRIP_ROWS = 6, STRIP_VECTORS = 2 };
 
 INLINE __m256i first_lanes(int n) {
     return _mm256_cmpgt_epi32(_mm256_set1_epi32(n), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
@@ -20,6 +21,37 @@ INLINE vf vf_load_n(const float *p, int n) { return _mm256_maskload_ps(p, first_
 INLINE void vf_store(float *p, vf x) { _mm256_storeu_ps(p, x); }
 INLINE vf vf_add(vf a, vf b) { return _mm256_add_ps(a, b); }
 INLINE vf vf_mul(vf a, vf b) { return _mm256_mul_ps(a, b); }
+INLINE void vf_store_n(float *p, vf x, int n) { _mm256_maskstore_ps(p, first_lanes(n), x); }
+INLINE vf vf_sub(vf a, vf b) { return _mm256_sub_ps(a, b); }
+INLINE vf vf_div(vf a, vf b) { return _mm256_div_ps(a, b); }
+INLINE vf vf_abs(vf x) { return _mm256_andnot_ps(_mm256_set1_ps(-0.0f), x); }
+INLINE vf vf_madd(vf a, vf b, vf c) { return _mm256_fmadd_ps(a, b, c); }
+INLINE vf vf_at_most(vf x, vf limit) { return _mm256_min_ps(limit, x); }
+INLINE vf vf_at_least(vf x, vf limit) { return _mm256_max_ps(limit, x); }
+INLINE vf vf_if_less(vf a, vf b, vf yes, vf no) {
+    return _mm256_blendv_ps(no, yes, _mm256_cmp_ps(a, b, _CMP_LT_OQ));
+}
+INLINE vf vf_if_nan(vf x, vf yes, vf no) {
+    return _mm256_blendv_ps(no, yes, _mm256_cmp_ps(x, x, _CMP_UNORD_Q));
+}
+INLINE vf vf_shift_up_23(vf x) {
+    return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_castps_si256(x), 23));
+}
+INLINE float vf_total(vf x) {
+    const __m128 four = _mm_add_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));
+    const __m128 two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+    return _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)));
+}
+INLINE float vf_largest(vf x) {
+    const __m128 four = _mm_max_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));
+    const __m128 two = _mm_max_ps(four, _mm_movehl_ps(four, four));
+    return _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)));
+}
+INLINE vf vf_zip(vf a, vf b, bool high) {
+    const vf first = _mm256_unpacklo_ps(a, b), second = _mm256_unpackhi_ps(a, b);
+    return high ? _mm256_permute2f128_ps(first, second, 0x31)
+                : _mm256_permute2f128_ps(first, second, 0x20);
+}
 INLINE vf vf_round_float16(vf x) { return _mm256_cvtph_ps(_mm256_cvtps_ph(x, 0)); }
 INLINE vf vf_round_bfloat16(vf x) {
     const __m256i bits = _mm256_castps_si256(x);

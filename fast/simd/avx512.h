@@ -9,6 +9,7 @@ typedef __m256 vh;
 typedef __m512d vd;
 typedef __m512i vi;
 enum { VF = 16, VD = 8, VI = 16, TILE_ROWS = 8, TILE_VECTORS = 3 };
+enum { STRIP_ROWS = 6, STRIP_VECTORS = 4 };
 
 INLINE __mmask16 first_lanes(int n) { return (__mmask16)((1u << n) - 1); }
 
@@ -18,6 +19,28 @@ INLINE vf vf_load_n(const float *p, int n) { return _mm512_maskz_loadu_ps(first_
 INLINE void vf_store(float *p, vf x) { _mm512_storeu_ps(p, x); }
 INLINE vf vf_add(vf a, vf b) { return _mm512_add_ps(a, b); }
 INLINE vf vf_mul(vf a, vf b) { return _mm512_mul_ps(a, b); }
+INLINE void vf_store_n(float *p, vf x, int n) { _mm512_mask_storeu_ps(p, first_lanes(n), x); }
+INLINE vf vf_sub(vf a, vf b) { return _mm512_sub_ps(a, b); }
+INLINE vf vf_div(vf a, vf b) { return _mm512_div_ps(a, b); }
+INLINE vf vf_abs(vf x) { return _mm512_abs_ps(x); }
+INLINE vf vf_madd(vf a, vf b, vf c) { return _mm512_fmadd_ps(a, b, c); }
+INLINE vf vf_at_most(vf x, vf limit) { return _mm512_min_ps(limit, x); }
+INLINE vf vf_at_least(vf x, vf limit) { return _mm512_max_ps(limit, x); }
+INLINE vf vf_if_less(vf a, vf b, vf yes, vf no) {
+    return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_LT_OQ), no, yes);
+}
+INLINE vf vf_if_nan(vf x, vf yes, vf no) {
+    return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(x, x, _CMP_UNORD_Q), no, yes);
+}
+INLINE vf vf_shift_up_23(vf x) {
+    return _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_castps_si512(x), 23));
+}
+INLINE float vf_total(vf x) { return _mm512_reduce_add_ps(x); }
+INLINE float vf_largest(vf x) { return _mm512_reduce_max_ps(x); }
+INLINE vf vf_zip(vf a, vf b, bool high) {
+    const __m512i low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+    return _mm512_permutex2var_ps(a, _mm512_add_epi32(low, _mm512_set1_epi32(high ? 8 : 0)), b);
+}
 INLINE vf vf_round_float16(vf x) { return _mm512_cvtph_ps(_mm512_maskz_cvtps_ph(0xFFFF, x, 0)); }
 INLINE vf vf_round_bfloat16(vf x) {
     const __m512i bits = _mm512_castps_si512(x);

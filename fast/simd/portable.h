@@ -6,6 +6,7 @@ typedef float vf, vh;
 typedef double vd;
 typedef int32_t vi;
 enum { VF = 1, VD = 1, VI = 1, TILE_ROWS = 4, TILE_VECTORS = 3 };
+enum { STRIP_ROWS = 4, STRIP_VECTORS = 4 };
 
 /* No address needs more than its element's alignment. A function that ends in _n touches the
  * first n lanes only, for n from 1 to all of them; a load gives zeros in the others. */
@@ -18,6 +19,24 @@ INLINE vf vf_load_n(const float *p, int n) {
 INLINE void vf_store(float *p, vf x) { *p = x; }
 INLINE vf vf_add(vf a, vf b) { return a + b; }
 INLINE vf vf_mul(vf a, vf b) { return a * b; }
+INLINE void vf_store_n(float *p, vf x, int n) {
+    (void)n;
+    *p = x;
+}
+INLINE vf vf_sub(vf a, vf b) { return a - b; }
+INLINE vf vf_div(vf a, vf b) { return a / b; }
+INLINE vf vf_abs(vf x) { return fabsf(x); }
+/* These are as their namesakes for vd, below. */
+INLINE vf vf_madd(vf a, vf b, vf c) { return a * b + c; }
+INLINE vf vf_at_most(vf x, vf limit) { return limit < x ? limit : x; }
+INLINE vf vf_at_least(vf x, vf limit) { return limit > x ? limit : x; }
+INLINE vf vf_if_less(vf a, vf b, vf yes, vf no) { return a < b ? yes : no; }
+INLINE vf vf_if_nan(vf x, vf yes, vf no) { return x != x ? yes : no; }
+INLINE vf vf_shift_up_23(vf x) { return bits_float(float_bits(x) << 23); }
+INLINE float vf_total(vf x) { return x; }
+INLINE float vf_largest(vf x) { return x; }
+/* The lanes of a and b in turn: the low half of them, or the high. */
+INLINE vf vf_zip(vf a, vf b, bool high) { return high ? b : a; }
 /* To nearest even. A NaN must stay a NaN if the narrow format can hold its payload. */
 INLINE vf vf_round_float16(vf x) { return from_float16(to_float16(x)); }
 INLINE vf vf_round_bfloat16(vf x) { return from_bfloat16(to_bfloat16(x)); }

@@ -6,6 +6,7 @@
  *   vh           VD floats: a vd after rounding
  *   vi, VI       a vector of VI 32-bit integers
  *   TILE_ROWS, TILE_VECTORS   the block of a matrix product that fits its registers
+ *   STRIP_ROWS, STRIP_VECTORS   the same for the tuned kernels: at most 6 and 4
  * and the functions of portable.h, which says what each must do.
  */
 #ifndef REFNX_SIMD_H
@@ -17,9 +18,24 @@
 #include "avx512.h"
 #elif defined(ISA_AVX2)
 #include "avx2.h"
+#elif defined(ISA_NEON)
+#include "neon.h"
 #else
 #include "portable.h"
 #endif
+
+/* The larger value. A NaN in either comes through. */
+INLINE vf vf_maximum(vf a, vf b) { return vf_if_nan(b, b, vf_at_least(a, b)); }
+
+/* Each round of zips moves one bit of the lane's number into the vector's. */
+INLINE void vf_transpose(vf block[VF]) {
+    UNROLLED for (int round = 1; round < VF; round *= 2) {
+        vf next[VF];
+        UNROLLED for (int i = 0; i < VF; i++) next[i] =
+            vf_zip(block[i / 2], block[i / 2 + VF / 2], i % 2);
+        UNROLLED for (int i = 0; i < VF; i++) block[i] = next[i];
+    }
+}
 
 INLINE vd vd_bits(uint64_t bits) { return vd_splat(bits_double(bits)); }
 INLINE vd vd_abs(vd x) { return vd_and(x, vd_bits(~(1ull << 63))); }
