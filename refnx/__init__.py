@@ -37,7 +37,7 @@ _HOMES = {
     "verify": ".golden.verify",
     "write_golden": ".golden.create",
 }
-_MODULES = ("backend", "testing")
+_MODULES = ("backend", "fast", "testing")
 
 
 def __getattr__(name: str) -> Any:

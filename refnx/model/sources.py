@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import onnx
 
 from ..errors import RefnxError, about, printable
-from . import onnx_reader
+from . import ffw, onnx_reader
 from .builtin import BUILT_INS
 from .graph import Model
 
@@ -24,6 +24,8 @@ def load_model(source: ModelSource) -> Model:
         return source
     if isinstance(source, bytes | onnx.ModelProto):
         with about("the model"):
+            if isinstance(source, bytes) and source.startswith(ffw.MAGIC):
+                return ffw.parse(source)
             proto = onnx_reader.parse(source) if isinstance(source, bytes) else source
             return onnx_reader.read_message(proto)
     if not isinstance(source, str | os.PathLike):
@@ -32,12 +34,21 @@ def load_model(source: ModelSource) -> Model:
         return BUILT_INS[source](source)
     with about(printable(os.fspath(source))):
         if isinstance(source, str) and source.startswith(HUB):
-            return onnx_reader.read_file(download(source), source)
+            return _read_file(download(source), source)
         path = Path(source)
         if not path.is_file():
             problem = "not a file" if path.exists() else "no such file"
             raise RefnxError(f"{problem}. The built-in models are {', '.join(BUILT_INS)}")
-        return onnx_reader.read_file(path, path)
+        return _read_file(path, path)
+
+
+def _read_file(path: Path, source: Path | str) -> Model:
+    return (ffw if _is_ffw(path) else onnx_reader).read_file(path, source)
+
+
+def _is_ffw(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(ffw.MAGIC)) == ffw.MAGIC
 
 
 def download(name: str) -> Path:
@@ -59,7 +70,7 @@ def download(name: str) -> Path:
             raise RefnxError(f"cannot download {file[-1]!r}: {printable(reason)}") from error
 
     path = fetch(*parts[2:])
-    for location in external_files(onnx_reader.parse(path.read_bytes())):
+    for location in [] if _is_ffw(path) else external_files(onnx_reader.parse(path.read_bytes())):
         if not location.is_absolute() and ".." not in location.parts:
             fetch(*parts[2:-1], *location.parts)
     return path

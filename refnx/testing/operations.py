@@ -10,13 +10,14 @@ from typing import Any
 
 from ..errors import RefnxError, about, listed
 from ..inputs import gather
+from ..model import layers
 from ..model.graph import Model, Port
+from ..model.layers import Problem
 from ..model.sources import ModelSource, load_model
 from ..values import FORMAT_OF
-from . import examples, problems
+from . import examples
 from .examples import Call
 from .limits import LONG, SIZES, Picker
-from .problems import Problem
 from .values import KINDS, Values
 
 
@@ -58,32 +59,32 @@ def _named(problem: Callable[..., Problem], *fields: Any, **options: Any) -> tup
 OPERATIONS = dict(
     [
         _named(
-            problems.conv2d,
+            layers.conv2d,
             examples.conv2d,
             {**_IMAGE, **_WINDOW, "in_channels": LONG, "out_channels": SIZES, "bias": (True,)},
             {"groups": (1, 2, 3, 8), "dilation": (1, 2, 3)},
         ),
-        _named(problems.matmul, examples.matmul, {"m": SIZES, "k": LONG, "n": SIZES}),
-        _named(problems.group_norm, examples.group_norm, _GROUPED, kinds=_UNWEIGHTED),
-        _named(problems.layer_norm, examples.layer_norm, _ROWS | _EPS, kinds=_UNWEIGHTED),
+        _named(layers.matmul, examples.matmul, {"m": SIZES, "k": LONG, "n": SIZES}),
+        _named(layers.group_norm, examples.group_norm, _GROUPED, kinds=_UNWEIGHTED),
+        _named(layers.layer_norm, examples.layer_norm, _ROWS | _EPS, kinds=_UNWEIGHTED),
         *(
             _named(function, examples.elementwise, _ROWS, kinds=_UNWEIGHTED)
-            for function in (problems.silu, problems.sigmoid, problems.gelu, problems.gelu_tanh)
+            for function in (layers.silu, layers.sigmoid, layers.gelu, layers.gelu_tanh)
         ),
-        _named(problems.softmax, examples.softmax, _ROWS, kinds=(*_UNWEIGHTED, "masked")),
+        _named(layers.softmax, examples.softmax, _ROWS, kinds=(*_UNWEIGHTED, "masked")),
         _named(
-            problems.attention,
+            layers.attention,
             examples.attention,
             _HEADS,
             {"mask": (True,)},
             kinds=_UNWEIGHTED,
         ),
-        _named(problems.max_pool2d, examples.pool2d, _POOL, kinds=_UNWEIGHTED),
+        _named(layers.max_pool2d, examples.pool2d, _POOL, kinds=_UNWEIGHTED),
         _named(
-            problems.avg_pool2d, examples.pool2d, _POOL, {"count_include_pad": (False, True)},
+            layers.avg_pool2d, examples.pool2d, _POOL, {"count_include_pad": (False, True)},
             kinds=_UNWEIGHTED,
         ),
-        _named(problems.resblock, examples.resblock, _GROUPED),
+        _named(layers.resblock, examples.resblock, _GROUPED),
     ]
 )  # fmt: skip
 

@@ -351,7 +351,9 @@ def fails_gate(op, kernel, options):
 
 def fails_allclose(op, kernel, options, tolerance):
     """On the gate's own shapes, which is generous, but with standard normal values."""
-    limits = {name: value for name, value in options.items() if name != "algorithm"}
+    limits = dict(options)
+    if limits.pop("algorithm", None):
+        limits |= {"kernel_size": 3, "stride": 1}
 
     @seed(0)
     @settings(

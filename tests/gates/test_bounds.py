@@ -10,8 +10,9 @@ from refnx.bounds import arithmetic, functions, winograd
 from refnx.bounds.assumptions import Assumptions
 from refnx.bounds.derive import derive
 from refnx.bounds.judge import judge
+from refnx.model import layers
 from refnx.plan import Plan
-from refnx.testing import problems, strategies
+from refnx.testing import strategies
 from refnx.testing.operations import OPERATIONS
 from softfloat.engine import ELEMENTWISE
 from tests.gates.planted import tf32, toward_zero
@@ -46,13 +47,13 @@ def test_sorted_orders_stay_within_the_bounds(call, key):
     order = np.argsort(key(a[0] * b[:, 0]))
     for terms in (order, order[::-1]):
         y = np.cumsum(a[0, terms] * b[terms, 0])[-1:, None]
-        assert judge(y, bounds_of(problems.matmul(a, b))).failed == []
+        assert judge(y, bounds_of(layers.matmul(a, b))).failed == []
 
 
 def test_the_worst_case_is_nearly_reached():
     a, b = np.float32([[1, *[2**-24] * 1000]]), np.ones((1001, 1), np.float32)
     assert (
-        0.99 < judge(plain.in_order(a, b), bounds_of(problems.matmul(a, b))).used["worst-case"] <= 1
+        0.99 < judge(plain.in_order(a, b), bounds_of(layers.matmul(a, b))).used["worst-case"] <= 1
     )
 
 
@@ -60,18 +61,18 @@ def test_the_worst_case_is_nearly_reached():
 def test_equal_terms_which_all_round_one_way_raise_no_alarm(value):
     a, b = np.full((2, 20_000), value, np.float32), np.ones((20_000, 3), np.float32)
     y = np.cumsum(a, 1)[:, -1:].repeat(3, 1)
-    assert judge(y, bounds_of(problems.matmul(a, b))).failed == []
+    assert judge(y, bounds_of(layers.matmul(a, b))).failed == []
 
 
 def test_tf32_passes_the_worst_case_and_fails_on_size():
     a, b = normal(40, 12_000), normal(12_000, 40)
-    assert judge(tf32(a) @ tf32(b), bounds_of(problems.matmul(a, b))).failed == ["size"]
+    assert judge(tf32(a) @ tf32(b), bounds_of(layers.matmul(a, b))).failed == ["size"]
 
 
 def test_truncation_fails_on_bias_alone():
     a, b = np.abs(normal(200, 6)), np.abs(normal(6, 200))
     y = toward_zero(np.float64(a) @ np.float64(b), np.float32)
-    assert judge(y, bounds_of(problems.matmul(a, b))).failed == ["bias"]
+    assert judge(y, bounds_of(layers.matmul(a, b))).failed == ["bias"]
 
 
 @pytest.mark.parametrize(
@@ -79,9 +80,9 @@ def test_truncation_fails_on_bias_alone():
 )
 def test_small_integers_are_exact_where_the_algorithm_allows(algorithm, exact):
     x, weight = np.rint(2 * normal(1, 9, 7, 7)), np.rint(2 * normal(4, 9, 3, 3))
-    assert bounds_of(problems.conv2d(x, weight), algorithm=algorithm).worst.any() != exact
+    assert bounds_of(layers.conv2d(x, weight), algorithm=algorithm).worst.any() != exact
     assert not bounds_of(
-        problems.conv2d(normal(1, 9, 7, 7), 0 * weight), algorithm=algorithm
+        layers.conv2d(normal(1, 9, 7, 7), 0 * weight), algorithm=algorithm
     ).worst.any()
 
 

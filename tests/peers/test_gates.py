@@ -88,7 +88,7 @@ def test_pytorch_passes_in_narrow_types(dtype, op):
 
 
 def test_onnx_runtime_s_sigmoid_needs_the_absolute_tier():
-    x = np.float32([-20])
+    x = np.float32([-20, 0])
     (y,) = by_onnx_runtime("sigmoid")(x)
     assert_matches(y, "sigmoid", x, elementary="absolute")
     with pytest.raises(AssertionError, match="beyond the worst case"):

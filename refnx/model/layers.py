@@ -1,4 +1,4 @@
-"""What each named operator computes, as a graph. Each function has its kernel's signature."""
+"""Single layers as graphs, for the gates and the fast path. Each has its kernel's signature."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from typing import Any
 
 from softfloat.protocol import Array
 
-from ..model.builder import Builder
-from ..model.graph import Model, Port
+from .builder import Builder
+from .graph import Model, Port
 
 
 @dataclass(frozen=True)
@@ -122,6 +122,9 @@ def resblock(
     *,
     groups: int = 32,
     eps: float = 1e-5,
+    time_embedding: Array | None = None,
+    shortcut_weight: Array | None = None,
+    shortcut_bias: Array | None = None,
 ) -> Problem:
     graph = _Graph()
     (h,) = graph.given(x=x)
@@ -134,4 +137,14 @@ def resblock(
         h = graph.node("GroupNormalization", f"norm{half}", h, gamma, beta, **norm)
         h = graph.node("Swish", f"silu{half}", h)
         h = graph.node("Conv", f"conv{half}", h, weight, bias, **_window(1, 1))
-    return graph.ending("Add", "x", h)
+        if half == 1 and time_embedding is not None:
+            h = graph.node(
+                "Add", "timed", h, *graph.given(time_embedding=time_embedding[..., None, None])
+            )
+    skip = "x"
+    if shortcut_weight is not None:
+        terms = graph.given(shortcut_weight=shortcut_weight, shortcut_bias=shortcut_bias)
+        skip = graph.node("Conv", "shortcut", skip, *terms)
+    elif shortcut_bias is not None or weight2.shape[:1] != x.shape[1:2]:
+        raise ValueError("a change of channels, or a shortcut_bias, needs a shortcut_weight")
+    return graph.ending("Add", skip, h)

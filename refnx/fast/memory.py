@@ -1,0 +1,86 @@
+"""Where tensors lie while a program runs: as views of buffers, which share one arena."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import prod
+
+import numpy as np
+
+from softfloat.protocol import Array
+
+from .survey import Shape
+
+_LINE = 16
+
+
+@dataclass(eq=False)
+class Buffer:
+    floats: int
+    # The first and last operation that touch it.
+    first: int = -1
+    last: int = -1
+    offset: int = 0
+
+
+@dataclass(frozen=True)
+class View:
+    """Strides and the start count floats."""
+
+    buffer: Buffer
+    shape: Shape
+    strides: Shape
+    start: int = 0
+
+    @staticmethod
+    def dense(shape: Shape, order: Sequence[int] | None = None) -> View:
+        """A new buffer. `order` lists the axes from the slowest in memory to the fastest."""
+        order = list(order or range(len(shape)))
+        strides = (
+            prod(shape[a] for a in order[order.index(axis) + 1 :]) for axis in range(len(shape))
+        )
+        return View(Buffer(prod(shape)), shape, tuple(strides))
+
+    def is_dense(self, order: Sequence[int]) -> bool:
+        wanted = View.dense(self.shape, order).strides
+        return all(
+            n == 1 or a == b for n, a, b in zip(self.shape, self.strides, wanted, strict=True)
+        )
+
+    def on(self, memory: Array, offset: int) -> Array:
+        """NumPy checks that the view lies within the memory."""
+        strides = [4 * stride for stride in self.strides]
+        return np.ndarray(self.shape, np.float32, memory.data, 4 * (offset + self.start), strides)
+
+    def like(self, array: Array, memory: Array) -> View:
+        """The view that `array` is of the same buffer, when that lies at the start of `memory`."""
+        start = array.__array_interface__["data"][0] - memory.__array_interface__["data"][0]
+        strides = tuple(stride // 4 for stride in array.strides)
+        return replace(self, shape=array.shape, strides=strides, start=start // 4)
+
+
+def channels_last(rank: int, axis: int) -> tuple[int, ...]:
+    return (*(a for a in range(rank) if a != axis), axis) if rank else ()
+
+
+def lay_out(buffers: Sequence[Buffer]) -> int:
+    """Give each buffer the lowest offset that is free while it lives. Returns the floats needed."""
+    live: list[Buffer] = []
+    for buffer in sorted(buffers, key=lambda buffer: (buffer.first, -buffer.floats)):
+        live = sorted(
+            (other for other in live if other.last >= buffer.first), key=lambda b: b.offset
+        )
+        buffer.offset = 0
+        for other in live:
+            if buffer.offset + buffer.floats <= other.offset:
+                break
+            buffer.offset = other.offset + -(-other.floats // _LINE) * _LINE
+        live.append(buffer)
+    return max((buffer.offset + buffer.floats for buffer in buffers), default=0)
+
+
+def aligned_floats(count: int) -> Array:
+    memory = np.empty(count + _LINE, np.float32)
+    skipped = -memory.__array_interface__["data"][0] % (4 * _LINE) // 4
+    return memory[skipped : skipped + count]

@@ -1,0 +1,145 @@
+"""A graph planned for one set of input shapes: a list of operations over an arena."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from softfloat.protocol import Array
+
+from ..engines.library import library
+from ..engines.native import NativeEngine
+from ..errors import printable
+from ..model.graph import Node
+from ..values import to_array, to_value
+from .memory import View, aligned_floats, lay_out
+
+
+class Machine:
+    """The kernels to run, and on how many threads."""
+
+    def __init__(self, threads: int | None) -> None:
+        self.library = library()
+        self.ffi, self.isa = self.library.ffi, self.library.kernels()
+        self.tuned, self.threads = self.isa.tuned, self.library.threads(threads)
+        self.reference = NativeEngine(threads=threads)
+
+    def pointer(self, array: Array | None) -> Any:
+        """To an f32 array's first element. The caller keeps the array alive."""
+        if array is None:
+            return self.ffi.NULL
+        if array.dtype != np.float32 or not array.flags.aligned:
+            raise TypeError(f"the kernel needs aligned float32, not {array.dtype}")
+        return self.ffi.cast("float *", array.__array_interface__["data"][0])
+
+    def copy(self, source: Array, target: Array) -> None:
+        """Into a row-major array."""
+        if source.shape != target.shape or not target.flags.c_contiguous:
+            raise ValueError(f"cannot copy {list(source.shape)} into {list(target.shape)}")
+        self.tuned.copy(self.library.views(4, source), self.pointer(target), self.threads)
+
+
+class Frame:
+    """The memory of one run at a time. `values` holds the tensors that are not in the arena."""
+
+    def __init__(self, floats: int) -> None:
+        self.arena = aligned_floats(floats)
+        self.values: dict[str, Any] = {}
+        self.seed = 0
+
+    def array(self, view: View) -> Array:
+        return view.on(self.arena, view.buffer.offset)
+
+
+Call = Callable[[], object]
+
+
+@dataclass(frozen=True)
+class Operation:
+    kernel: str
+    nodes: Sequence[Node]
+    # Makes the call for a frame. None for a view, which needs no work.
+    bind: Callable[[Frame], Call] | None
+    views: Sequence[View]
+    # The tensors that exist after it, and those outside the arena that it reads.
+    gives: Sequence[str] = ()
+    takes: Sequence[str] = ()
+
+
+class ShapeChanged(Exception):
+    """A node's result has a shape that depends on values, so the plan does not hold."""
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+
+
+@dataclass
+class Program:
+    machine: Machine
+    operations: list[Operation]
+    views: dict[str, View]
+    # Those that an operation reads, or a caller may ask for.
+    constants: dict[str, Array]
+    _idle: list[tuple[Frame, list[Call | None]]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        for index, operation in enumerate(self.operations):
+            for view in operation.views:
+                view.buffer.first = index if view.buffer.first < 0 else view.buffer.first
+                view.buffer.last = index
+        buffers = dict.fromkeys(
+            view.buffer for operation in self.operations for view in operation.views
+        )
+        self.floats = lay_out(list(buffers))
+        self.kept = [name for operation in self.operations for name in operation.gives]
+        last_use = {n: i for i, op in enumerate(self.operations) for n in (*op.gives, *op.takes)}
+        self._done: list[list[str]] = [[] for _ in self.operations]
+        for name, index in last_use.items():
+            self._done[index] += [name] * (name not in self.views)
+
+    def run(self, feeds: Mapping[str, Array], names: Collection[str], seed: int) -> dict[str, Any]:
+        try:
+            frame, calls = self._idle.pop()
+        except IndexError:
+            frame = Frame(self.floats)
+            calls = [operation.bind and operation.bind(frame) for operation in self.operations]
+        given = {**self.constants, **feeds}
+        results: dict[str, Any] = {name: np.array(given[name]) for name in names if name in given}
+        values, frame.seed = frame.values, seed
+        values.update((name, to_value(self.machine.reference, x)) for name, x in feeds.items())
+        try:
+            for operation, call, done in zip(self.operations, calls, self._done, strict=True):
+                if call and call() == -1:
+                    raise MemoryError(f"There is no room for the buffers of {operation.nodes[0]}.")
+                for name in operation.gives:
+                    if name in names:
+                        results[name] = self._result(frame, name)
+                for name in done:
+                    values.pop(name, None)
+        finally:
+            values.clear()
+            self._idle.append((frame, calls))
+        return results
+
+    def _result(self, frame: Frame, name: str) -> Array:
+        if name not in self.views:
+            return np.array(to_array(frame.values[name]), order="C")
+        result = np.empty(self.views[name].shape, np.float32)
+        self.machine.copy(frame.array(self.views[name]), result)
+        return result
+
+    def text(self) -> str:
+        rows = [
+            (op.kernel, "+".join(node.op for node in op.nodes), ", ".join(op.gives or op.takes))
+            for op in self.operations
+        ]
+        widths = [min(max((len(row[i]) for row in rows), default=0), 44) for i in (0, 1)]
+        lines = [printable(f"{a:{widths[0]}}  {b:{widths[1]}}  {c}".rstrip()) for a, b, c in rows]
+        slow = sum(op.kernel == "reference" for op in self.operations)
+        isa = os.fsdecode(self.machine.ffi.string(self.machine.isa.name))
+        total = f"{len(rows)} steps, {slow} on the reference engine"
+        return "\n".join([*lines, f"{total}; {4e-6 * self.floats:.1f} MB of buffers; {isa}"])

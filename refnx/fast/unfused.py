@@ -1,0 +1,119 @@
+"""The kernels that stand alone: MatMul of two variables, attention, row operators and pools."""
+
+from __future__ import annotations
+
+from functools import partial, reduce
+from math import prod
+
+import numpy as np
+
+from softfloat.protocol import Array
+
+from ..model.graph import Node
+from ..operators.windows import sliding_window
+from .attention import Attention
+from .fused import image_sizes, window_fields
+from .memory import View, channels_last
+from .patterns import Norm
+from .placement import Placement
+from .program import Call, Frame
+from .regions import Region
+from .survey import Shape
+
+
+def add_matmul(place: Placement, region: Region) -> None:
+    machine, (left, right) = place.machine, region.nodes[0].inputs
+    a, b, y = (
+        place.strided(left, unit_rows=True),
+        place.strided(right),
+        View.dense(place.survey.shape(region.output)),
+    )
+
+    def bind(frame: Frame) -> Call:
+        operands = (np.broadcast_to(frame.array(x), (*y.shape[:-2], *x.shape[-2:])) for x in (a, b))
+        views, result = machine.library.views(4, *operands), machine.pointer(frame.array(y))
+        return lambda: machine.tuned.matmul(views, views + 1, result, machine.threads)
+
+    place.add("matmul", region.nodes, bind, [a, b], y)
+
+
+def add_attention(place: Placement, region: Attention) -> None:
+    machine, shape = place.machine, place.survey.shape(region.output)
+    q, k, v = (
+        place.strided(region.q, unit_rows=True),
+        place.strided(region.k),
+        place.strided(region.v),
+    )
+    mask = place.strided(region.mask, unit_rows=True) if region.mask else None
+    # With the heads side by side, which is how the next layer reads them.
+    y = View.dense(shape, (0, 2, 1, 3) if len(shape) == 4 else (1, 0, 2))
+
+    def bind(frame: Frame) -> Call:
+        arrays = [frame.array(x)[(None,) * (4 - len(shape))] for x in (q, k, v)]
+        arrays[1] = arrays[1] if region.transposed else arrays[1].swapaxes(2, 3)
+        if mask:
+            arrays.append(
+                np.broadcast_to(frame.array(mask), (*arrays[0].shape[:3], arrays[2].shape[2]))
+            )
+        views = machine.library.views(4, *arrays)
+        fields = dict(zip(("q", "k", "v", "mask"), views, strict=False))
+        fields |= {
+            "scale": region.scale,
+            "zero_if_masked": region.zero_if_masked,
+            "y": machine.pointer(frame.array(y)),
+        }
+        return partial(
+            machine.tuned.attention, machine.ffi.new("refnx_attention *", fields), machine.threads
+        )
+
+    place.add("attention", region.nodes, bind, [q, k, v, mask], y)
+
+
+def add_rows(place: Placement, region: Region) -> None:
+    """LayerNorm or Softmax."""
+    machine, x, norm = place.machine, place.dense(region.x), region.before
+    y, sizes = View.dense(x.shape), (prod(x.shape[:-1]), x.shape[-1])
+    terms = norm and np.array([norm.scale, norm.offset], np.float32)
+
+    def bind(frame: Frame) -> Call:
+        source, target = (machine.pointer(frame.array(view)) for view in (x, y))
+        if terms is None or not isinstance(norm, Norm):
+            return partial(machine.tuned.softmax, source, *sizes, target, machine.threads)
+        fields = machine.ffi.new("refnx_norm *", [*map(machine.pointer, terms), norm.eps])
+        return partial(machine.tuned.layer_norm, source, *sizes, fields, target, machine.threads)
+
+    place.add(region.kind.replace("_", " "), region.nodes, bind, [x], y)
+
+
+def add_pool(place: Placement, region: Region) -> None:
+    machine, node = place.machine, region.nodes[0]
+    shape, result = place.survey.shape(region.x), place.survey.shape(region.output)
+    x = place.dense(region.x, channels_last(len(shape), 1))
+    y = View.dense(result, channels_last(len(result), 1))
+    kernel = tuple(node.attributes.get("kernel_shape", shape[2:]))
+    outputs = (*result, 1, 1)[: len(shape)]
+    window = window_fields(node, shape, kernel, outputs)
+    divisors = None if "Max" in node.op else _divisors(node, shape[2:], kernel, outputs[2:])
+
+    def bind(frame: Frame) -> Call:
+        pointer, new = machine.pointer, machine.ffi.new
+        image = new("refnx_image *", {"data": pointer(frame.array(x)), **image_sizes(shape)})
+        arguments = (new("refnx_window *", window), pointer(divisors), pointer(frame.array(y)))
+        return partial(machine.tuned.pool, image, *arguments, machine.threads)
+
+    place.add("pool", region.nodes, bind, [x], y)
+
+
+def _divisors(node: Node, space: Shape, kernel: Shape, outputs: Shape) -> Array:
+    get, counts = node.attributes.get, []
+    window = sliding_window(
+        space, kernel, get("strides"), get("dilations"), get("pads"), get("auto_pad", "")
+    )
+    padded = bool(get("count_include_pad"))
+    for axis, size in enumerate(space):
+        taps = np.arange(kernel[axis]) * window.dilations[axis] - window.before[axis]
+        places = np.arange(outputs[axis])[:, None] * window.strides[axis] + taps
+        counts.append(
+            ((padded | (places >= 0)) & (places < size + padded * window.after[axis])).sum(1)
+        )
+    return np.ascontiguousarray(reduce(np.multiply.outer, counts), np.float32)
