@@ -51,6 +51,7 @@ set(per_isa_sources
   reference/product_exact.c
   reference/product_integer.c
   reference/product_stepwise.c
+  reference/product_tensor_core.c
   reference/rows.c
   tuned/channels.c
   tuned/conv.c

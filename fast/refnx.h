@@ -38,7 +38,14 @@ typedef enum {
     REFNX_INT64
 } refnx_format;
 
-typedef enum { REFNX_EXACT, REFNX_STEPWISE } refnx_arithmetic;
+typedef enum { REFNX_EXACT, REFNX_STEPWISE, REFNX_TENSOR_CORE } refnx_arithmetic;
+
+/* At most 16 products of 11-bit operands to a block, and 25 fraction bits. */
+typedef struct {
+    int products, fraction_bits, lowest_alignment;
+    refnx_format operands, accumulator;
+    int bias_first;
+} refnx_tensor_core;
 
 typedef enum {
     /* f32 or binary64 to one another or to and from integers, and f32 to and from f16 or bf16. */
@@ -102,11 +109,11 @@ typedef struct {
 
     /* a [*batch, M, K] times b [*batch, K, N] plus bias [*batch, M, N]. In b, K is spread over
      * `depth_axes` axes and N over the rest. Operands are values of `format` held in f32, and so
-     * are the results, though one that overflows f16 may still be finite. Returns 0, or -1 if
-     * memory ran out. */
-    int (*matmul)(refnx_arithmetic arithmetic, refnx_format format, const refnx_view *a,
-                  const refnx_view *b, const refnx_view *bias, int depth_axes, float *out,
-                  int threads);
+     * are the results, though one that overflows f16 may still be finite. Only REFNX_TENSOR_CORE
+     * reads `core`, and it leaves its results in f32. Returns 0, or -1 if memory ran out. */
+    int (*matmul)(refnx_arithmetic arithmetic, const refnx_tensor_core *core, refnx_format format,
+                  const refnx_view *a, const refnx_view *b, const refnx_view *bias, int depth_axes,
+                  float *out, int threads);
 
     /* a [items, rows, depth] times b [items, depth, columns] less zeros [items, columns], modulo
      * 2^32. All are contiguous, with the rows of a padded by a zero if the depth is odd. Values of

@@ -10,6 +10,7 @@ import numpy as np
 from . import basic, comparisons, conversions, elementary, integral, power, reductions
 from .formats import Format
 from .protocol import Array, Tensor
+from .tensor_cores import TensorCore
 
 ELEMENTWISE: dict[str, Callable[..., Array]] = {
     function.__name__: function
@@ -32,11 +33,12 @@ _COMPARISONS = {
 
 
 class SoftEngine:
-    """See `softfloat.protocol.Engine`."""
+    """See `softfloat.protocol.Engine`. The options of a `TensorCore` bear on `matmul` alone."""
 
-    def __init__(self, arithmetic: str = "exact") -> None:
-        reductions.arithmetic_named(arithmetic)
-        self.arithmetic = arithmetic
+    def __init__(self, arithmetic: str | TensorCore = "exact") -> None:
+        rule = reductions.arithmetic_named(arithmetic)
+        self.core = rule if isinstance(rule, TensorCore) else None
+        self.arithmetic = arithmetic if isinstance(arithmetic, str) else arithmetic.name
 
     def from_bits(self, bits: Array, format: Format) -> Tensor:
         return Tensor(self, format, bits.astype(np.int64, copy=False))
@@ -75,6 +77,6 @@ class SoftEngine:
         for item in np.ndindex(a.shape[:-2]):
             columns = b.data[item].reshape(a.shape[-1], bias.shape[-1])
             result[item] = reductions.matmul(
-                a.data[item], columns, bias.data[item], a.format, self.arithmetic
+                a.data[item], columns, bias.data[item], a.format, self.core or self.arithmetic
             )
         return Tensor(self, a.format, result)

@@ -102,7 +102,7 @@ def dot(a: Bits, b: Bits, bias: Bits, format: Format) -> Bits:
         terms = _Terms(x.sign ^ y.sign, x.significand * y.significand, x.exponent + y.exponent)
         for place, digits in terms.digits(total.origin):
             total.add(place, digits.sum(axis=-1))
-    return _finish(total, _special_sum(special, format), bias, format)
+    return _finish(total, special_sum(special, format), bias, format)
 
 
 def matmul(a: Bits, b: Bits, bias: Bits, format: Format) -> Bits:
@@ -119,9 +119,9 @@ def matmul(a: Bits, b: Bits, bias: Bits, format: Format) -> Bits:
                 total.add(place_a + place_b, products, np.ix_(rows, columns))
     special = np.zeros(bias.shape, np.int64)
     for row in _non_finite_rows(a, format):
-        special[row] = _special_sum(special_product(a[row], b, format), format)
+        special[row] = special_sum(special_product(a[row], b, format), format)
     for column in _non_finite_rows(b, format):
-        special[:, column] = _special_sum(special_product(a, b[column], format), format)
+        special[:, column] = special_sum(special_product(a, b[column], format), format)
     return _finish(total, special, bias, format)
 
 
@@ -136,7 +136,7 @@ def _non_finite_rows(bits: Bits, format: Format) -> Bits:
     return np.flatnonzero((bits & format.magnitude_mask >= format.infinity).any(axis=1))
 
 
-def _special_sum(special: Bits, format: Format) -> Bits:
+def special_sum(special: Bits, format: Format) -> Bits:
     """The row sums of values that are each 0, an infinity or NaN."""
     below = format.infinity | format.sign_bit
     high, low = (special == format.infinity).any(axis=-1), (special == below).any(axis=-1)

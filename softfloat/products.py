@@ -79,7 +79,7 @@ def conv_transpose(
 
 
 def _contract(a: Tensor, b: Tensor, bias: Tensor | None, batch_axes: int, depth: int) -> Tensor:
-    # Adding +0 changes nothing in any arithmetic, since no sum is an exact -0.
+    # No sum is an exact -0, so adding +0 changes only a tensor core's result that underflowed.
     bias = a.constant(0) if bias is None else bias
     if not a.format == b.format == bias.format:
         raise ValueError(f"types differ: {a.format.name}, {b.format.name} and {bias.format.name}")

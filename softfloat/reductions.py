@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from . import exact, stepwise
 from .formats import F32, Bits, Format, checked_bits
+from .tensor_cores import TENSOR_CORES, TensorCore
 
 
 class Arithmetic(Protocol):
@@ -17,13 +18,15 @@ class Arithmetic(Protocol):
     def matmul(self, a: Bits, b: Bits, bias: Bits, format: Format) -> Bits: ...
 
 
-ARITHMETICS: dict[str, Arithmetic] = {"exact": exact, "stepwise": stepwise}
+ARITHMETICS: dict[str, Arithmetic] = {"exact": exact, "stepwise": stepwise, **TENSOR_CORES}
 
 # Work is cut into pieces of about this many elements, to bound the size of temporaries.
 _PIECE = 1 << 19
 
 
-def arithmetic_named(name: str) -> Arithmetic:
+def arithmetic_named(name: str | TensorCore) -> Arithmetic:
+    if isinstance(name, TensorCore):
+        return name
     if name not in ARITHMETICS:
         raise ValueError(f"unknown arithmetic {name!r}; choose from {', '.join(ARITHMETICS)}")
     return ARITHMETICS[name]
@@ -33,6 +36,7 @@ def sum(x: ArrayLike, *, axis: int = -1, format: Format = F32, arithmetic: str =
     """The sum along an axis. No terms, or terms that are all -0, give +0."""
     rows = np.moveaxis(checked_bits(x, format), axis, -1)
     ones = np.full(rows.shape[-1], format.one)
+    arithmetic = "exact" if arithmetic in TENSOR_CORES else arithmetic
     return dot(rows, ones, format=format, arithmetic=arithmetic)
 
 
@@ -42,7 +46,7 @@ def dot(
     *,
     bias: ArrayLike = 0,
     format: Format = F32,
-    arithmetic: str = "exact",
+    arithmetic: str | TensorCore = "exact",
 ) -> Bits:
     """bias + the sum of a * b along the last axis. The other axes broadcast.
 
@@ -63,7 +67,7 @@ def dot(
     return result.reshape(shape)
 
 
-def matmul(a: Bits, b: Bits, bias: Bits, format: Format, arithmetic: str) -> Bits:
+def matmul(a: Bits, b: Bits, bias: Bits, format: Format, arithmetic: str | TensorCore) -> Bits:
     """Every `dot` of a row of a [rows, terms] and a column of b [terms, columns]."""
     rule = arithmetic_named(arithmetic)
     result = np.empty(bias.shape, np.int64)

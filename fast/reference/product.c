@@ -61,7 +61,8 @@ static void product_task(void *context, ptrdiff_t task, int worker) {
     part.spare = (float *)(part.sums + job->sums_bytes);
     find_runs(job, &part);
     if (job->arithmetic == REFNX_EXACT) exact_block(&part);
-    else stepwise_block(&part);
+    else if (job->arithmetic == REFNX_STEPWISE) stepwise_block(&part);
+    else tensor_core_block(&part);
 }
 
 /* As few blocks as the caches allow, and then more until the threads get equal shares. Each block
@@ -89,9 +90,9 @@ static void list_offsets(const refnx_view *view, ptrdiff_t count, ptrdiff_t *off
     }
 }
 
-int reference_matmul(refnx_arithmetic arithmetic, refnx_format format, const refnx_view *a,
-                     const refnx_view *b, const refnx_view *bias, int depth_axes, float *out,
-                     int threads) {
+int reference_matmul(refnx_arithmetic arithmetic, const refnx_tensor_core *core,
+                     refnx_format format, const refnx_view *a, const refnx_view *b,
+                     const refnx_view *bias, int depth_axes, float *out, int threads) {
     enum { MIN_SHARED_WORK = 1 << 17 };
     const int batch = a->rank - 2;
     const ptrdiff_t depth = a->shape[batch + 1], outputs = view_size(bias);
@@ -100,6 +101,7 @@ int reference_matmul(refnx_arithmetic arithmetic, refnx_format format, const ref
         .whole =
             {
                 .format = format,
+                .core = core,
                 .depth = depth,
                 .slice = depth ? divide_up(depth, divide_up(depth, MAX_SLICE)) : 1,
                 .out_columns = bias->shape[batch + 1],

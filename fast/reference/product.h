@@ -21,6 +21,7 @@ enum {
 /* What all blocks share. Strides and offsets count bytes. */
 typedef struct {
     refnx_format format;
+    const refnx_tensor_core *core;
     ptrdiff_t depth, slice, out_columns;
     ptrdiff_t a_row_stride, a_depth_stride, bias_row_stride, bias_column_stride;
     const ptrdiff_t *depth_offsets; /* of b */
@@ -46,9 +47,11 @@ typedef struct {
 
 #define exact_block PER_ISA(exact_block)
 #define stepwise_block PER_ISA(stepwise_block)
+#define tensor_core_block PER_ISA(tensor_core_block)
 
 void exact_block(const block *part);
 void stepwise_block(const block *part);
+void tensor_core_block(const block *part);
 
 /* Packing stores whole vectors, so a panel is followed by room for one. */
 INLINE ptrdiff_t panel_bytes(const product *whole) {

@@ -16,9 +16,9 @@ ptrdiff_t reference_map(refnx_map primitive, refnx_format source, const refnx_vi
                         int count, refnx_format target, void *out, int threads);
 void reference_reduce(refnx_reduction reduction, refnx_arithmetic arithmetic, const float *a,
                       const float *b, ptrdiff_t rows, ptrdiff_t length, float *out, int threads);
-int reference_matmul(refnx_arithmetic arithmetic, refnx_format format, const refnx_view *a,
-                     const refnx_view *b, const refnx_view *bias, int depth_axes, float *out,
-                     int threads);
+int reference_matmul(refnx_arithmetic arithmetic, const refnx_tensor_core *core,
+                     refnx_format format, const refnx_view *a, const refnx_view *b,
+                     const refnx_view *bias, int depth_axes, float *out, int threads);
 void reference_integer_matmul(const int16_t *a, const uint8_t *b, refnx_format format,
                               const int16_t *zeros, ptrdiff_t items, ptrdiff_t rows,
                               ptrdiff_t depth, ptrdiff_t columns, int32_t *out, int threads);

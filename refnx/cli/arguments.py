@@ -25,7 +25,10 @@ def parser() -> ArgumentParser:
     _model(golden)
     _inputs(golden)
     golden.add_argument(
-        "--arithmetic", default="exact", metavar="A", help="exact (the default) or stepwise"
+        "--arithmetic",
+        default="exact",
+        metavar="A",
+        help="exact (the default), stepwise, v100, a100 or h100",
     )
     _engine(golden)
     _keep(golden)

@@ -17,8 +17,8 @@ from .integers import by_numpy
 from .native import NativeEngine
 
 _ELEMENTS = 8
-# The soft engine's `stepwise` takes microseconds a term, so its samples are smaller.
-_TERMS = {"exact": 1 << 14, "stepwise": 1 << 10}
+# The soft engine's other arithmetics take microseconds a term, so their samples are smaller.
+_EXACT_TERMS, _OTHER_TERMS = 1 << 14, 1 << 10
 _LONGEST_STEPWISE_ROW = 1 << 15
 
 
@@ -100,7 +100,8 @@ class CheckedEngine(NativeEngine):
         return result
 
     def _rows_of(self, length: int) -> int:
-        return min(max(_TERMS[self.soft.arithmetic] // max(length, 1), 2), _ELEMENTS)
+        terms = _EXACT_TERMS if self.soft.arithmetic == "exact" else _OTHER_TERMS
+        return min(max(terms // max(length, 1), 2), _ELEMENTS)
 
     def _sample(self, shape: tuple[int, ...], count: int) -> tuple[Array, ...]:
         """Indices of the last element, where remainders are handled, and of random others."""

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from softfloat.engine import ELEMENTWISE, SoftEngine
-from softfloat.formats import BF16, F16, F32, F64, Format
+from softfloat.formats import BF16, F16, F32, F64, TF32, Format
 from softfloat.protocol import Array, Tensor
+from softfloat.tensor_cores import TensorCore
 
 from .library import library
 
@@ -29,13 +30,17 @@ class NativeEngine:
     """
 
     def __init__(
-        self, arithmetic: str = "exact", *, threads: int | None = None, isa: str | None = None
+        self,
+        arithmetic: str | TensorCore = "exact",
+        *,
+        threads: int | None = None,
+        isa: str | None = None,
     ) -> None:
         self.soft = SoftEngine(arithmetic)
         self._library = library()
         self._kernels = self._library.kernels(isa).reference
         self._threads = self._library.threads(threads)
-        self._arithmetic = self._code(arithmetic)
+        self._arithmetic = self._code("exact" if self.soft.core else self.soft.arithmetic)
         self._maps = {name: self._code(f"map_{name}") for name in ELEMENTWISE}
         self._elements: dict[_Element, tuple[int, np.dtype[Any]]] = {
             **{format: (self._code(format.name), format.storage) for format in (*_NARROW, *_WIDE)},
@@ -122,16 +127,21 @@ class NativeEngine:
         columns = bias.shape[-1]
         if (folded, bias.shape) != ((*batch, a.shape[-1], columns), (*a.shape[:-1], columns)):
             raise ValueError(f"cannot multiply shapes {list(a.shape)} and {list(b.shape)}")
+        format, arithmetic, blocks = a.format, self._arithmetic, self._library.ffi.NULL
+        if (core := self.soft.core) and (operands := core.operand_format(format)):
+            arithmetic, blocks = self._code("tensor_core"), self._blocks(core, operands)
+            a, b = a.to(operands), b.to(operands)
+            bias = bias.to(core.accumulator) if core.bias_first else bias
         arrays = [self._widened(x) for x in (a, b, bias)]
         views = self._library.views(4, *arrays)
         out = np.empty(bias.shape, np.uint32)
         failed = self._kernels.matmul(
-            self._arithmetic, self._code(a.format.name), views, views + 1, views + 2,
+            arithmetic, blocks, self._code(format.name), views, views + 1, views + 2,
             depth_axes, self._library.floats(out), self._threads,
         )  # fmt: skip
         if failed:
             raise MemoryError("There is no room for a matrix product's buffers.")
-        return Tensor(self, F32, out).to(a.format)
+        return Tensor(self, F32, out).to(format)
 
     def integer_matmul(self, a: Array, b: Array, zeros: Array) -> Array:
         """As `integers.by_numpy`."""
@@ -151,6 +161,19 @@ class NativeEngine:
 
     def _code(self, name: str) -> Any:
         return getattr(self._library.c, f"REFNX_{name.upper()}", None)
+
+    def _blocks(self, core: TensorCore, operands: Format) -> Any:
+        size = core.block_size(operands)
+        if not (
+            0 < size <= 16 and 0 <= core.fraction_bits <= 25 and abs(core.lowest_alignment) < 256
+        ):
+            raise ValueError(f"the native engine has no room for the blocks of {core}")
+        # The kernel needs only the range of the operands, which tf32 shares with f32.
+        formats = [
+            self._code(f.name) for f in (F32 if operands is TF32 else operands, core.accumulator)
+        ]
+        fields = (size, core.fraction_bits, core.lowest_alignment, *formats, core.bias_first)
+        return self._library.ffi.new("refnx_tensor_core *", fields)
 
     def _map(
         self, code: int, arrays: Sequence[Array], source: _Element, target: _Element
@@ -175,6 +198,8 @@ class NativeEngine:
         data = x.data
         if x.format is F32:
             return data
+        if x.format is TF32:
+            return x.to(F32).data
         span = 1 + sum((n - 1) * s for n, s in zip(data.shape, data.strides, strict=True)) // 2
         if not 0 < span <= data.size or min(data.strides) < 0:
             return x.to(F32).data

@@ -11,13 +11,12 @@ from refnx.engines.library import library
 from refnx.engines.native import NativeEngine
 from softfloat import BF16, F16, F32, F64, products
 from softfloat.engine import ELEMENTWISE, SoftEngine
-from softfloat.reductions import ARITHMETICS
 from softfloat.windows import Window
 from tests.support.operands import makers, patterns_of_kind
 from tests.support.patterns import assert_same_bits, boundary_heavy, ragged_integers, specials
 
 formats = st.sampled_from([F32, F32, F16, BF16])
-each_arithmetic = pytest.mark.parametrize("arithmetic", ARITHMETICS)
+each_arithmetic = pytest.mark.parametrize("arithmetic", ["exact", "stepwise"])
 
 
 def assert_engines_agree(recipe, format, *operands, arithmetic="exact"):

@@ -1,0 +1,135 @@
+/* A block of a product in a tensor-core arithmetic. softfloat/tensor_cores.py is the definition.
+ *
+ * Every loop runs over outputs and has no branch, so that it vectorises. `out` holds the
+ * accumulators. All floating-point operations are exact but for the casts, which do the cutting.
+ */
+#include "product.h"
+
+enum { LANES = 64, MAX_PRODUCTS = 16, EXPONENT_OF_ZERO = -1024 };
+
+/* A factor is significand / 2 * 2^exponent. The 2 keeps the scale of the largest ones normal. */
+typedef struct {
+    ALIGNED float values[LANES], significands[LANES];
+    ALIGNED int32_t exponents[LANES];
+} factors;
+
+INLINE int32_t at_least(int32_t x, int32_t limit) { return x > limit ? x : limit; }
+INLINE bool is_special(float x) { return (float_bits(x) & 0x7F800000u) == 0x7F800000u; }
+INLINE float power_of_two(int32_t n) { return bits_float((uint32_t)(n + 127) << 23); }
+INLINE int32_t lowest_binade(refnx_format format) { return format == REFNX_FLOAT16 ? -14 : -126; }
+
+/* Fills in the rest from the values. Infinities and NaNs count as zeros: returns if there are any.
+ */
+INLINE bool split(factors *x, int count, int32_t lowest) {
+    int32_t specials = 0;
+    for (int j = 0; j < count; j++) {
+        const uint32_t bits = is_special(x->values[j]) ? 0 : float_bits(x->values[j]);
+        const int32_t exponent = at_least((int32_t)(bits >> 23 & 0xFF) - 127, lowest);
+        x->significands[j] = bits_float(bits) * power_of_two(1 - exponent);
+        x->exponents[j] = bits & 0x7FFFFFFFu ? exponent : EXPONENT_OF_ZERO;
+        specials |= is_special(x->values[j]);
+    }
+    return specials;
+}
+
+/* x * 2^shift toward zero, for |x| < 16. */
+INLINE int32_t cut(float x, int32_t shift) {
+    return (int32_t)(x * power_of_two(at_least(shift, -4)));
+}
+
+/* Toward zero, but to infinity from 2^128 on. With `odd`, the last bit tells if any was lost. */
+INLINE float toward_zero(double x, bool odd) {
+    const float nearest = (float)x;
+    const uint32_t beyond = (fabs((double)nearest) > fabs(x)) & (fabs(x) < 0x1p128);
+    return bits_float((float_bits(nearest) - beyond) | (odd & ((double)nearest != x)));
+}
+
+/* c += the sum of a[k] * b[k], for one row and LANES columns. */
+static void run_block(const refnx_tensor_core *core, const factors *a, const factors *b, int count,
+                      bool specials, factors *c) {
+    ALIGNED int32_t top[LANES], sum[LANES];
+    ALIGNED float special[LANES];
+    const int32_t bits = core->fraction_bits, lowest = core->lowest_alignment;
+    split(c, LANES, lowest_binade(core->accumulator));
+    for (int j = 0; j < LANES; j++) {
+        top[j] = at_least(c->exponents[j], lowest);
+        special[j] = is_special(c->values[j]) ? c->values[j] : 0;
+        sum[j] = 0;
+    }
+    for (int k = 0; k < count; k++) {
+        for (int j = 0; j < LANES; j++) {
+            top[j] = at_least(a->exponents[k] + b[k].exponents[j], top[j]);
+        }
+    }
+    /* At most 16 terms, each below 2^27, so the sum fits. c is added in binary64. */
+    for (int k = 0; k < count; k++) {
+        for (int j = 0; j < LANES; j++) {
+            const int32_t shift = a->exponents[k] + bits - 2 + b[k].exponents[j] - top[j];
+            sum[j] += cut(a->significands[k] * b[k].significands[j], shift);
+        }
+    }
+    for (int k = 0; specials && k < count; k++) {
+        for (int j = 0; j < LANES; j++) {
+            const float x = a->values[k], y = b[k].values[j], term = x * y;
+            special[j] += is_special(x) || is_special(y) ? term : 0;
+        }
+    }
+    const bool half = core->accumulator == REFNX_FLOAT16;
+    for (int j = 0; j < LANES; j++) {
+        const double start = cut(c->significands[j], c->exponents[j] + bits - 1 - top[j]);
+        const double unit = bits_double((uint64_t)(top[j] - bits + 1023) << 52);
+        const float total = toward_zero((start + sum[j]) * unit, half);
+        c->values[j] = is_special(special[j]) ? special[j] : total;
+    }
+    for (int j = 0; half && j < LANES; j++) c->values[j] = from_float16(to_float16(c->values[j]));
+}
+
+static void multiply_columns(const block *part, int left, int columns) {
+    const product *whole = part->whole;
+    const refnx_tensor_core *core = whole->core;
+    const int32_t lowest = lowest_binade(core->operands);
+    const char *starts[LANES];
+    factors a, b[MAX_PRODUCTS], c;
+    memset(b, 0, sizeof b);
+    memset(&c, 0, sizeof c);
+    for (int j = 0; j < columns; j++) {
+        starts[j] = part->b + view_offset(&whole->b_columns, part->first_column + left + j);
+    }
+    for (ptrdiff_t first = 0; first < whole->depth; first += core->products) {
+        const int count = (int)smaller(core->products, whole->depth - first);
+        bool specials = false;
+        for (int k = 0; k < count; k++) {
+            const ptrdiff_t offset = whole->depth_offsets[first + k];
+            for (int j = 0; j < columns; j++) b[k].values[j] = *(const float *)(starts[j] + offset);
+            specials |= split(b + k, LANES, lowest);
+        }
+        for (int row = 0; row < part->rows; row++) {
+            float *out = part->out + row * whole->out_columns + left;
+            const float *values = row_slice(part, row, first, count, part->spare);
+            memcpy(a.values, values, count * sizeof(float));
+            memcpy(c.values, out, columns * sizeof(float));
+            run_block(core, &a, b, count, split(&a, count, lowest) || specials, &c);
+            memcpy(out, c.values, columns * sizeof(float));
+        }
+    }
+}
+
+void tensor_core_block(const block *part) {
+    const bool bias_first = part->whole->core->bias_first;
+    float buffer[MAX_BLOCK_COLUMNS];
+    for (int row = 0; row < part->rows; row++) {
+        float *out = part->out + row * part->whole->out_columns;
+        const float *bias = bias_row(part, row, buffer);
+        for (int j = 0; j < part->columns; j++) out[j] = bias_first ? bias[j] : 0;
+    }
+    for (int left = 0; left < part->columns; left += LANES) {
+        multiply_columns(part, left, (int)smaller(LANES, part->columns - left));
+    }
+    for (int row = 0; row < part->rows; row++) {
+        float *out = part->out + row * part->whole->out_columns;
+        const float *bias = bias_row(part, row, buffer);
+        for (int j = 0; j < part->columns; j++) {
+            out[j] = canonical(bias_first ? out[j] : out[j] + bias[j]);
+        }
+    }
+}
