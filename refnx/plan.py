@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from softfloat.protocol import Engine
 
 from . import limits, schemas
 from .errors import RefnxError, about, listed, printable
+from .memo import Memo
 from .model.graph import Graph, Node
 from .operators import registry
 from .operators.containers import TENSORS, Anything
@@ -29,10 +30,15 @@ class Step:
     bodies: Mapping[Graph, Plan]
     last_uses: Sequence[str]
 
-    @property
+    @cached_property
     def draws(self) -> bool:
         """Whether the node itself may draw random numbers. Dropout needs its third input to."""
         return self.operator.random and (self.node.op != "Dropout" or any(self.node.inputs[2:]))
+
+    @property
+    def pure(self) -> bool:
+        """Whether the results depend on nothing but the inputs."""
+        return not self.bodies and not self.draws
 
     def run(
         self, engine: Engine, inputs: Sequence[Anything | None], scope: Scope | None = None
@@ -49,7 +55,7 @@ class Step:
             # A broadcast view costs nothing yet, but whatever reads it will write it out.
             # One no larger than an input passes, so that a huge weight can be transposed.
             for size in map(_size, results):
-                if size > 1 and all(size > _size(x) for x in own):
+                if not own or (size > _size(own[0]) and size > max(map(_size, own))):
                     limits.ELEMENTS.require(size)
         except Exception:
             # Entered only here, since it would cost a small node a tenth of its time.
@@ -95,7 +101,8 @@ class Plan:
         last_use = {name: node for node in graph.nodes for name in (*node.reads(), *node.outputs)}
         freed = defaultdict(list)
         for name, node in last_use.items():
-            freed[node].append(name)
+            if name:
+                freed[node].append(name)
         self.steps = [_step(node, opsets, freed[node]) for node in graph.nodes]
         # The results of random nodes, which feeds may supply.
         self.random_outputs = [n for s in self.steps if s.draws for n in s.node.outputs[:1] if n]
@@ -103,13 +110,16 @@ class Plan:
         self.draws: bool = bool(self.random_outputs) or any(
             body.draws for step in self.steps for body in step.bodies.values()
         )
+        self._memo: Memo | None = None
 
     def trace(
         self, engine: Engine, feeds: Mapping[str, Value], *, seed: int = 0
     ) -> Iterator[tuple[Node, dict[str, Value]]]:
         """Run the nodes in turn, and yield each with the tensors among its outputs."""
-        for node, made in self._trace(engine, feeds, Scope(seed)):
-            yield node, {name: x for name, x in made.items() if isinstance(x, TENSORS)}
+        live, scope = {**feeds, "": None}, Scope(seed)
+        for step in self.steps:
+            made = self._execute(engine, feeds, scope, live, step)
+            yield step.node, {name: x for name, x in made.items() if isinstance(x, TENSORS)}
 
     def run(
         self, engine: Engine, feeds: Mapping[str, Any], names: Collection[str], *, seed: int = 0
@@ -119,31 +129,40 @@ class Plan:
     def _run(
         self, engine: Engine, feeds: Mapping[str, Any], names: Collection[str], scope: Scope
     ) -> list[Any]:
-        kept, wanted = dict(feeds), set(names)
-        for _, made in self._trace(engine, feeds, scope):
-            kept.update((name, value) for name, value in made.items() if name in wanted)
-        return [self._read(engine, kept, name) for name in names]
+        memo, replaced = self._memo, frozenset(self.graph.weights.keys() & feeds)
+        if memo is None or memo.engine is not engine or memo.replaced != replaced:
+            memo = self._memo = Memo(engine, self.steps, self.graph.weights, replaced)
+        live = {**feeds, **memo.constants}
+        kept, wanted = {name: live[name] for name in names if name in live}, set(names)
+        for made in memo.run(live, partial(self._execute, engine, feeds, scope, live)):
+            for name in wanted.intersection(made):
+                kept[name] = made[name]
+        return [kept[name] if name in kept else self._weight(engine, name) for name in names]
 
-    def _trace(
-        self, engine: Engine, feeds: Mapping[str, Any], scope: Scope
-    ) -> Iterator[tuple[Node, dict[str, Any]]]:
-        """No value outlives its last use."""
-        live = dict(feeds)
-        for step in self.steps:
-            inputs = [self._read(engine, live, name) if name else None for name in step.inputs]
-            # Each loop of the main graph counts its iterations afresh.
-            within = Scope(scope.seed) if step.bodies and not scope.path else scope
-            made = step.run(engine, inputs, within)
-            del inputs
-            if step.draws and (name := next(iter(step.node.outputs), "")) in feeds:
-                made[name] = _supplied(step.node, feeds[name], made[name])
-            live.update(made)
-            for name in step.last_uses:
-                live.pop(name, None)
-            yield step.node, made
+    def _execute(
+        self,
+        engine: Engine,
+        feeds: Mapping[str, Any],
+        scope: Scope,
+        live: dict[str, Any],
+        step: Step,
+    ) -> dict[str, Any]:
+        """Run a step on `live`, and update that so that no value outlives its last use."""
+        inputs = [
+            live[name] if name in live else self._weight(engine, name) for name in step.inputs
+        ]
+        # Each loop of the main graph counts its iterations afresh.
+        within = Scope(scope.seed) if step.bodies and not scope.path else scope
+        made = step.run(engine, inputs, within)
+        if step.draws and (name := next(iter(step.node.outputs), "")) in feeds:
+            made[name] = _supplied(step.node, feeds[name], made[name])
+        live.update(made)
+        for name in step.last_uses:
+            live.pop(name, None)
+        return made
 
-    def _read(self, engine: Engine, live: Mapping[str, Any], name: str) -> Any:
-        return live[name] if name in live else to_value(engine, self.graph.weights[name])
+    def _weight(self, engine: Engine, name: str) -> Value:
+        return to_value(engine, self.graph.weights[name])
 
 
 def _step(node: Node, opsets: dict[str, int], last_uses: Sequence[str]) -> Step:

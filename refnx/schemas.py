@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import onnx
 
+from softfloat.protocol import Tensor
+
 from .errors import RefnxError, listed
 from .limits import require_size
 from .model.graph import Node
@@ -28,6 +30,8 @@ class Rules:
     def check(self, inputs: Sequence[Any]) -> None:
         for i, j in self.same_type:
             a, b = inputs[i], inputs[j]
+            if isinstance(a, Tensor) and isinstance(b, Tensor) and a.format is b.format:
+                continue
             if isinstance(a, TENSORS) and isinstance(b, TENSORS) and dtype_of(a) != dtype_of(b):
                 raise RefnxError(f"its inputs' types differ: {dtype_of(a)} and {dtype_of(b)}")
         if self.broadcasts:

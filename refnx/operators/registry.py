@@ -135,7 +135,8 @@ class Operator:
         ):
             if value is not None and not isinstance(value, kinds):
                 raise self._wrong_type(index, value)
-        if self.widen:
+        # Most nodes have nothing to widen, and a small one would spend much of its time here.
+        if self.widen and [x for x in inputs if isinstance(x, Tensor) and x.format is not F32]:
             first = next((x.format for x in inputs if isinstance(x, Tensor)), F32)
             narrow = first if first.precision < F32.precision else None
             inputs = [widened(x) if isinstance(x, Tensor) else x for x in inputs]
