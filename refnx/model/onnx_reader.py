@@ -22,6 +22,7 @@ from .graph import Graph, Model, Node, Port, in_running_order
 from .onnx_tensors import TensorReader, dtype_of_code, field_bytes
 
 _PROTOBUF_LIMIT = 1 << 31
+_RUNTIME = "com.microsoft"
 
 
 def read_file(path: Path, source: Path | str) -> Model:
@@ -71,7 +72,20 @@ def _opsets(proto: onnx.ModelProto) -> dict[str, int]:
         *(e for function in proto.functions for e in function.opset_import),
         *proto.opset_import,
     ]
-    return {_domain(entry.domain): entry.version for entry in entries}
+    opsets = {_domain(entry.domain): entry.version for entry in entries}
+    bodies: list[onnx.GraphProto | onnx.FunctionProto] = [proto.graph, *proto.functions]
+    # ONNX Runtime's optimisers may leave their domain out, and it has only one version.
+    if _RUNTIME not in opsets and any(_uses_runtime(x.node) for x in bodies):
+        opsets[_RUNTIME] = 1
+    return opsets
+
+
+def _uses_runtime(nodes: Iterable[onnx.NodeProto]) -> bool:
+    return any(
+        node.domain == _RUNTIME
+        or any(_uses_runtime(a.g.node) for a in node.attribute if a.HasField("g"))
+        for node in nodes
+    )
 
 
 def _main_graph(proto: onnx.ModelProto, read_tensor: TensorReader) -> Graph:

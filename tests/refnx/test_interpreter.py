@@ -163,3 +163,9 @@ def test_wrong_operands_name_the_node():
         run_node("MatMul", f32(1, 2), f32(1, 2, 3))
     with pytest.raises(RefnxError, match=r"\(Sqrt\): input 0 \(x\) cannot be int64"):
         run_node("Sqrt", np.array([4]))
+
+
+def test_the_import_of_com_microsoft_may_be_left_out():
+    model = model_of([helper.make_node("Gelu", ["x"], ["y"], domain="com.microsoft")], X)
+    del model.opset_import[1]
+    assert_identical(Interpreter(model).run(None, X)[0], run_node("Gelu", X["x"]))
