@@ -31,11 +31,13 @@ def integers(values: Array | Sequence[int]) -> list[int]:
     array = np.asarray(values)
     if array.ndim > 1 or (array.size and array.dtype.kind not in "iu"):
         raise ValueError(f"expected a list of integers, got {array.dtype} {list(array.shape)}")
-    return list(array.reshape(-1).tolist())
+    return list(array.tolist()) if array.ndim else [array.item()]
 
 
 def as_rows(x: Shaped, axes: Sequence[int]) -> Shaped:
     """[*the other axes, the elements of `axes` in row-major order]."""
+    if len(axes) == 1 and axes[0] == x.ndim - 1:
+        return x
     kept: list[int] = [axis for axis in range(x.ndim) if axis not in axes]
     shape = (*(x.shape[axis] for axis in kept), prod(x.shape[axis] for axis in axes))
     return x.transpose(*kept, *sorted(axes)).reshape(*shape) if x.ndim else x.reshape(1)

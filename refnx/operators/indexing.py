@@ -177,6 +177,8 @@ def pad(
     if len(amounts) != 2 * len(chosen):
         raise ValueError(f"expected {2 * len(chosen)} pads, got {len(amounts)}")
     for axis, before, after in zip(chosen, amounts, amounts[len(chosen) :], strict=False):
+        if not before and not after:
+            continue
         size, start, end = x.shape[axis], max(-before, 0), x.shape[axis] + min(after, 0)
         if size + before + after < 0:
             raise ValueError(f"pads {amounts} cut more than {list(x.shape)} holds")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import astuple
 from fractions import Fraction
 from functools import reduce
 from typing import Any
@@ -62,13 +63,32 @@ def max_pool(
     element, as ArgMax does, or is -1 if it is all padding."""
     _, window = _windows(x, **shared)
     lowest = constant_like(x, -math.inf if isinstance(x, Tensor) else np.iinfo(x.dtype).min)
-    if math.prod(window.kernel) > _FEW_TAPS:
-        y = _pooled(x, window, lowest, row_max)
-    else:
-        view = move(window.slide, x, lowest)
-        taps = (view[(slice(None), slice(None), *tap)] for tap in np.ndindex(*window.kernel))
-        y = reduce(maximum, taps, lowest)
+    y = x
+    for part in _by_axis(window):
+        y = _window_max(y, part, lowest)
     return (y, _indices(x, window, storage_order)) if context.wants(1) else (y,)
+
+
+def _by_axis(window: Window) -> list[Window]:
+    """A window for each axis, where that saves passes. A maximum is the same in any order."""
+    if math.prod(window.kernel) <= 2 * sum(window.kernel):
+        return [window]
+    fields, axes = (
+        list(zip(astuple(window), (1, 1, 1, 0, 0), strict=True)),
+        range(len(window.kernel)),
+    )
+    return [
+        Window(*([field[i] if i == axis else idle for i in axes] for field, idle in fields))
+        for axis in axes
+    ]
+
+
+def _window_max(x: Value, window: Window, lowest: Value) -> Any:
+    if math.prod(window.kernel) > _FEW_TAPS:
+        return _pooled(x, window, lowest, row_max)
+    view = move(window.slide, x, lowest)
+    taps = (view[(slice(None), slice(None), *tap)] for tap in np.ndindex(*window.kernel))
+    return reduce(maximum, taps, lowest)
 
 
 def _indices(x: Value, window: Window, column_major: int) -> Array:

@@ -11,23 +11,29 @@ import numpy as np
 from softfloat import products
 from softfloat.protocol import Array, Tensor
 from softfloat.recipes import widened
+from softfloat.windows import Window
 
 from ..limits import require_size
-from ..values import Value, to_array
+from ..values import Value, numbers
 from .elements import joined
 from .registry import operator
 from .windows import explicit_window, require_window, sliding_window, with_total_padding
 
 
+def require_product(a: tuple[int, ...], b: tuple[int, ...]) -> None:
+    """Refuse operands whose matrix product is too large."""
+    if len(a) > 1 and len(b) > 1:
+        batch = np.broadcast_shapes(a[:-2], b[:-2]) if b[:-2] else a[:-2]
+        require_size((*batch, a[-2], b[-1]))
+
+
 @operator("MatMul", widen=False)
 def matmul(a: Value, b: Value) -> Value:
     """dot."""
-    if a.ndim > 1 and b.ndim > 1:
-        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-        require_size((*batch, a.shape[-2], b.shape[-1]))
+    require_product(a.shape, b.shape)
     if isinstance(a, Tensor) and isinstance(b, Tensor):
         return products.matmul(a, b)
-    return np.asarray(np.matmul(to_array(a), to_array(b)))
+    return np.asarray(np.matmul(numbers(a), numbers(b)))
 
 
 @operator("Gemm", widen=False)
@@ -87,11 +93,9 @@ def grouped_matmul(
     return joined(parts, 0)[flat.argsort(kind="stable").argsort()].reshape(*groups.shape, width)
 
 
-@operator("Conv", widen=False)
-def conv(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
+def conv_window(
+    x: Value,
+    weight: Value,
     *,
     auto_pad: str = "NOTSET",
     dilations: list[int] | None = None,
@@ -99,12 +103,18 @@ def conv(
     kernel_shape: list[int] | None = None,
     pads: list[int] | None = None,
     strides: list[int] | None = None,
-) -> Tensor:
-    """dot over (channel, row, column), with the bias. Padding is a term of value +0."""
+) -> tuple[Window, int]:
+    """The window and the groups of a convolution whose result is not too large."""
     kernel = kernel_shape or weight.shape[2:]
     window = sliding_window(x.shape[2:], kernel, strides, dilations, pads, auto_pad)
     require_size((*x.shape[:1], *weight.shape[:1], *require_window(x.shape, window)))
-    return products.conv(x, weight, bias, window, group)
+    return window, group
+
+
+@operator("Conv", widen=False, attributes_of=conv_window)
+def conv(x: Tensor, weight: Tensor, bias: Tensor | None = None, **shared: Any) -> Tensor:
+    """dot over (channel, row, column), with the bias. Padding is a term of value +0."""
+    return products.conv(x, weight, bias, *conv_window(x, weight, **shared))
 
 
 @operator("ConvTranspose", widen=False)

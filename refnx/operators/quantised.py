@@ -14,13 +14,15 @@ from softfloat.recipes import widened
 from softfloat.windows import Window
 
 from ..engines.integers import integer_matmul
+from ..limits import require_size
 from ..model.onnx_tensors import dtype_of_code
 from ..values import DTYPES, FORMAT_OF, PACKED_BITS, Value, dtype_of, to_array
 from .axes import Shaped, checked_axis
 from .casts import converted, decoded, packed_range
 from .logic import select
+from .products import conv_window, require_product
 from .registry import Context, operator
-from .windows import sliding_window
+from .windows import require_window
 
 _BYTES = (DTYPES["uint8"], DTYPES["int8"])
 
@@ -107,6 +109,7 @@ def matmul_integer(
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
         raise ValueError(f"cannot multiply shapes {list(a.shape)} and {list(b.shape)}")
     left, right = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
+    require_product(left.shape, right.shape)
     rows = np.subtract(left, _per_line(_zero_point(a, a_zero), left.shape, -1), dtype=np.int16)
     zeros = _per_line(_zero_point(b, b_zero), right.shape, -2)
     product = integer_matmul(context.engine, rows, right, zeros)
@@ -133,28 +136,22 @@ def qlinear_matmul(
     return y.squeeze((-2,) * (a.ndim == 1) + (-1,) * (b.ndim == 1))
 
 
-@operator("ConvInteger", since=10)
+@operator("ConvInteger", since=10, attributes_of=conv_window)
 def conv_integer(
     context: Context,
     x: Array,
     weight: Array,
     x_zero: Array | None = None,
     weight_zero: Array | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: list[int] | None = None,
-    group: int = 1,
-    kernel_shape: list[int] | None = None,
-    pads: list[int] | None = None,
-    strides: list[int] | None = None,
+    **shared: Any,
 ) -> Array:
     """x - x_zero convolved with weight - weight_zero, wrapped to int32. Padding is x_zero."""
-    kernel = kernel_shape or weight.shape[2:]
-    window = sliding_window(x.shape[2:], kernel, strides, dilations, pads, auto_pad)
-    return _convolved(context.engine, x, x_zero, weight, weight_zero, window, group)
+    return _convolved(
+        context.engine, x, x_zero, weight, weight_zero, *conv_window(x, weight, **shared)
+    )
 
 
-@operator("QLinearConv", since=10)
+@operator("QLinearConv", since=10, attributes_of=conv_window)
 def qlinear_conv(
     context: Context,
     x: Array,
@@ -166,19 +163,13 @@ def qlinear_conv(
     y_scale: Tensor,
     y_zero: Array,
     bias: Array | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: list[int] | None = None,
-    group: int = 1,
-    kernel_shape: list[int] | None = None,
-    pads: list[int] | None = None,
-    strides: list[int] | None = None,
+    **shared: Any,
 ) -> Array:
     """round((ConvInteger + bias) * (x_scale * weight_scale / y_scale)) + y_zero in f32,
     saturated."""
-    kernel = kernel_shape or weight.shape[2:]
-    window = sliding_window(x.shape[2:], kernel, strides, dilations, pads, auto_pad)
-    total = _convolved(context.engine, x, x_zero, weight, weight_zero, window, group)
+    total = _convolved(
+        context.engine, x, x_zero, weight, weight_zero, *conv_window(x, weight, **shared)
+    )
     if bias is not None:
         if (bias.dtype, bias.shape) != (total.dtype, weight.shape[:1]):
             raise ValueError(
@@ -199,14 +190,15 @@ def _convolved(
     groups: int,
 ) -> Array:
     check_conv(x.shape, weight.shape, window, groups)
+    space = require_window(x.shape, window)
+    # Unlike Conv's, these windows are written out.
+    require_size((*x.shape[:2], *window.kernel, *space))
     zero, depth = _single(_zero_point(x, x_zero)), prod(weight.shape[1:])
     offsets = _spread(_zero_point(weight, weight_zero), weight.shape, 0)
     rows = np.subtract(weight, offsets, dtype=np.int16).reshape(
         groups, len(weight) // groups, depth
     )
-    windows = window.slide(x, zero)
-    space = windows.shape[x.ndim :]
-    columns = windows.reshape(len(x), groups, depth, prod(space))
+    columns = window.slide(x, zero).reshape(len(x), groups, depth, prod(space))
     return integer_matmul(engine, rows, columns, zero).reshape(len(x), len(weight), *space)
 
 

@@ -207,11 +207,13 @@ def lstm(
 
     def step(cell: _Cell, driven: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
         size, total = h.shape[1], driven + matmul(h, cell.weights, cell.bias)
+        # Without peepholes no gate waits for c, so one call serves all three.
+        gates = total if cell.peepholes else cell.gate(0, total[:, : 3 * size])
 
         def gate(index: int, seen: Tensor) -> Tensor:
             part = slice(index * size, (index + 1) * size)
             if cell.peepholes is None:
-                return cell.gate(0, total[:, part])
+                return gates[:, part]
             return cell.gate(0, total[:, part] + cell.peepholes[part] * seen)
 
         entering = gate(0, c)

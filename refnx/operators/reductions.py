@@ -9,7 +9,7 @@ import numpy as np
 
 from softfloat.protocol import Array, Tensor
 
-from ..values import Value, constant_like, move
+from ..values import Value, constant_like, move, numbers
 from .arithmetic import absolute, div, mul
 from .axes import as_rows, checked_axes, integers
 from .elements import choose, joined
@@ -26,6 +26,7 @@ def reduction(name: str, axes_input_since: int = 18) -> Callable[[RowRule], RowR
         def by_input(
             x: Value, axes: Array | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
         ) -> Value:
+            x = x if isinstance(x, Tensor) else numbers(x)
             chosen = [] if axes is None else checked_axes(integers(axes), x.ndim)
             if not chosen and not noop_with_empty_axes:
                 chosen = list(range(x.ndim))

@@ -40,6 +40,9 @@ _RULES: dict[str, Callable[[Value], Value]] = {
 def scattered(data: Value, targets: Array, updates: Value, reduction: str) -> Value:
     """Row i of `updates` goes to row targets[i] of `data`. Both are matrices."""
     one_of("reduction", reduction, "none", *_RULES)
+    if reduction == "none" and (targets[1:] > targets[:-1]).all():
+        # As when a slice is assigned to: no two updates meet.
+        return _written(data, [(targets, updates)])
     order = np.argsort(targets, kind="stable")
     starts = np.flatnonzero(np.diff(targets[order], prepend=-1))
     counts, places = np.diff(starts, append=order.size), targets[order[starts]]
@@ -57,7 +60,10 @@ def scattered(data: Value, targets: Array, updates: Value, reduction: str) -> Va
             else:
                 reduced = _RULES[reduction](rows)
             written.append((places[group], reduced[..., 0]))
+    return _written(data, written)
 
+
+def _written(data: Value, written: list[tuple[Array, Value]]) -> Value:
     def write(old: Array, *new: Array) -> Array:
         whole = old.copy()
         for (rows, _), values in zip(written, new, strict=True):

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from softfloat import products
 from softfloat.protocol import Tensor
 from softfloat.recipes import widened
 
-from ..products import conv
+from ..products import conv, conv_window
 from .common import channels_at_end, channels_first, contributed
 
 
@@ -37,29 +39,7 @@ def _transposed(x: Tensor, batch: int, matrix: int) -> Tensor:
     return x.transpose(*range(x.ndim - 2), -1, -2) if matrix and x.ndim > 1 else x
 
 
-@contributed("NhwcConv", widen=False)
-def nhwc_conv(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: list[int] | None = None,
-    group: int = 1,
-    kernel_shape: list[int] | None = None,
-    pads: list[int] | None = None,
-    strides: list[int] | None = None,
-) -> Tensor:
+@contributed("NhwcConv", widen=False, attributes_of=conv_window)
+def nhwc_conv(x: Tensor, weight: Tensor, bias: Tensor | None = None, **shared: Any) -> Tensor:
     """Conv, with the channels last in x, the weight and the result. Its terms keep Conv's order."""
-    y = conv(
-        channels_first(x),
-        channels_first(weight),
-        bias,
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
-    return channels_at_end(y)
+    return channels_at_end(conv(channels_first(x), channels_first(weight), bias, **shared))

@@ -3,6 +3,7 @@
 from fractions import Fraction
 from math import ceil, floor
 
+import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -172,3 +173,20 @@ def test_attributes_belong_to_their_opsets():
     assert run_node("OneHot", [-1], 2, f32(0, 1), opset=9).tolist() == [[0, 0]]
     assert run_node("OneHot", [-1], 2, f32(0, 1), opset=11).tolist() == [[0, 1]]
     assert run_node("Pad", f32(1), pads=[1, 0], value=2.0, opset=7).tolist() == [2, 1]
+
+
+@pytest.mark.parametrize("op", ["MatMul", "ReduceSum", "ReduceMean", "ReduceMax", "ReduceProd"])
+def test_small_floats_are_not_computed_with(op):
+    x = np.ones((2, 2), ml_dtypes.float8_e4m3fn)
+    with pytest.raises(RefnxError, match="cannot compute with float8_e4m3fn"):
+        run_node(op, *[x] * (1 + (op == "MatMul")))
+
+
+def test_a_large_max_pool_is_the_largest_of_each_window():
+    x = np.random.default_rng(0).standard_normal((1, 2, 20, 17), np.float32)
+    x[0, 0, 3, 4] = np.nan
+    options = {"kernel_shape": [5, 6], "strides": [2, 1], "dilations": [1, 2], "pads": [2, 1, 0, 3]}
+    padded = np.pad(x, [(0, 0), (0, 0), (2, 0), (1, 3)], constant_values=-np.inf)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (5, 11), (2, 3))
+    expected = windows[:, :, ::2, :, :, ::2].max((4, 5))
+    np.testing.assert_array_equal(run_node("MaxPool", x, **options), expected)
