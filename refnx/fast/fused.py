@@ -208,7 +208,13 @@ def add_product(place: Placement, region: Region, algorithm: str, cache: WeightC
             machine.tuned.conv, machine.ffi.new("refnx_conv *", fields | placed), machine.threads
         )
 
-    place.add(_kernel_name(region, fields), region.nodes, bind, [x, scratch, *steps.reads], y)
+    tile, places = fields["winograd"], sizes["batch"] * prod(window["outputs"])
+    work = places * weight.size
+    if tile:
+        work = (
+            shape[0] * prod(-(-n // tile) for n in result[2:]) * (tile + 2) ** 2 * weight.size // 9
+        )
+    place.add(_kernel_name(region, fields), region.nodes, bind, [x, scratch, *steps.reads], y, work)
 
 
 def _parameters(place: Placement, region: Region, node: Node) -> tuple[Array, Array, Array | None]:

@@ -70,12 +70,12 @@ class Placement:
         bind: Callable[[Frame], Call],
         reads: Sequence[View | None],
         result: View,
+        multiply_adds: int = 0,
     ) -> None:
         name = nodes[-1].outputs[0]
         self.views[name] = result
-        self.operations.append(
-            Operation(kernel, nodes, bind, [*filter(None, reads), result], [name])
-        )
+        views = [*filter(None, reads), result]
+        self.operations.append(Operation(kernel, nodes, bind, views, [name], (), multiply_adds))
 
     def add_step(self, step: Step) -> None:
         """A node with no tuned kernel."""

@@ -68,6 +68,7 @@ class Operation:
     # The tensors that exist after it, and those outside the arena that it reads.
     gives: Sequence[str] = ()
     takes: Sequence[str] = ()
+    multiply_adds: int = 0
 
 
 class ShapeChanged(Exception):

@@ -34,7 +34,7 @@ def add_matmul(place: Placement, region: Region) -> None:
         views, result = machine.library.views(4, *operands), machine.pointer(frame.array(y))
         return lambda: machine.tuned.matmul(views, views + 1, result, machine.threads)
 
-    place.add("matmul", region.nodes, bind, [a, b], y)
+    place.add("matmul", region.nodes, bind, [a, b], y, prod(y.shape) * a.shape[-1])
 
 
 def add_attention(place: Placement, region: Attention) -> None:
@@ -66,7 +66,14 @@ def add_attention(place: Placement, region: Attention) -> None:
             machine.tuned.attention, machine.ffi.new("refnx_attention *", fields), machine.threads
         )
 
-    place.add("attention", region.nodes, bind, [q, k, v, mask], y)
+    place.add(
+        "attention",
+        region.nodes,
+        bind,
+        [q, k, v, mask],
+        y,
+        (prod(q.shape) + prod(shape)) * v.shape[-2],
+    )
 
 
 def add_rows(place: Placement, region: Region) -> None:

@@ -1,11 +1,17 @@
 from argparse import ArgumentParser
+from functools import partial
 
-from . import gates, real, reference
+from . import fast, gates, real, reference
 
 SUITES = {
     "reference": reference.models,
     "soft": reference.soft,
     "golden": reference.golden,
+    "fast": fast.peers,
+    "fast-batch": partial(fast.peers, batch=8),
+    "fast-alone": fast.alone,
+    "fast-memory": fast.memory,
+    "fast-algorithms": fast.algorithms,
     "gates": gates.default_gates,
     "real": real.models,
     "scaling": real.scaling,

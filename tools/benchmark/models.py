@@ -27,10 +27,10 @@ class Case:
     peer_file: Path
 
 
-def load_case(name: str) -> Case:
+def load_case(name: str, batch: int = 1) -> Case:
     path = FOLDER / f"{name}.onnx" if name in BUILT_INS else model_path(name)
     model = load_model(name if name in BUILT_INS else path)
-    feeds = gather(model, None, 0, {}).feeds
+    feeds = {n: np.concatenate([x] * batch) for n, x in gather(model, None, 0, {}).feeds.items()}
     if name in BUILT_INS:
         path.parent.mkdir(parents=True, exist_ok=True)
         onnx.save(to_message(as_pytorch_exports(model, feeds)), path)
@@ -38,13 +38,19 @@ def load_case(name: str) -> Case:
 
 
 def as_pytorch_exports(model: Model, feeds: dict[str, Array]) -> Model:
-    """With GroupNorm and SiLU spelled out. Those are the patterns that the peers are tuned for."""
+    """GroupNorm and SiLU spelled out, and BatchNorm whole: the forms that peers are tuned for."""
     builder, graph = Builder(), model.graph
     builder.weights.update(graph.weights)
     for node in graph.nodes:
         x, name = node.inputs[0], node.outputs[0]
         if node.op == "Swish":
             builder.node("Mul", name, x, builder.node("Sigmoid", f"{name}.gate", x))
+        elif node.op == "Add" and x == f"{name}.scaled":
+            product = builder.nodes.pop()
+            scale, offset = (builder.weights.pop(n.inputs[1]).ravel() for n in (product, node))
+            terms = {"scale": scale, "offset": offset, "mean": 0 * scale, "variance": 0 * scale + 1}
+            names = (builder.weight(f"{name}.{role}", value) for role, value in terms.items())
+            builder.node("BatchNormalization", name, product.inputs[0], *names, epsilon=0.0)
         elif node.op == "GroupNormalization":
             eps = dict(node.attributes)
             groups = eps.pop("num_groups")
