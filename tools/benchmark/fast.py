@@ -121,7 +121,7 @@ def memory(options: Namespace) -> None:
 
 
 def algorithms(options: Namespace) -> None:
-    """Each layer runs in a chain with over 100 MB of weights, so that they come from main memory."""
+    """Each layer runs in a chain with over 100 MB of weights, which must come from main memory."""
     _heading("3×3 layer", *ALGORITHMS)
     for channels, size in ((128, 28), (256, 14), (512, 7)):
         count, builder, rng, h = (3 << 20) // channels**2, Builder(), np.random.default_rng(0), "x"
