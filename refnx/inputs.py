@@ -21,6 +21,7 @@ from .coercion import coerced
 from .errors import RefnxError, about, listed
 from .feeds import checked_feeds, require_known
 from .golden.store import open_samples
+from .limits import require_size
 from .model.graph import Graph, Model, Port
 from .plausible import Sizes, rule_for
 from .tensor_files.tensors import UNNAMED, Tensors
@@ -154,12 +155,16 @@ def _load(model: Model, part: _Part, seed: int | None, dims: Mapping[str, int]) 
                     log.warning("input %r is taken to have shape %s", port.name, list(value.shape))
             given[port.name] = coerced(port, np.asarray(value))
             sizes.learn(port, given[port.name].shape)
-    missing = [] if seed is None else [p for p in graph.required_inputs() if p.name not in given]
+    missing = [port for port in graph.required_inputs() if port.name not in given]
+    if missing and seed is None:
+        names = listed(port.name for port in missing)
+        raise RefnxError(f"no value was given for input {names}; --seed draws what is missing")
     shapes = {name: array.shape for name, array in given.items()}
     shapes |= {port.name: sizes.shape(port) for port in missing}
     rules = {port.name: rule_for(graph, port, shapes) for port in missing}
     for port in missing:
         with about(f"input {port.name!r}"):
             name, dtype = port.name, np.dtype(port.dtype)
+            require_size(shapes[name])
             given[name] = seeded.draw(rules[name], seed or 0, name, shapes[name], dtype)
     return Sample(checked_feeds(graph, given), seed if missing else None, rules)

@@ -208,3 +208,15 @@ def test_files_that_polygraphy_wrote(layout):
     assert max(row.max_ulps for row in rows) <= 1
     first, second = open_samples(inputs)
     assert (first["x"] != second["x"]).any()
+
+
+def test_a_seeded_input_is_held_to_the_limit_on_size(monkeypatch):
+    monkeypatch.setenv("REFNX_MAX_ELEMENTS", "1000")
+    with pytest.raises(RefnxError, match="input 'x': 6,400 elements in one tensor exceed"):
+        refnx.write_golden("resblock", "golden", dims={"H": 10, "W": 10})
+
+
+def test_a_missing_input_points_to_the_seed():
+    model = model_of([helper.make_node("Gather", ["x", "k"], ["y"])], {"x": X, "k": K})
+    with pytest.raises(RefnxError, match="input 'k'; --seed draws what is missing"):
+        refnx.write_golden(model, "golden", inputs={"x": X})
