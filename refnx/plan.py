@@ -61,7 +61,9 @@ class Step:
             # Entered only here, since it would cost a small node a tenth of its time.
             with about(node):
                 raise
-        return {name: value for name, value in zip(node.outputs, results, strict=False) if name}
+        made = dict(zip(node.outputs, results, strict=False))
+        made.pop("", None)
+        return made
 
     def _run_body(
         self,

@@ -34,10 +34,23 @@ class Rules:
                 continue
             if isinstance(a, TENSORS) and isinstance(b, TENSORS) and dtype_of(a) != dtype_of(b):
                 raise RefnxError(f"its inputs' types differ: {dtype_of(a)} and {dtype_of(b)}")
-        if self.broadcasts:
-            shapes = {x.shape for x in inputs if isinstance(x, TENSORS) and x.size != 1}
-            if len(shapes) > 1:
-                require_size(np.broadcast_shapes(*shapes))
+        if self.broadcasts and not (len(inputs) == 2 and _plainly_fit(*inputs)):
+            shapes = [x.shape for x in inputs if isinstance(x, TENSORS) and x.size != 1]
+            if len(set(shapes)) > 1:
+                require_size(_broadcast(shapes))
+
+
+def _plainly_fit(a: Any, b: Any) -> bool:
+    """The usual case, told quickly: the result has the shape of an operand."""
+    return isinstance(a, TENSORS) and isinstance(b, TENSORS) and (a.shape == b.shape or b.size == 1)
+
+
+def _broadcast(shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        named = " and ".join(str(list(shape)) for shape in shapes)
+        raise RefnxError(f"shapes {named} do not broadcast") from None
 
 
 def rules_for(node: Node, opset: int) -> Rules:

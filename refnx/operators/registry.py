@@ -14,7 +14,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain, count, cycle
+from itertools import count
 from typing import Any, TypeVar
 
 import numpy as np
@@ -129,19 +129,23 @@ class Operator:
                 raise RefnxError(f"input {index} ({parameter.name}) is missing")
 
     def __call__(self, context: Context, inputs: Sequence[Anything | None]) -> list[Anything]:
-        narrow = None
-        for index, (value, kinds) in enumerate(
-            zip(inputs, chain(self._kinds, cycle(self._kinds[-1:])), strict=False)
-        ):
-            if value is not None and not isinstance(value, kinds):
+        # One plain loop, since a small node spends much of its time here.
+        kinds, narrow, all_f32 = self._kinds, None, True
+        for index, value in enumerate(inputs):
+            if value is not None and not isinstance(
+                value, kinds[index if index < len(kinds) else -1]
+            ):
                 raise self._wrong_type(index, value)
-        # Most nodes have nothing to widen, and a small one would spend much of its time here.
-        if self.widen and [x for x in inputs if isinstance(x, Tensor) and x.format is not F32]:
+            if isinstance(value, Tensor) and value.format is not F32:
+                all_f32 = False
+        if self.widen and not all_f32:
             first = next((x.format for x in inputs if isinstance(x, Tensor)), F32)
             narrow = first if first.precision < F32.precision else None
             inputs = [widened(x) if isinstance(x, Tensor) else x for x in inputs]
         leading = [context] if self._takes_context else []
         returned = self.function(*leading, *inputs, **context.node.attributes)
+        if isinstance(returned, Tensor) and not narrow:
+            return [returned]
         results = returned if isinstance(returned, tuple) else (returned,)
         return [
             x.to(narrow) if narrow and isinstance(x, Tensor) else _as_result(x)

@@ -169,3 +169,8 @@ def test_the_import_of_com_microsoft_may_be_left_out():
     model = model_of([helper.make_node("Gelu", ["x"], ["y"], domain="com.microsoft")], X)
     del model.opset_import[1]
     assert_identical(Interpreter(model).run(None, X)[0], run_node("Gelu", X["x"]))
+
+
+def test_shapes_that_do_not_broadcast_are_named():
+    with pytest.raises(RefnxError, match=r"\(Add\): shapes \[2\] and \[3\] do not broadcast"):
+        run_node("Add", f32(1, 2), f32(1, 2, 3))
