@@ -189,8 +189,8 @@ typedef struct {
 } refnx_attention;
 
 /* The f32 kernels that trade the last bits for speed. Their results do not depend on the number of
- * threads. No size is zero, and no output overlaps an input. Those that return an int give 0, or
- * -1 if memory ran out. */
+ * threads. No size is zero, and no output overlaps an input, but that of a Winograd convolution may
+ * be its residual. Those that return an int give 0, or -1 if memory ran out. */
 typedef struct {
     size_t (*weight_bytes)(const refnx_conv *conv);
     /* From [filters, channels / groups, rows, columns], times each filter's scale unless NULL. */

@@ -55,8 +55,7 @@ INLINE void measure(int vectors, ptrdiff_t n, const float *x, ptrdiff_t pixels, 
     for (const float *pixel = x; pixel < x + (pixels - 1) * channels + 1; pixel += channels) {
         UNROLLED for (int v = 0; v < vectors; v++) {
             mean[v] = vf_add(mean[v], vf_load_up_to(pixel + v * VF, n));
-            prefetch(
-                (const char *)((uintptr_t)(pixel + v * VF) + CHUNK * channels * sizeof(float)));
+            prefetch_after(pixel + v * VF, CHUNK * channels);
         }
     }
     UNROLLED for (int v = 0; v < vectors; v++) mean[v] = vf_div(mean[v], vf_splat((float)pixels));

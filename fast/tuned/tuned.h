@@ -59,6 +59,12 @@ INLINE bool is_depthwise(const refnx_conv *conv) {
     return conv->groups > 1 && conv->groups == conv->x.channels && conv->groups == conv->filters;
 }
 
+/* The address may lie past the end of the array. */
+INLINE void prefetch_after(const float *p, ptrdiff_t floats) {
+    (void)p, (void)floats;
+    prefetch((const char *)((uintptr_t)p + floats * sizeof(float)));
+}
+
 /* All lanes if n is at least VF, else the first n. */
 INLINE vf vf_load_up_to(const float *p, ptrdiff_t n) {
     return n >= VF ? vf_load(p) : vf_load_n(p, (int)n);

@@ -9,7 +9,7 @@
 #include "steps.h"
 #include "strip.h"
 
-enum { OWN_BLOCK_BYTES = 640 << 10, SHARED_BLOCK_BYTES = 16 << 20, CACHED_WEIGHT_BYTES = 12 << 20 };
+enum { OWN_BLOCK_BYTES = 640 << 10, SHARED_BLOCK_BYTES = 9 << 20, CACHED_WEIGHT_BYTES = 12 << 20 };
 
 typedef struct {
     const refnx_conv *conv;
@@ -41,7 +41,7 @@ static winograd_job plan(const refnx_conv *conv, int threads) {
     job.shared =
         tuned_weight_bytes(conv) > CACHED_WEIGHT_BYTES || (splits && job.tiles < 2 * own * threads);
     if (job.shared) {
-        job.blocks = divide_up(job.tiles, larger(SHARED_BLOCK_BYTES / tile_bytes, 128));
+        job.blocks = divide_up(job.tiles, larger(SHARED_BLOCK_BYTES / tile_bytes, 60));
         job.tile_parts = splits ? 1 : smaller(threads, job.tiles / job.blocks);
     } else {
         job.blocks = smaller(round_up(divide_up(job.tiles, own), threads), job.tiles);
@@ -86,7 +86,9 @@ INLINE void input_vector(int m, bool inside, bool plain, const winograd_job *job
         UNROLLED for (int j = 0; j < m + 2; j++) {
             d[j] = vf_splat(0);
             if (inside || (row_inside && at.left + j >= 0 && at.left + j < x.width)) {
-                d[j] = vf_load_up_to(x.data + (first + i * line + j * x.channels), n);
+                const float *source = x.data + (first + i * line + j * x.channels);
+                if (j >= 2) prefetch_after(source, m * x.channels);
+                d[j] = vf_load_up_to(source, n);
                 if (!plain) d[j] = input_step(&step, d[j], at.sample, channel, n);
             }
         }
@@ -138,8 +140,10 @@ INLINE void output_vector(int m, const winograd_job *job, corner at, ptrdiff_t c
         transform_output(m, rows[i], y);
         UNROLLED for (int j = 0; j < m; j++) {
             const ptrdiff_t place = first + (i * width + j) * filters;
-            if (at.left + j < width)
-                vf_store_up_to(out + place, output_step(&step, y[j], place, channel, n), n);
+            if (at.left + j >= width) break;
+            prefetch_after(out + place, m * filters);
+            if (step.residual) prefetch_after(step.residual + place, m * filters);
+            vf_store_up_to(out + place, output_step(&step, y[j], place, channel, n), n);
         }
     }
 }

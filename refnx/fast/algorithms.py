@@ -9,7 +9,7 @@ from ..bounds.assumptions import WINOGRAD_TILES
 ALGORITHMS = ("auto", "direct", *WINOGRAD_TILES)
 
 # Costs in multiply-adds: of reading a weight from main memory, and of transforming one element.
-_WEIGHT_COST = 14
+_WEIGHT_COST = 28
 _TRANSFORM_COST = 40
 
 

@@ -55,7 +55,7 @@ class _Steps:
         self, place: Placement, region: Region, x: View, order: Shape, bias: Array | None
     ) -> None:
         self._machine, self._region = place.machine, region
-        self._residual = place.dense(region.residual, order) if region.residual else None
+        self.residual = place.dense(region.residual, order) if region.residual else None
         before, activation = region.before, region.activation
         self._statistics = (
             _group_statistics(place, region, before, x) if isinstance(before, Norm) else None
@@ -63,7 +63,7 @@ class _Steps:
         self._affine = before and np.array([before.scale, before.offset], np.float32)
         self._bias = None if bias is None else bias.astype(np.float32)
         self._slope = activation and activation.slope.astype(np.float32)
-        self.reads = [self._residual, self._statistics]
+        self.reads = [self.residual, self._statistics]
 
     def input(self, frame: Frame) -> dict[str, Any]:
         pair = frame.array(self._statistics) if self._statistics else self._affine
@@ -78,7 +78,7 @@ class _Steps:
 
     def output(self, frame: Frame) -> dict[str, Any]:
         pointer, activation = self._machine.pointer, self._region.activation
-        residual = self._residual and frame.array(self._residual)
+        residual = self.residual and frame.array(self.residual)
         fields = {"bias": pointer(self._bias), "residual": pointer(residual)}
         if activation:
             code = getattr(self._machine.library.c, f"REFNX_ACTIVATION_{activation.name.upper()}")
@@ -188,6 +188,14 @@ def add_product(place: Placement, region: Region, algorithm: str, cache: WeightC
 
     x, y = place.dense(region.x, order), View.dense(result, order)
     steps = _Steps(place, region, x, order, bias)
+    added = steps.residual
+    if (
+        fields["winograd"]
+        and added
+        and added.buffer is not x.buffer
+        and added.buffer.floats == y.buffer.floats
+    ):
+        y.buffer.successor_of = added.buffer
     # Only whether there is an input step matters here.
     probe = machine.ffi.new(
         "refnx_conv *", fields | {"input": {"silu": bool(region.before or region.silu_before)}}

@@ -22,6 +22,8 @@ class Buffer:
     first: int = -1
     last: int = -1
     offset: int = 0
+    # A buffer whose place it may take, if that one's last use is its own first.
+    successor_of: Buffer | None = None
 
 
 @dataclass(frozen=True)
@@ -71,13 +73,20 @@ def lay_out(buffers: Sequence[Buffer]) -> int:
         live = sorted(
             (other for other in live if other.last >= buffer.first), key=lambda b: b.offset
         )
-        buffer.offset = 0
-        for other in live:
-            if buffer.offset + buffer.floats <= other.offset:
-                break
-            buffer.offset = other.offset + -(-other.floats // _LINE) * _LINE
+        spent = buffer.successor_of
+        inherits = spent is not None and spent.last == buffer.first
+        buffer.offset = spent.offset if spent and inherits else _lowest_gap(live, buffer.floats)
         live.append(buffer)
     return max((buffer.offset + buffer.floats for buffer in buffers), default=0)
+
+
+def _lowest_gap(live: Sequence[Buffer], floats: int) -> int:
+    offset = 0
+    for other in live:
+        if offset + floats <= other.offset:
+            break
+        offset = max(offset, other.offset + -(-other.floats // _LINE) * _LINE)
+    return offset
 
 
 def aligned_floats(count: int) -> Array:
