@@ -13,12 +13,14 @@ if TYPE_CHECKING:
     from .golden.export import export
     from .golden.verify import verify
     from .interpreter import Interpreter
+    from .model.convert import convert
     from .runners.choice import devices
     from .runners.dump import run
 
 __all__ = [
     "Interpreter",
     "RefnxError",
+    "convert",
     "devices",
     "diff",
     "export",
@@ -30,6 +32,7 @@ __all__ = [
 # Imported on first use, so that `refnx --help` does not wait for NumPy and onnx.
 _HOMES = {
     "Interpreter": ".interpreter",
+    "convert": ".model.convert",
     "devices": ".runners.choice",
     "diff": ".golden.compare",
     "export": ".golden.export",

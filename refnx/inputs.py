@@ -151,6 +151,9 @@ def _load(model: Model, part: _Part, seed: int | None, dims: Mapping[str, int]) 
             if isinstance(value, _InFile):
                 shape = sizes.known_shape(port)
                 value = value.tensors.read_as(value.key, port.dtype, shape)
+                if is_raw(port) and port.raw_order:
+                    stored = value.reshape([value.shape[axis] for axis in port.raw_order])
+                    value = stored.transpose(np.argsort(port.raw_order))
                 if is_raw(port) and None in (shape or ()):
                     log.warning("input %r is taken to have shape %s", port.name, list(value.shape))
             given[port.name] = coerced(port, np.asarray(value))

@@ -62,12 +62,16 @@ def parser() -> ArgumentParser:
     _keep(run)
     run.add_argument("--out", required=True, metavar="DIR", help="a new folder, or an earlier dump")
 
+    convert = command("convert", "conversion", "write an FFW model or a built-in as ONNX")
+    convert.add_argument("model", metavar="MODEL", help="an FFW2 or FFW3 file, or a built-in")
+    convert.add_argument("--out", required=True, metavar="M.onnx", help="weights go in M.onnx.data")
+
     command("devices", "runners", "list the runners and adapters, and try each")
     return top
 
 
 def _model(sub: ArgumentParser) -> None:
-    text = "an ONNX file, hf://owner/repo/path, or a built-in such as resblock"
+    text = "an ONNX or FFW file, hf://owner/repo/path, or a built-in such as resblock"
     sub.add_argument("--model", required=True, metavar="M", help=text)
 
 

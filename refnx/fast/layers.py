@@ -14,6 +14,7 @@ from softfloat.protocol import Array
 
 from ..errors import RefnxError, about
 from ..model import layers
+from ..model.graph import Model
 from ..model.layers import Problem
 from .interpreter import Interpreter
 
@@ -84,13 +85,13 @@ def resblock(
     return _run(layers.resblock, arrays, {"groups": groups, "eps": eps}, algorithm, threads)
 
 
-def run_with_fixed_weights(problem: Problem, *, fed: int = 1, **options: Any) -> Array:
+def with_fixed_weights(problem: Problem, fed: int = 1) -> tuple[Model, dict[str, Array]]:
     """With all inputs but the first `fed` made constants, which is what lets kernels fuse them."""
     graph = problem.model.graph
     feeds = {port.name: problem.feeds[port.name] for port in graph.inputs[:fed]}
     fixed = {name: array for name, array in problem.feeds.items() if name not in feeds}
     graph = replace(graph, inputs=graph.inputs[:fed], weights=graph.weights | fixed)
-    return Interpreter(replace(problem.model, graph=graph), **options).run(None, feeds)[0]
+    return replace(problem.model, graph=graph), feeds
 
 
 def _run(
@@ -105,6 +106,5 @@ def _run(
         for name, array in arrays.items():
             if array is not None and array.dtype != np.float32:
                 raise RefnxError(f"{name} must be float32, not {array.dtype}")
-        return run_with_fixed_weights(
-            layer(**arrays, **settings), algorithm=algorithm, threads=threads
-        )
+        model, feeds = with_fixed_weights(layer(**arrays, **settings))
+        return Interpreter(model, algorithm=algorithm, threads=threads).run(None, feeds)[0]

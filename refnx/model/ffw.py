@@ -19,7 +19,7 @@ from .builder import Builder
 from .graph import Model, Port
 
 MAGIC = b"FFW"
-INPUT = Port("input", np.dtype(np.float32), (1, 3, 112, 112))
+INPUT = Port("input", np.dtype(np.float32), (1, 3, 112, 112), raw_order=(0, 2, 3, 1))
 _OPERATIONS = (
     "conv",
     "batch_norm",

@@ -26,6 +26,8 @@ class Port:
     shape: tuple[int | str | None, ...] | None = None
     # What holds the tensors, from the outside in: "optional", "sequence", both or neither.
     containers: tuple[str, ...] = ()
+    # The order of its axes in a raw file, where the model's format has one of its own.
+    raw_order: tuple[int, ...] = ()
 
     def shape_text(self) -> str:
         sizes = ("?" if size is None else printable(size) for size in self.shape or ())

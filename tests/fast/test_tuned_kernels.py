@@ -1,0 +1,101 @@
+"""Every tuned kernel passes its gate, on each instruction set that this machine has."""
+
+import numpy as np
+import pytest
+
+import refnx.fast
+from refnx.engines.library import library
+from refnx.fast import fused, program
+from refnx.fast.layers import with_fixed_weights
+from refnx.model import layers
+from refnx.testing import assert_matches, gate
+from refnx.testing.examples import Call
+from refnx.testing.operations import find_operation
+from tests.fast.kernels import ALGORITHMS, IRESNET_BLOCK, KERNELS, X, graph
+from tests.support.models import assert_identical
+
+
+@pytest.fixture(params=list(library().isas), autouse=True)
+def isa(request, monkeypatch):
+    """Each buffer is an allocation of its own, full of NaNs. So AddressSanitizer sees an overrun,
+    and a gate sees a read of what was never written."""
+    monkeypatch.setenv("REFNX_ISA", request.param)
+
+    def poisoned(count):
+        return np.full(count, np.nan, np.float32)
+
+    def array(frame, view):
+        own = vars(frame).setdefault("own", {})
+        return view.on(own.setdefault(view.buffer, poisoned(view.buffer.floats)), 0)
+
+    monkeypatch.setattr(program.Frame, "array", array)
+    monkeypatch.setattr(fused, "aligned_floats", poisoned)
+    return request.param
+
+
+def run(problem, fed=1, algorithm="direct", kernel=""):
+    """The result, once the plan is seen to use the kernel and threads not to matter."""
+    model, feeds = with_fixed_weights(problem, fed)
+    one, three = (refnx.fast.Interpreter(model, threads=n, algorithm=algorithm) for n in (1, 3))
+    plan = one.plan(feeds)
+    assert " 0 on the reference engine" in plan, plan
+    assert any(line.startswith(kernel) for line in plan.splitlines()), plan
+    (y,) = one.run(None, feeds)
+    assert_identical(three.run(None, feeds)[0], y)
+    return y
+
+
+@pytest.mark.parametrize("examples", [24, pytest.param(120, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", KERNELS)
+def test_gate(name, examples, isa):
+    entry = KERNELS[name]
+    operation, algorithm = find_operation(entry.op), entry.options.get("algorithm", "direct")
+
+    def kernel(*args, **kwargs):
+        return run(operation.problem_of(Call(args, kwargs)), entry.fed, algorithm, entry.name)
+
+    seed = list(library().isas).index(isa)
+    # `run` has compared two runs already.
+    gate(entry.op, kernel, examples=examples, seed=seed, deterministic=False, **entry.options)
+
+
+def normal(*shape):
+    return np.random.default_rng(sum(shape)).standard_normal(shape, np.float32)
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize(
+    ("batch", "channels", "size", "filters"),
+    [(2, 5, 70, 70), (1, 400, 7, 130), (3, 70, 9, 384)],
+    ids=["many tiles", "long sums", "many filters"],
+)
+def test_convolutions_of_several_blocks(algorithm, batch, channels, size, filters):
+    x, weight = normal(batch, channels, size, size + 1), normal(filters, channels, 3, 3)
+    y = run(layers.conv2d(x, weight, None, 1, 1), 1, algorithm)
+    assert_matches(y, "conv2d", x, weight, None, 1, 1, algorithm=algorithm)
+
+
+@pytest.mark.slow
+def test_weights_too_large_for_the_cache_over_several_blocks():
+    x, weight = normal(1, 512, 50, 50), normal(128, 512, 3, 3)
+    y = run(layers.conv2d(x, weight, None, 1, 1), 1, "winograd6")
+    assert_matches(y, "conv2d", x, weight, None, 1, 1, algorithm="winograd6")
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_zero_weights_give_an_exact_residual(algorithm):
+    x, residual, ones = normal(2, 19, 9, 11), normal(2, 21, 9, 11), np.ones((21, 1, 1), np.float32)
+    zeros = np.zeros((21, 19, 3, 3), np.float32), np.zeros(21, np.float32)
+    call = Call((x, residual, *zeros, normal(19, 1, 1), normal(19, 1, 1), ones))
+    assert_identical(run(find_operation(IRESNET_BLOCK).problem_of(call), 2, algorithm), residual)
+    half = (normal(19), normal(19), zeros[0][:19], None)
+    assert_identical(refnx.fast.resblock(x, *half, *half, groups=1, algorithm=algorithm), x)
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 70, 67), (3, 130, 5, 17), (2, 1, 1, 40)])
+def test_changes_of_layout_keep_every_element(shape):
+    model, x = graph(X, ("MaxPool", "x", {"kernel_shape": [1, 1]})), normal(*shape)
+    x[0, 0, 0, :2] = np.nan, -np.inf
+    for variant in (x, np.asfortranarray(x), x[:, ::-1, :, ::2]):
+        (y,) = refnx.fast.Interpreter(model, threads=3).run(None, {"x": variant})
+        assert_identical(y, np.ascontiguousarray(variant))
