@@ -60,9 +60,9 @@ class _Steps:
         self._statistics = (
             _group_statistics(place, region, before, x) if isinstance(before, Norm) else None
         )
-        self._affine = before and np.array([before.scale, before.offset], np.float32)
+        self._affine = np.array([before.scale, before.offset], np.float32) if before else None
         self._bias = None if bias is None else bias.astype(np.float32)
-        self._slope = activation and activation.slope.astype(np.float32)
+        self._slope = activation.slope.astype(np.float32) if activation else None
         self.reads = [self.residual, self._statistics]
 
     def input(self, frame: Frame) -> dict[str, Any]:
@@ -78,7 +78,7 @@ class _Steps:
 
     def output(self, frame: Frame) -> dict[str, Any]:
         pointer, activation = self._machine.pointer, self._region.activation
-        residual = self.residual and frame.array(self.residual)
+        residual = frame.array(self.residual) if self.residual else None
         fields = {"bias": pointer(self._bias), "residual": pointer(residual)}
         if activation:
             code = getattr(self._machine.library.c, f"REFNX_ACTIVATION_{activation.name.upper()}")

@@ -153,11 +153,12 @@ def group_norm(survey: Survey, node: Node, x: str, axis: int) -> Norm | None:
         if survey.shape(node.outputs[0])[0] != shape[0]:
             return None
         node, nodes = norm, [node, norm, back]
-    values = survey.is_a(node, "GroupNormalization", "InstanceNormalization") and _vectors(
-        survey, node.inputs[1:]
-    )
-    groups = values and node.attributes.get("num_groups", len(values[0]))
-    if not values or shape[1] % groups:
+    is_norm = survey.is_a(node, "GroupNormalization", "InstanceNormalization")
+    values = _vectors(survey, node.inputs[1:]) if is_norm else None
+    if not values:
+        return None
+    groups = node.attributes.get("num_groups", len(values[0]))
+    if shape[1] % groups:
         return None
     gamma, beta = (value.repeat(shape[1] // len(value)) for value in values)
     return continued(

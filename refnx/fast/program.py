@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -24,7 +24,7 @@ class Machine:
 
     def __init__(self, threads: int | None) -> None:
         self.library = library()
-        self.ffi, self.isa = self.library.ffi, self.library.kernels()
+        self.ffi, self.isa = cast(Any, self.library.ffi), self.library.kernels()
         self.tuned, self.threads = self.isa.tuned, self.library.threads(threads)
         self.reference = NativeEngine(threads=threads)
 
@@ -83,7 +83,7 @@ class Program:
     machine: Machine
     operations: list[Operation]
     views: dict[str, View]
-    # Those that an operation reads, or a caller may ask for.
+    # The graph's outputs that are constant.
     constants: dict[str, Array]
     _idle: list[tuple[Frame, list[Call | None]]] = field(default_factory=list)
 

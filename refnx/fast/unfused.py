@@ -80,7 +80,7 @@ def add_rows(place: Placement, region: Region) -> None:
     """LayerNorm or Softmax."""
     machine, x, norm = place.machine, place.dense(region.x), region.before
     y, sizes = View.dense(x.shape), (prod(x.shape[:-1]), x.shape[-1])
-    terms = norm and np.array([norm.scale, norm.offset], np.float32)
+    terms = np.array([norm.scale, norm.offset], np.float32) if norm else None
 
     def bind(frame: Frame) -> Call:
         source, target = (machine.pointer(frame.array(view)) for view in (x, y))

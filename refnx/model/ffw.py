@@ -8,6 +8,7 @@ from collections import deque
 from dataclasses import replace
 from math import prod
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +32,9 @@ _OPERATIONS = (
     "block_start",
 )
 _LARGEST_TENSOR = 1 << 28
+
+# A name, and a shape without the batch.
+_Tensor = tuple[str, tuple[int, ...]]
 
 
 def read_file(path: Path, source: Path | str) -> Model:
@@ -73,7 +77,7 @@ class _Reader:
         self.position += size
         return self._data[self.position - size : self.position]
 
-    def fields(self, layout: str) -> tuple[int, ...]:
+    def fields(self, layout: str) -> tuple[Any, ...]:
         return struct.unpack(f"<{layout}", self._take(struct.calcsize(f"<{layout}")))
 
     def floats(self, count: int) -> Array:
@@ -98,8 +102,9 @@ class _Network:
 
     def __init__(self, reader: _Reader, *, biased: bool) -> None:
         self._reader, self._biased, self._builder = reader, biased, Builder()
-        self._current: tuple[str, tuple[int, ...]] = (INPUT.name, (3, 112, 112))
-        self._block_input, self._saved = self._current, deque[tuple[str, tuple[int, ...]]]()
+        self._current: _Tensor = (INPUT.name, (3, 112, 112))
+        self._block_input: _Tensor = self._current
+        self._saved: deque[_Tensor] = deque()
         self._previous = self._name = ""
 
     def apply(self, operation: str, index: int) -> None:

@@ -43,7 +43,7 @@ def load_model(source: ModelSource) -> Model:
 
 
 def _read_file(path: Path, source: Path | str) -> Model:
-    return (ffw if _is_ffw(path) else onnx_reader).read_file(path, source)
+    return (ffw.read_file if _is_ffw(path) else onnx_reader.read_file)(path, source)
 
 
 def _is_ffw(path: Path) -> bool:

@@ -1,9 +1,10 @@
-from argparse import ArgumentParser
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
 from functools import partial
 
 from . import fast, gates, real, reference
 
-SUITES = {
+SUITES: dict[str, Callable[[Namespace], None]] = {
     "reference": reference.models,
     "soft": reference.soft,
     "golden": reference.golden,

@@ -54,7 +54,7 @@ def peers(options: Namespace, batch: int = 1) -> None:
         present = _runtimes(case := load_case(name))
         case = case if batch == 1 else load_case(name, batch)
         jobs = {n: RUNTIMES[n](case.peer_file, case.feeds, options.threads) for n in present}
-        ours, *theirs = (np.ravel(job()[0]) for job in jobs.values())  # type: ignore[index]
+        ours, *theirs = (np.ravel(job()[0]) for job in jobs.values())
         assert all(np.linalg.norm(ours - y) < 1e-3 * np.linalg.norm(y) for y in theirs)
         times = interleaved(jobs, options.rounds)
         ratios[name] = min(t for n, t in times.items() if n != "refnx") / times["refnx"]
