@@ -66,6 +66,22 @@ def parser() -> ArgumentParser:
     convert.add_argument("model", metavar="MODEL", help="an FFW2 or FFW3 file, or a built-in")
     convert.add_argument("--out", required=True, metavar="M.onnx", help="weights go in M.onnx.data")
 
+    forecast = command(
+        "forecast", "forecast", "predict what fp16 will do to a model, and repair it"
+    )
+    _model(forecast)
+    _inputs(forecast)
+    forecast.add_argument("--to", choices=["fp16", "bf16"], default="fp16", help="default: fp16")
+    text = "whose tensor cores to forecast (default: h100)"
+    forecast.add_argument("--gpu", choices=["v100", "a100", "h100"], default="h100", help=text)
+    text = "the relative L2 error allowed in the outputs (default: 1e-2)"
+    forecast.add_argument("--budget", type=float, default=1e-2, metavar="REL_L2", help=text)
+    text = "write a mixed-precision model that meets the budget"
+    forecast.add_argument("--repair", metavar="OUT.onnx", help=text)
+    forecast.add_argument("--json", metavar="F", help="write the report as JSON")
+    forecast.add_argument("--html", metavar="F", help="write the report as one HTML file")
+    _threads(forecast)
+
     command("devices", "runners", "list the runners and adapters, and try each")
     return top
 

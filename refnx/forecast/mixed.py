@@ -1,0 +1,156 @@
+"""The graph in the target's type, but for the nodes that are kept in f32."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from onnx import helper
+
+from softfloat.protocol import Array
+
+from ..model.graph import Graph, Node
+from ..plan import Plan
+from .roles import INDIFFERENT, MAKERS, only_moves
+from .subject import Subject
+from .targets import WIDE
+
+
+class Mixed:
+    """A tensor has its own name in the type that its node makes, and a suffix in the other.
+
+    The exception is one that the graph gives out or a subgraph reads, whose own name stays f32.
+    """
+
+    def __init__(self, subject: Subject, kept: Collection[Node]) -> None:
+        self._subject, self._narrow, graph = subject, subject.target.dtype, subject.graph
+        captured = (n for node in graph.nodes for g in node.subgraphs() for n in g.captured())
+        self._pinned = {*captured, *(port.name for port in (*graph.inputs, *graph.outputs))}
+        # `wide` adds to `kept` the nodes that cannot be narrowed, and those that only link them.
+        self.wide, self._wanted_wide = self._widened(kept)
+        self._taken = set(_names(graph))
+        self._nodes: list[Node] = []
+        self._weights: dict[str, Array] = {}
+        # For each tensor, its name in each type that it has so far.
+        self._versions: dict[str, dict[np.dtype[Any], str]] = {
+            name: {WIDE: name} for name in subject.wide([port.name for port in graph.inputs])
+        }
+        # What each node has become.
+        self.images = {node: self._add(node) for node in graph.nodes}
+        self._weights |= {name: x for name, x in graph.weights.items() if name in self._pinned}
+        self.graph = replace(graph, nodes=tuple(self._nodes), weights=self._weights)
+
+    def plan(self) -> Plan:
+        return Plan(self.graph, self._subject.model.opsets)
+
+    def _widened(self, kept: Collection[Node]) -> tuple[set[Node], set[str]]:
+        subject, nodes = self._subject, self._subject.graph.nodes
+        wide = {node for node in nodes if node in kept or node not in subject.narrowable}
+        links, at_hand = set(), {port.name for port in subject.graph.inputs}
+        for node in nodes:
+            if node in subject.movers:
+                links |= {node} if at_hand.intersection(subject.wide(node.inputs)) else set()
+            elif node.op in MAKERS:
+                links.add(node)
+            if node in wide or node in links:
+                at_hand.update(node.outputs)
+        wanted = set(self._pinned)
+        for node in reversed(nodes):
+            if node in links and wanted.intersection(subject.wide(node.outputs)):
+                wide.add(node)
+            narrow = () if node in wide else subject.narrowable[node]
+            wanted.update(name for i, name in enumerate(node.inputs) if i not in narrow)
+        return wide, wanted
+
+    def _add(self, node: Node) -> Node:
+        subject = self._subject
+        narrow = None if node in self.wide else subject.narrowable[node]
+        inputs = []
+        for index, name in enumerate(node.inputs):
+            if subject.wide([name]):
+                dtype = self._narrow if index in (narrow or ()) else WIDE
+                if node.op in INDIFFERENT and node not in subject.movers:
+                    dtype = next(iter(self._versions.get(name, ())), dtype)
+                name = self._read(name, dtype)
+            inputs.append(name)
+        made, outputs = subject.wide(node.outputs), list(node.outputs)
+        for name in made if narrow is not None else ():
+            own = self._fresh(name, self._narrow) if name in self._pinned else name
+            outputs[outputs.index(name)], self._versions[name] = own, {self._narrow: own}
+        self._versions |= {name: {WIDE: name} for name in made if narrow is None}
+        image = self._retyped(node, replace(node, inputs=tuple(inputs), outputs=tuple(outputs)))
+        self._nodes.append(image)
+        for name in made:
+            if name in self._pinned:
+                self._read(name, WIDE)
+        return image
+
+    def _retyped(self, node: Node, image: Node) -> Node:
+        """`image`, with attributes that fit the types of its tensors."""
+        if node.op not in MAKERS or not any(node.outputs):
+            return image
+        subject, result = self._subject, self._type_of(node.outputs[0], image.outputs[0])
+        if node.op == "Cast":
+            source = self._type_of(node.inputs[0], image.inputs[0])
+            if source == result or only_moves(node, subject.dtypes):
+                return replace(image, op="Identity", attributes={})
+            if source == self._narrow and result == WIDE:
+                # A narrow reader takes the input, and needs no Cast back.
+                self._versions[node.outputs[0]][source] = image.inputs[0]
+            to = helper.np_dtype_to_tensor_dtype(result)
+            return replace(image, attributes=node.attributes | {"to": to})
+        if result == subject.dtypes[node.outputs[0]]:
+            return image
+        fill = subject.target.saturated(node.attributes.get("value", np.zeros(1, WIDE)))
+        return replace(image, attributes={"value": subject.target.rounded(subject.engine, fill)})
+
+    def _type_of(self, name: str, version: str) -> np.dtype[Any]:
+        found = (dtype for dtype, own in self._versions.get(name, {}).items() if own == version)
+        return next(found, self._subject.dtypes[name])
+
+    def _read(self, name: str, dtype: np.dtype[Any]) -> str:
+        """The name of an f32 tensor in that type, after a Cast or a second weight if need be."""
+        graph, versions = self._subject.graph, self._versions.setdefault(name, {})
+        if dtype in versions:
+            return versions[dtype]
+        if name in graph.weights and all(port.name != name for port in graph.inputs):
+            narrow = dtype != WIDE
+            own = self._fresh(name, dtype) if narrow and name in self._wanted_wide else name
+            self._weights[own] = (
+                self._subject.narrow_weight(name) if narrow else graph.weights[name]
+            )
+        else:
+            own = name if dtype == WIDE and name in self._pinned else self._fresh(name, dtype)
+            to = {"to": helper.np_dtype_to_tensor_dtype(dtype)}
+            source = next(iter(versions.values()))
+            self._nodes.append(Node("Cast", (source,), (own,), to, self._unique(f"{own}.cast")))
+        versions[dtype] = own
+        return own
+
+    def _fresh(self, name: str, dtype: np.dtype[Any]) -> str:
+        return self._unique(f"{name}.{'fp32' if dtype == WIDE else self._subject.target.name}")
+
+    def _unique(self, name: str) -> str:
+        while name in self._taken:
+            name += "_"
+        self._taken.add(name)
+        return name
+
+
+def _names(graph: Graph) -> Iterator[str]:
+    yield from graph.defined()
+    for node in graph.nodes:
+        yield node.name
+        for subgraph in node.subgraphs():
+            yield from _names(subgraph)
+
+
+def errors_of(
+    subject: Subject, kept: Collection[Node], samples: Collection[int] | None = None
+) -> list[float]:
+    """For each sample, with a wide accumulator."""
+    plan = Mixed(subject, kept).plan()
+    chosen = range(len(subject.samples)) if samples is None else samples
+    return [subject.error(index, subject.outputs(plan, index)) for index in chosen]

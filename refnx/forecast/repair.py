@@ -1,0 +1,57 @@
+"""The repaired model as a file, and what it keeps in f32."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..errors import about
+from ..model import onnx_reader
+from ..model.graph import Node
+from ..model.onnx_writer import to_message, write_model
+from ..reports.files import _replace
+from .mixed import Mixed
+from .subject import Subject
+
+# Protobuf holds 2 GB, and the nodes need some of that.
+_SINGLE_FILE_BYTES = 1_900_000_000
+
+
+@dataclass(frozen=True)
+class Repair:
+    """`error` is that of the worst output in the worst sample, with a wide accumulator."""
+
+    path: str
+    budget: float
+    error: float
+    met: bool
+    # The names of the nodes in f32, with the Constant nodes that they read.
+    kept: list[str]
+    # The share of the products' multiply-adds that are narrow, if there are any products.
+    narrow_work: float | None
+
+
+def name_of(node: Node) -> str:
+    return node.name or next(filter(None, node.outputs), "")
+
+
+def write_repair(subject: Subject, mixed: Mixed, error: float, budget: float, path: Path) -> Repair:
+    model = replace(subject.model, graph=mixed.graph)
+    if sum(array.nbytes for array in mixed.graph.weights.values()) > _SINGLE_FILE_BYTES:
+        write_model(model, path)
+    else:
+        proto = to_message(model)
+        if isinstance(model.source, Path):
+            # Applications keep labels and sample rates there.
+            with about(model.source):
+                original = onnx_reader.parse(model.source.read_bytes())
+            proto.metadata_props.extend(original.metadata_props)
+            proto.doc_string, proto.model_version = original.doc_string, original.model_version
+        _replace(path, proto.SerializeToString())
+    kept = {node for node in mixed.wide if subject.wide([*node.reads(), *node.outputs])}
+    constants = subject.constant_nodes
+    kept |= {constants[name] for node in kept for name in node.reads() if name in constants}
+    names = [name_of(node) for node in subject.model.graph.nodes if node in kept]
+    total = subject.work.total()
+    narrow = 1 - sum(subject.work[node] for node in mixed.wide) / total if total else None
+    return Repair(str(path), budget, error, error <= budget, names, narrow)

@@ -1,0 +1,68 @@
+"""What a node does with f32 values, and whether ONNX lets it do that in a narrow type."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+from ..model.graph import Node
+from ..plan import Step
+from .targets import WIDE, Target
+
+# They give values of their inputs, and so round nothing.
+_MOVERS = frozenset({
+    "CenterCropPad", "Compress", "Concat", "DepthToSpace", "Dropout", "Expand", "Flatten", "Gather",
+    "GatherElements", "GatherND", "Identity", "Pad", "Reshape", "ReverseSequence", "Slice",
+    "SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Trilu", "Unsqueeze", "Where",
+})  # fmt: skip
+# An attribute sets the type of their result, and `mixed` knows how to change it.
+MAKERS = frozenset({"Cast", "ConstantOfShape"})
+# Nothing else in them depends on the type of their input.
+INDIFFERENT = frozenset({"Cast", "Shape", "Size"})
+
+Dtypes = Mapping[str, np.dtype[Any]]
+
+
+def only_moves(node: Node, dtypes: Dtypes) -> bool:
+    if node.op == "Cast":
+        return bool(dtypes[node.inputs[0]] == dtypes[node.outputs[0]])
+    return node.op in _MOVERS
+
+
+def wide_among(names: Sequence[str], dtypes: Dtypes) -> list[str]:
+    return [name for name in names if name in dtypes and dtypes[name] == WIDE]
+
+
+def narrow_inputs(step: Step, dtypes: Dtypes, opset: int, target: Target) -> list[int] | None:
+    """The inputs that change type when the node is narrowed, or None if it cannot be.
+
+    The f32 outputs of a narrowed node all change. Inputs such as Resize's scales do not.
+    """
+    node = step.node
+    sets_type = node.op == "BitCast" or {"dtype", "output_dtype"} & node.attributes.keys()
+    holds_containers = any(name not in dtypes for name in (*node.inputs, *node.outputs) if name)
+    if step.bodies or step.draws or sets_type or holds_containers:
+        return None
+    read, made = (
+        [index for index, name in enumerate(names) if name and dtypes[name] == WIDE]
+        for names in (node.inputs, node.outputs)
+    )
+    try:
+        schema = onnx.defs.get_schema(node.op, opset, node.domain)
+    except onnx.defs.SchemaError:
+        return read or None
+    allowed = {
+        constraint.type_param_str
+        for constraint in schema.type_constraints
+        if f"tensor({target.format.name})" in constraint.allowed_type_strs
+    }
+
+    def types(parameters: Sequence[Any], indices: Sequence[int]) -> set[str]:
+        return {parameters[min(index, len(parameters) - 1)].type_str for index in indices}
+
+    read = [index for index in read if types(schema.inputs, [index]) <= allowed]
+    settled = allowed if node.op in MAKERS else types(schema.inputs, read)
+    return read if (read or made) and types(schema.outputs, made) <= settled else None

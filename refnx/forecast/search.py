@@ -1,0 +1,109 @@
+"""Choosing what else to keep in f32, when plain rounding exceeds the budget.
+
+The squares of independent errors add up. So the nodes are split into parts, each part's error is
+measured with that part alone narrowed, and the parts with the most error for their cost are kept.
+Only real runs on every sample decide that the budget is met.
+"""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from ..model.graph import Node
+from .mixed import errors_of
+from .subject import Subject
+
+# A repair aims at this share of the budget, to leave room for inputs that it has not seen.
+_AIM = 0.7
+# Each split takes two runs.
+_SPLITS = 40
+# What it costs to keep all the nodes that are not products, where all products cost 1.
+_OTHERS = 0.1
+
+
+@dataclass(frozen=True)
+class Choice:
+    kept: frozenset[Node]
+    # The error with these kept, and with only those that the search was given.
+    error: float
+    before: float
+
+
+@dataclass(frozen=True)
+class _Part:
+    nodes: Sequence[Node]
+    error: float
+    cost: float
+
+
+def search(subject: Subject, kept: Collection[Node], budget: float) -> Choice:
+    """The least that meets the budget, or else the best that leaves one product narrow."""
+    errors = errors_of(subject, kept)
+    before, aim = max(errors), _AIM * budget
+    free = [n for n in subject.narrowable if n not in kept and subject.wide(n.outputs)]
+    if before <= (aim if kept else budget) or not free:
+        return Choice(frozenset(kept), before, before)
+    worst, work = errors.index(before), max(subject.work.total(), 1)
+
+    def measured(nodes: Sequence[Node]) -> _Part:
+        (error,) = errors_of(subject, subject.narrowable.keys() - set(nodes), [worst])
+        cost = sum(subject.work[node] / work + _OTHERS / len(free) for node in nodes)
+        return _Part(nodes, error, cost)
+
+    def halves(part: _Part) -> list[_Part]:
+        middle = len(part.nodes) // 2
+        return _by_worth([measured(part.nodes[:middle]), measured(part.nodes[middle:])])
+
+    @cache
+    def error_with(more: frozenset[Node]) -> float:
+        return max(errors_of(subject, {*kept, *more}))
+
+    products = [node for node in free if subject.work[node]]
+    others = [node for node in free if not subject.work[node]]
+    parts = [measured(nodes) for nodes in (products, others) if nodes]
+    for _ in range(_SPLITS):
+        if large := [part for part in parts if len(part.nodes) > 1 and part.error > aim / 4]:
+            parts.remove(part := max(large, key=lambda part: part.error))
+            parts += halves(part)
+    parts = _by_worth(parts)
+
+    # Any budget is met by keeping everything, so one part that matters always stays narrow.
+    matter = set(products or [node for node in free if node not in subject.movers] or free)
+    last = next(part for part in reversed(parts) if matter.intersection(part.nodes))
+    while (best := error_with(frozenset(free) - set(last.nodes))) > aim and len(last.nodes) > 1:
+        parts.remove(last)
+        parts += (pair := halves(last))
+        last = next(part for part in reversed(pair) if matter.intersection(part.nodes))
+    parts.remove(last)
+    goal = aim if best <= aim else max(best, budget)
+    more = _fewest(parts, error_with, goal)
+    return Choice(more | set(kept), error_with(more), before)
+
+
+def _by_worth(parts: Sequence[_Part]) -> list[_Part]:
+    return sorted(parts, key=lambda part: -part.error * part.error / part.cost)
+
+
+def _fewest(
+    parts: Sequence[_Part], error_with: Callable[[frozenset[Node]], float], goal: float
+) -> frozenset[Node]:
+    """The nodes of the first parts that reach the goal. All of the parts together do."""
+
+    def nodes_of(some: Sequence[_Part]) -> frozenset[Node]:
+        return frozenset(node for part in some for node in part.nodes)
+
+    def suffice(count: int) -> bool:
+        return error_with(nodes_of(parts[:count])) <= goal
+
+    chosen = parts[: bisect_left(range(len(parts)), True, key=suffice)]
+    nodes = nodes_of(chosen)
+    # A costly part that came late may have made earlier ones needless.
+    for part in sorted(chosen, key=lambda part: -part.cost):
+        rest = nodes - set(part.nodes)
+        if math.hypot(part.error, error_with(nodes)) <= goal and error_with(rest) <= goal:
+            nodes = rest
+    return nodes
