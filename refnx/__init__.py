@@ -40,7 +40,7 @@ _HOMES = {
     "verify": ".golden.verify",
     "write_golden": ".golden.create",
 }
-_MODULES = ("backend", "fast", "forecast", "testing")
+_MODULES = ("backend", "fast", "forecast", "testing", "vit")
 
 
 def __getattr__(name: str) -> Any:

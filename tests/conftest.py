@@ -1,5 +1,6 @@
 import os
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -13,3 +14,12 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.data_too_large],
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def webgpu():
+    """Where .ci/webgpu has been sourced, a runner that does not work is a failure."""
+    from refnx.runners.choice import tried
+
+    if "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER" not in os.environ and not tried("webgpu").usable:
+        pytest.skip("WebGPU needs a GPU, or `. .ci/webgpu`")

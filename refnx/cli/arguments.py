@@ -82,6 +82,18 @@ def parser() -> ArgumentParser:
     forecast.add_argument("--html", metavar="F", help="write the report as one HTML file")
     _threads(forecast)
 
+    vit = command("vit", "vit", "build the backbone of ViTPose, HMR2 or WiLoR as an ONNX file")
+    text = "a PyTorch zip checkpoint or a safetensors file; no code in it is run"
+    vit.add_argument("--checkpoint", required=True, metavar="F", help=text)
+    vit.add_argument("--variant", required=True, choices=["tokens", "heatmaps", "wilor", "hmr2"])
+    text = "mixed has the blocks' products in f16 (default: mixed)"
+    vit.add_argument("--precision", choices=["mixed", "f32"], default="mixed", help=text)
+    text = "default: 16 at width 1280, else width / 64"
+    vit.add_argument("--heads", type=int, metavar="N", help=text)
+    text = "the original models have 2 (the default), and some ports 0"
+    vit.add_argument("--patch-padding", type=int, default=2, metavar="N", help=text)
+    vit.add_argument("--out", required=True, metavar="M.onnx", help="weights go in M.onnx.data")
+
     command("devices", "runners", "list the runners and adapters, and try each")
     return top
 

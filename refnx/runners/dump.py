@@ -98,7 +98,7 @@ def capture(
             text = "the dump contradicts itself: %s is not finite, but a node read finite values"
             log.warning(text, listed(false))
     record = {"runner": str(runner.choice), "system": platform.platform(), **runner.record()}
-    record["versions"] = {"refnx": _version(), **record["versions"]}
+    record["versions"] = {"refnx": version(), **record["versions"]}
     return tensors, record | checks
 
 
@@ -107,6 +107,6 @@ def read_record(folder: Path) -> dict[str, Any] | None:
     return manifest.read(folder).run if (folder / manifest.NAME).is_file() else None
 
 
-def _version() -> str | None:
-    """None in a source tree that is not installed."""
+def version() -> str | None:
+    """refnx's own. None in a source tree that is not installed."""
     return next((found.version for found in metadata.distributions(name="refnx-onnx")), None)

@@ -25,7 +25,7 @@ PICKLED = "it holds pickled objects, which are refused; save NumPy arrays with n
 
 def open_npz(path: Path) -> Tensors:
     with about(path):
-        with _decoding(), zipfile.ZipFile(path) as archive:
+        with decoding(), zipfile.ZipFile(path) as archive:
             members = archive.namelist()
         if any(member.endswith("/data.pkl") for member in members):
             raise RefnxError(PICKLED)
@@ -46,14 +46,14 @@ def read_npy(path: Path) -> Array:
 
 
 def _read_member(path: Path, member: str) -> Array:
-    with about(path), about(repr(member)), _decoding(), zipfile.ZipFile(path) as archive:  # noqa: SIM117
+    with about(path), about(repr(member)), decoding(), zipfile.ZipFile(path) as archive:  # noqa: SIM117
         with archive.open(member) as file:
             return read_array(file)
 
 
 def read_array(file: IO[bytes]) -> Array:
     try:
-        with _decoding():
+        with decoding():
             array = native_order(np.lib.format.read_array(file, allow_pickle=False))
     except ValueError as error:
         if "pickle" in str(error):
@@ -64,7 +64,7 @@ def read_array(file: IO[bytes]) -> Array:
 
 
 @contextmanager
-def _decoding() -> Iterator[None]:
+def decoding() -> Iterator[None]:
     try:
         yield
     except (

@@ -19,6 +19,11 @@ def open_safetensors(path: Path) -> Tensors:
         return Tensors(path, {n: Stored(partial(_read, path, n)) for n in file.offset_keys()})
 
 
+def shapes(path: Path) -> dict[str, tuple[int, ...]]:
+    with _opened(path) as file:
+        return {name: tuple(file.get_slice(name).get_shape()) for name in file.offset_keys()}
+
+
 def _read(path: Path, name: str) -> Array:
     with _opened(path) as file:
         try:

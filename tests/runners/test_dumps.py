@@ -155,3 +155,29 @@ def test_an_unfinished_file_leaves_the_old_one(tmp_path):
     with FileWriter(tmp_path / "m.onnx") as writer:
         writer.add("w", np.ones(5000, np.float32))
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_the_fast_runner_is_the_default_and_shows_its_plan(out, tmp_path):
+    options = ("--keep", "all", "--plan", "--threads", 1, "--out", out)
+    outcome = refnx_command("run", *SMALL, "--algorithm", "winograd2", *options)
+    assert "winograd2" in outcome.out.split("ran on")[0]
+    record = read_record(out)
+    assert (record["runner"], record["changed_by_exposing"]) == ("fast:winograd2", {})
+    refnx_command("golden", *SMALL, "--keep", "all", "--out", tmp_path / "golden")
+    rows = [row for row in refnx.diff(tmp_path / "golden", out) if row.size]
+    assert {"conv1", "y"} <= {row.name for row in rows}
+    assert 0 < max(row.relative_l2 for row in rows) < 1e-5
+    assert_refused(run(out, "cpu", "--plan"), "only the fast runner")
+    assert_refused(run(out, "cpu", "--algorithm", "direct"), "--on fast")
+
+
+def test_devices_are_tried(ort, monkeypatch):
+    for module in ("openvino", "onnxruntime_ep_webgpu"):
+        monkeypatch.setitem(sys.modules, module, None)
+    ort.broken = (CUDA,)
+    usable = [device.runner for device in refnx.devices() if device.usable]
+    assert usable == ["fast", "cpu", "directml:1", "directml:2", "directml:0"]
+    ort.tamper = lambda results: [x + 1 for x in results]
+    shown = refnx_command("devices").out
+    for text in ("Small, 4000 MB: a product is wrong", "did not start", "pip install openvino"):
+        assert text in shown

@@ -2,7 +2,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from functools import partial
 
-from . import fast, gates, real, reference
+from . import fast, gates, real, reference, vit
 
 SUITES: dict[str, Callable[[Namespace], None]] = {
     "reference": reference.models,
@@ -17,6 +17,8 @@ SUITES: dict[str, Callable[[Namespace], None]] = {
     "real": real.models,
     "scaling": real.scaling,
     "memory": real.memory,
+    "vit-build": vit.build,
+    "vit": vit.speed,
 }
 
 parser = ArgumentParser(prog="python -m tools.benchmark", description="Time refnx and its peers.")

@@ -1,0 +1,174 @@
+"""The backbone for applications: on a GPU while that works, and otherwise on the CPU."""
+
+from __future__ import annotations
+
+import logging
+import os
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from numpy.typing import ArrayLike
+
+from softfloat.protocol import Array
+
+from ..errors import RefnxError, about
+from ..feeds import checked_feeds
+from ..runners.adapters import adapters, onnx_runtime
+from ..runners.base import Runner
+from ..runners.choice import GPUS, open_runner, parse, tried
+from ..runners.dump import version
+from .cache import Cache, default_folder
+from .graph import Options
+from .probe import require_finite
+
+log = logging.getLogger("refnx")
+
+# ViT-H's mixed weights take 1.3 GB. A card sold as 3 GB reports a little under 3,072 MB.
+_LEAST_MEGABYTES = 2900
+# Why the GPU is off for this process. The first reason is the one that was reported.
+_failures: list[RefnxError] = []
+
+
+@dataclass(frozen=True)
+class Result:
+    outputs: dict[str, Array]
+    # The runner that computed them, and the key to store them under.
+    device: str
+    cache_key: str
+
+
+class Backbone:
+    """Runs a checkpoint's variant. Threads may share one, and their calls take turns.
+
+    `device` is `auto`, `cpu`, or a GPU runner such as `directml:1`. Its default is the variable
+    REFNX_VIT_DEVICE, else `auto`. `cache` is the folder for built graphs.
+    """
+
+    def __init__(
+        self,
+        checkpoint: str | os.PathLike[str],
+        *,
+        variant: str,
+        device: str | None = None,
+        heads: int | None = None,
+        patch_padding: int = 2,
+        cache: str | os.PathLike[str] | None = None,
+        threads: int | None = None,
+    ) -> None:
+        self._options, self._threads = Options(variant, "mixed", heads, patch_padding), threads
+        gpu = _gpu_for(device or os.environ.get("REFNX_VIT_DEVICE") or "auto")
+        self._cache = Cache(Path(cache) if cache else default_folder(), Path(checkpoint))
+        self._turn = threading.Lock()
+        if not gpu or _failures or not self._start_gpu(gpu):
+            self._start_cpu()
+
+    @property
+    def device(self) -> str:
+        """`cpu`, or the GPU runner. A failure in the next call would change it."""
+        return self._place[0]
+
+    @property
+    def cache_key(self) -> str:
+        """For looking up stored results. It covers the checkpoint, the options and the device."""
+        return self._place[1]
+
+    def run(self, x: ArrayLike) -> Result:
+        """`x` is the variant's input, `image` or `tokens`, in float32."""
+        with self._turn:
+            graph = self._runner.model.graph
+            # Checked first, so that a caller's mistake is not held against the GPU.
+            feeds = checked_feeds(graph, {graph.inputs[0].name: x})
+            require_finite(feeds)
+            if not all(array.size for array in feeds.values()):
+                raise RefnxError("the input has no tokens")
+            if self.device != "cpu":
+                if outputs := self._on_gpu(feeds):
+                    return Result(outputs, *self._place)
+                self._runner.close()
+                self._start_cpu()
+            return Result(self._runner.run(feeds), *self._place)
+
+    def close(self) -> None:
+        """Free the GPU's memory."""
+        with self._turn:
+            self._runner.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _on_gpu(self, feeds: Mapping[str, Array]) -> dict[str, Array] | None:
+        if not _failures:
+            try:
+                require_finite(outputs := self._runner.run(feeds))
+                return outputs
+            except RefnxError as error:
+                _turn_off(self.device, error)
+        return None
+
+    def _start_gpu(self, on: str) -> bool:
+        # A provider that cannot start is common, and should not cost a build.
+        if not (found := tried(on)).usable:
+            return _turn_off(on, RefnxError(found.detail))
+        try:
+            model, probe = self._cache.get(self._options)
+            if probe is None or probe.overflows:
+                raise RefnxError("the model overflows f16")
+        except RefnxError as error:
+            # The GPU is not at fault. If the checkpoint is, this raises.
+            self._cache.get(replace(self._options, precision="f32"))
+            log.warning("the backbone runs on the CPU, since it has no mixed graph: %s", error)
+            return False
+        runner = None
+        try:
+            runner = open_runner(on, model, threads=self._threads)
+            probe.check(runner.run(probe.feeds))
+        except RefnxError as error:
+            if runner:
+                runner.close()
+            return _turn_off(on, error)
+        self._use(runner, on, self._options)
+        return True
+
+    def _start_cpu(self) -> None:
+        options = replace(self._options, precision="f32")
+        runner = open_runner("fast", self._cache.get(options)[0], threads=self._threads)
+        self._use(runner, "cpu", options)
+
+    def _use(self, runner: Runner, device: str, options: Options) -> None:
+        record = runner.record()
+        key = self._cache.key(options, device, record["device"], record["versions"], version())
+        self._runner = runner
+        self._place = (device, f"{'cpu' if device == 'cpu' else 'gpu'}-{key}")
+
+
+def _turn_off(on: str, error: RefnxError) -> bool:
+    # Without its traceback, which would keep the session and its memory alive.
+    _failures.append(failure := RefnxError(str(error)))
+    if _failures[0] is failure:
+        log.warning("%s failed, so the backbone runs on the CPU from now on: %s", on, error)
+    return False
+
+
+def _gpu_for(device: str) -> str | None:
+    if device in ("cpu", "fast"):
+        return None
+    if device != "auto":
+        with about(f"device {device!r}"):
+            if str(device).partition(":")[0] not in GPUS:
+                raise RefnxError(f"choose from auto, cpu, {', '.join(GPUS)}")
+            return str(parse(device))
+    with suppress(RefnxError):
+        for adapter in adapters("directml")[:1]:
+            if (adapter.megabytes or 0) >= _LEAST_MEGABYTES:
+                return f"directml:{adapter.index}"
+    with suppress(RefnxError):
+        onnx_runtime("cuda")
+        return "cuda"
+    return None
