@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from .errors import RefnxError
 
 if TYPE_CHECKING:
+    from .forecast.run import run_forecast
     from .golden.compare import diff
     from .golden.create import write_golden
     from .golden.export import export
@@ -25,6 +26,7 @@ __all__ = [
     "diff",
     "export",
     "run",
+    "run_forecast",
     "verify",
     "write_golden",
 ]
@@ -37,10 +39,11 @@ _HOMES = {
     "diff": ".golden.compare",
     "export": ".golden.export",
     "run": ".runners.dump",
+    "run_forecast": ".forecast.run",
     "verify": ".golden.verify",
     "write_golden": ".golden.create",
 }
-_MODULES = ("backend", "fast", "forecast", "testing", "vit")
+_MODULES = ("backend", "fast", "testing", "vit")
 
 
 def __getattr__(name: str) -> Any:

@@ -9,7 +9,7 @@ from argparse import Namespace
 
 from rich.console import Console
 
-from ..forecast import forecast as run_forecast
+from ..forecast.run import run_forecast
 from ..reports.screen import screen
 from .display import LINE_INTERVAL
 

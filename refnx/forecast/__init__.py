@@ -1,5 +1,1 @@
-"""What fp16 or bf16 will do to an f32 model, and the mixed-precision model that survives it."""
-
-from .command import Forecast, forecast
-
-__all__ = ["Forecast", "forecast"]
+"""What fp16 or bf16 will do to an f32 model, and its repair. See docs/forecast.md."""

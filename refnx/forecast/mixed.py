@@ -39,7 +39,9 @@ class Mixed:
         }
         # What each node has become.
         self.images = {node: self._add(node) for node in graph.nodes}
-        self._weights |= {name: x for name, x in graph.weights.items() if name in self._pinned}
+        for name, array in graph.weights.items():
+            if name in self._pinned or array.dtype != WIDE:
+                self._weights[name] = array
         self.graph = replace(graph, nodes=tuple(self._nodes), weights=self._weights)
 
     def plan(self) -> Plan:

@@ -78,6 +78,9 @@ def search(subject: Subject, kept: Collection[Node], budget: float) -> Choice:
         parts.remove(last)
         parts += (pair := halves(last))
         last = next(part for part in reversed(pair) if matter.intersection(part.nodes))
+    if best == math.inf:
+        # A model that gives NaN is of no use, however narrow.
+        return Choice(frozenset({*kept, *free}), error_with(frozenset(free)), before)
     parts.remove(last)
     goal = aim if best <= aim else max(best, budget)
     more = _fewest(parts, error_with, goal)

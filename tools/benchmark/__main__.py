@@ -2,7 +2,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from functools import partial
 
-from . import fast, gates, real, reference, vit
+from . import fast, forecast, gates, real, reference, vit
 
 SUITES: dict[str, Callable[[Namespace], None]] = {
     "reference": reference.models,
@@ -13,6 +13,8 @@ SUITES: dict[str, Callable[[Namespace], None]] = {
     "fast-alone": fast.alone,
     "fast-memory": fast.memory,
     "fast-algorithms": fast.algorithms,
+    "forecast": forecast.times,
+    "forecast-webgpu": forecast.against_webgpu,
     "gates": gates.default_gates,
     "real": real.models,
     "scaling": real.scaling,

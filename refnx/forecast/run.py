@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
 import numpy as np
 
+from softfloat.protocol import Array
 from softfloat.tensor_cores import TENSOR_CORES
 
 from ..engines import make_engine
@@ -25,11 +26,12 @@ from .mixed import Mixed
 from .repair import Repair, write_repair
 from .search import search
 from .subject import Subject
-from .targets import TARGETS, Target
+from .targets import TARGETS, WIDE, Target
 from .wording import report_of
 
-# A problem is what uses this share of the budget by itself.
-_NOTICEABLE = 0.1
+# A problem is what uses a tenth of the budget by itself, within these limits. Below the first, a
+# few subnormals cost no more than any rounding does.
+_NOTICEABLE = (1e-4, 1e-2)
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Forecast:
     repair: Repair | None
 
 
-def forecast(
+def run_forecast(
     model: ModelSource,
     *,
     inputs: InputSource = None,
@@ -76,7 +78,7 @@ def forecast(
             raise RefnxError(
                 f"it has no f32 node that its opset allows in {to}, outside of subgraphs"
             )
-        diagnosis = diagnose(subject, _NOTICEABLE * budget)
+        diagnosis = diagnose(subject, min(max(budget / 10, _NOTICEABLE[0]), _NOTICEABLE[1]))
         choice = search(subject, diagnosis.kept, budget)
         mixed = Mixed(subject, choice.kept)
         arithmetics = {"wide": "exact", "narrow": "stepwise", "tensor_cores": gpu}
@@ -121,6 +123,17 @@ def _expected(
         each = [subject.error(index, outputs) for index, outputs in enumerate(runs)]
         worst = each.index(max(each))
         if not errors and (outputs := runs[worst]):
-            summaries = [summarise(n, x, outputs[n]) for n, x in subject.expected[worst].items()]
+            summaries = [
+                _summary(subject, n, x, outputs[n]) for n, x in subject.expected[worst].items()
+            ]
         errors[key] = each[worst]
     return errors, summaries
+
+
+def _summary(subject: Subject, name: str, expected: Array, actual: Array) -> OutputSummary:
+    """With ULPs of the narrow type, although the output comes back in f32."""
+    summary = summarise(name, expected, actual)
+    if expected.dtype != WIDE:
+        return summary
+    narrow = (subject.target.rounded(subject.engine, x) for x in (expected, actual))
+    return replace(summary, max_ulps=summarise(name, *narrow).max_ulps)

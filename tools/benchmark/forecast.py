@@ -1,0 +1,64 @@
+"""How long forecasts take, and how well they foretell real f16 shaders."""
+
+from __future__ import annotations
+
+import tempfile
+import time
+from argparse import Namespace
+from pathlib import Path
+
+import numpy as np
+
+import refnx
+from refnx.inputs import gather
+from refnx.model.sources import ModelSource, load_model
+from refnx.runners.choice import open_runner, tried
+
+from ..pretrained import model_path
+from ..sentences import SEEN, tokenised
+from ..synthetic import perceptron
+
+SMALL_MODELS = ("perceptron", "iresnet-tiny", "minilm", "autoencoder")
+
+
+def times(options: Namespace) -> None:
+    print("| model | forecast and repair | verdict | nodes in f32 | work in fp16 | error |")
+    print("| --- | --- | --- | --- | --- | --- |")
+    for name in options.models or ["vit-b", "flan-t5-encoder"]:
+        path, inputs = model_path(name), tokenised(SEEN) if "flan-t5" in name else None
+        with tempfile.TemporaryDirectory() as folder:
+            start, out = time.perf_counter(), Path(folder, "out.onnx")
+            found = refnx.run_forecast(path, inputs=inputs, repair=out, threads=options.threads)
+            seconds = time.perf_counter() - start
+        assert found.repair
+        kept = f"{len(found.repair.kept)} of {len(found.report.nodes)}"
+        result = f"{kept} | {found.repair.narrow_work or 0:.0%} | {found.repair.error:.2g}"
+        print(f"| {name} | {seconds:.0f} s | `{found.report.verdict}` | {result} |", flush=True)
+
+
+def against_webgpu(options: Namespace) -> None:
+    if not tried("webgpu").usable:
+        print("The webgpu runner does not work here; see docs/runners.md.")
+        return
+    print("| model | wide accumulator | fp16 accumulator | measured | measured / forecast |")
+    print("| --- | --- | --- | --- | --- |")
+    for name in options.models or SMALL_MODELS:
+        with tempfile.TemporaryDirectory() as folder:
+            wide, narrow, measured = forecast_and_measured(name, Path(folder))
+        figures = f"{wide:.1e} | {narrow:.1e} | {measured:.1e} | {measured / narrow:.2f}"
+        print(f"| {name} | {figures} |", flush=True)
+
+
+def forecast_and_measured(name: str, folder: Path) -> tuple[float, float, float]:
+    """The errors forecast for a wide and an f16 accumulator, and WebGPU's against the CPU's f32."""
+    source: ModelSource = name
+    if name != "iresnet-tiny":
+        source = perceptron(4, 512) if name == "perceptron" else model_path(name)
+    model, path = load_model(source), folder / "fp16.onnx"
+    feeds = gather(model, None, 0, {}).feeds
+    report = refnx.run_forecast(model, inputs=feeds, repair=path).report
+    errors = next(s.data["repaired"] for s in report.sections if s.key == "expected_error")
+    with open_runner("cpu", model) as cpu, open_runner("webgpu", path) as gpu:
+        (expected,), (actual,) = cpu.run(feeds).values(), gpu.run(feeds).values()
+    measured = np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+    return errors["wide"], errors["narrow"], float(measured)
