@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cache
@@ -62,8 +63,10 @@ def write_golden(
     seed = None if seed is None else operator.index(seed)
     pending = samples(replace(loaded, graph=as_fed(plan)), inputs, seed, dims or {})
     outputs = {port.name for port in loaded.graph.outputs}
-    wanted, model_sha256 = outputs if keep == "outputs" else None, cache(loaded.sha256)
-    with Writer(folder, len(pending)) as writer:
+    wanted = outputs if keep == "outputs" else None
+    with Writer(folder, len(pending)) as writer, ThreadPoolExecutor(1) as hasher:
+        # Hashing a large model takes nearly as long as running it, and can use the idle cores.
+        model_sha256 = cache(loaded.sha256) if threads == 1 else hasher.submit(loaded.sha256).result
         for index, load in enumerate(pending):
             with about(f"sample {index}") if len(pending) > 1 else nullcontext():
                 sample, report = load(), share_of(progress, index, len(pending))
