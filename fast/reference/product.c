@@ -97,6 +97,8 @@ int reference_matmul(refnx_arithmetic arithmetic, const refnx_tensor_core *core,
     const int batch = a->rank - 2;
     const ptrdiff_t depth = a->shape[batch + 1], outputs = view_size(bias);
     if (!outputs) return 0;
+    const bool exact_f32 = arithmetic == REFNX_EXACT && format == REFNX_FLOAT32;
+    if (exact_f32 && exact_winograd(a, b, bias, depth_axes, out, threads)) return 0;
     product_job job = {
         .whole =
             {

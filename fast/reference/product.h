@@ -45,9 +45,15 @@ typedef struct {
     float *spare; /* room for a row of a and a column of b */
 } block;
 
+#define exact_winograd PER_ISA(exact_winograd)
 #define exact_block PER_ISA(exact_block)
 #define stepwise_block PER_ISA(stepwise_block)
 #define tensor_core_block PER_ISA(tensor_core_block)
+
+/* A whole `exact` product of f32 values, if it is a convolution that Winograd suits. If this
+ * returns false, the product is still to do. */
+bool exact_winograd(const refnx_view *a, const refnx_view *b, const refnx_view *bias,
+                    int depth_axes, float *out, int threads);
 
 void exact_block(const block *part);
 void stepwise_block(const block *part);
@@ -114,6 +120,36 @@ INLINE const float *bias_row(const block *part, int row, float *buffer) {
 /* A product of one slice needs only the sums of the current strip, which then stay in L1. */
 INLINE void *strip_sums(const block *part, int top) {
     return part->sums + (part->whole->depth > MAX_SLICE ? top * BLOCK_ROW_BYTES : 0);
+}
+
+/* sums += a times a panel, in binary64. With `streams`, the rows after a's are fetched meanwhile.
+ */
+INLINE void wide_tile(int rows, int vectors, const double *a, int a_stride, const double *panel,
+                      int count, double *sums, int sums_stride, bool first, bool streams) {
+    vd total[TILE_ROWS][3];
+    uintptr_t next = (uintptr_t)a + rows * a_stride * sizeof(double);
+    UNROLLED for (int r = 0; r < rows; r++) {
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            total[r][v] = vd_splat(0);
+            prefetch(sums + r * sums_stride + v * VD);
+        }
+    }
+    for (int k = 0; k < count;
+         k++, panel += TILE_VECTORS * VD, next += TILE_ROWS * sizeof(double)) {
+        vd b[3];
+        if (streams) prefetch((const char *)next);
+        UNROLLED for (int v = 0; v < vectors; v++) b[v] = vd_load(panel + v * VD);
+        UNROLLED for (int r = 0; r < rows; r++) {
+            const vd x = vd_splat(a[r * a_stride + k]);
+            UNROLLED for (int v = 0; v < vectors; v++) total[r][v] = vd_madd(x, b[v], total[r][v]);
+        }
+    }
+    UNROLLED for (int r = 0; r < rows; r++) {
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            double *sum = sums + r * sums_stride + v * VD;
+            vd_store(sum, first ? total[r][v] : vd_add(total[r][v], vd_load(sum)));
+        }
+    }
 }
 
 /* Runs tile(ROWS, VECTORS, row, ...) over `rows` rows, with constants for the tile's size. */

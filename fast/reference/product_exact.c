@@ -20,29 +20,8 @@ typedef struct {
 
 INLINE void tile(int rows, int vectors, int top, const double *strip, const double *panel,
                  int count, double *sums, bool first) {
-    vd total[TILE_ROWS][3];
-    strip += top * MAX_SLICE;
-    sums += top * SUMS_STRIDE;
-    UNROLLED for (int r = 0; r < rows; r++) {
-        UNROLLED for (int v = 0; v < vectors; v++) {
-            total[r][v] = vd_splat(0);
-            prefetch(sums + r * SUMS_STRIDE + v * VD);
-        }
-    }
-    for (int k = 0; k < count; k++, panel += PANEL_COLUMNS) {
-        vd b[3];
-        UNROLLED for (int v = 0; v < vectors; v++) b[v] = vd_load(panel + v * VD);
-        UNROLLED for (int r = 0; r < rows; r++) {
-            const vd a = vd_splat(strip[r * MAX_SLICE + k]);
-            UNROLLED for (int v = 0; v < vectors; v++) total[r][v] = vd_madd(a, b[v], total[r][v]);
-        }
-    }
-    UNROLLED for (int r = 0; r < rows; r++) {
-        UNROLLED for (int v = 0; v < vectors; v++) {
-            double *sum = sums + r * SUMS_STRIDE + v * VD;
-            vd_store(sum, first ? total[r][v] : vd_add(total[r][v], vd_load(sum)));
-        }
-    }
+    wide_tile(rows, vectors, strip + top * MAX_SLICE, MAX_SLICE, panel, count,
+              sums + top * SUMS_STRIDE, SUMS_STRIDE, first, false);
 }
 
 static void multiply_strip(const block *part, const double *strip, int rows, int count,

@@ -34,8 +34,10 @@ X, SAME = {"x": ["N", "C", "H", "W"]}, {"pads": [1] * 4}
 FILTER = {"w": ["M", "C", 3, 3], "b": ["M"]}
 SMALL = {"N": [1, 2], "H": range(1, 15), "W": range(1, 15)}
 IRESNET_BLOCK = graph(
-    X | {"r": ["N", "M", "H", "W"], **FILTER, "scale": ["C", 1, 1], "offset": ["C", 1, 1], "slope": ["M", 1, 1]},
-    ("Mul", "x scale"), ("Add", "_ offset"), ("Conv", "_ w b", SAME), ("Add", "_ r"), ("PRelu", "_ slope"),
+    X | {"r": ["N", "M", "H", "W"]} | FILTER
+    | {"scale": ["C", 1, 1], "offset": ["C", 1, 1], "slope": ["M", 1, 1]},
+    ("Mul", "x scale"), ("Add", "_ offset"), ("Conv", "_ w b", SAME), ("Add", "_ r"),
+    ("PRelu", "_ slope"),
 )  # fmt: skip
 RESNET_BLOCK = graph(
     X | FILTER | {"scale": ["M", 1, 1]}, ("Conv", "x w b", SAME), ("Mul", "_ scale"), ("Relu", "_")

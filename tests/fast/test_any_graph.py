@@ -62,7 +62,9 @@ def random_graph(rng):
         lambda x: add("Conv", x, constant(n, n, 3, 3), pads=pick([1] * 4, [2, 0, 0, 2])),
         lambda x: add("Conv", x, constant(n, 1, 1, 1), constant(n), group=n),
         lambda x: add("MatMul", x, pick(constant(n, n), str(rng.choice(names)))),
-        lambda x: add("MatMul", add("Softmax", add("MatMul", x, earlier()), axis=pick(-1, 2)), earlier()),
+        lambda x: add(
+            "MatMul", add("Softmax", add("MatMul", x, earlier()), axis=pick(-1, 2)), earlier()
+        ),
         lambda x: add(pick("Add", "Mul", "Sub"), *rng.permutation([x, spread()]).tolist()),
         lambda x: add("Div", x, spread()),
         lambda x: add("Add", x, str(rng.choice(names))),
@@ -73,9 +75,11 @@ def random_graph(rng):
         lambda x: reshaped(add("Transpose", reshaped(x, n * n, n, n), perm=[1, 0, 2]), n, n, n, n),
         lambda x: add("GroupNormalization", x, constant(n), constant(n), num_groups=2, epsilon=0.1),
         lambda x: add("LayerNormalization", x, constant(n), axis=pick(-1, 2), epsilon=0.1),
-        lambda x: add(pick("MaxPool", "AveragePool"), x, kernel_shape=[2, 3], auto_pad="SAME_LOWER"),
+        lambda x: add(
+            pick("MaxPool", "AveragePool"), x, kernel_shape=[2, 3], auto_pad="SAME_LOWER"
+        ),
         lambda x: add("Add", x, add("GlobalAveragePool", earlier())),
-    ]  # fmt: skip
+    ]
     for _ in range(rng.integers(2, 12)):
         names.append(pick(*steps)(earlier()))
     outputs = dict.fromkeys([names[-1], str(rng.choice(names))])

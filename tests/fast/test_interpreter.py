@@ -129,7 +129,8 @@ def test_a_residual_that_is_read_later_is_not_overwritten():
 
 def test_the_reference_s_views_outlive_the_buffers_under_them():
     feeds = {"x": normal(4, 4), "start": np.array([1]), "end": np.array([3])}
-    text = "a = Relu x; cut = Slice a start end; b = Softmax x; c = MatMul b b; d = Softmax c; y = Concat cut d axis=0"
+    text = """a = Relu x; cut = Slice a start end; b = Softmax x; c = MatMul b b; d = Softmax c;
+        y = Concat cut d axis=0"""
     assert "reference" in kernels_of(written(text, feeds), feeds)
 
 

@@ -12,7 +12,7 @@ from refnx.engines.native import NativeEngine
 from softfloat import BF16, F16, F32, F64, products
 from softfloat.engine import ELEMENTWISE, SoftEngine
 from softfloat.windows import Window
-from tests.support.operands import makers, patterns_of_kind
+from tests.support.operands import KINDS, makers, patterns_of_kind
 from tests.support.patterns import assert_same_bits, boundary_heavy, ragged_integers, specials
 
 formats = st.sampled_from([F32, F32, F16, BF16])
@@ -215,3 +215,28 @@ def test_convolutions(arithmetic, format, make_x, make_weight, data):
             lambda *operands, convolve=convolve: convolve(*operands, window, groups),
             format, x, weight, bias, arithmetic=arithmetic,
         )  # fmt: skip
+
+
+@settings(max_examples=30)
+@given(makers(["normal"] * 6 + KINDS), makers(["normal"] * 6 + KINDS), st.data())
+def test_convolutions_large_enough_for_winograd(make_x, make_weight, data):
+    channels, filters = data.draw(st.sampled_from([32, 37, 133])), data.draw(st.integers(32, 60))
+    space = data.draw(st.sampled_from([(6, 7), (9, 6), (8, 8), (7, 35)]))
+    x, weight = make_x((2, channels, *space), F32), make_weight((filters, channels, 3, 3), F32)
+    window = Window((3, 3), (1, 1), (1, 1), (1, 1), (1, 1))
+    assert_engines_agree(
+        lambda *operands: products.conv(*operands, window, 1),
+        F32, x, np.ascontiguousarray(weight), make_x((filters,), F32),
+    )  # fmt: skip
+
+
+@pytest.mark.parametrize("scale", [2.0**20, 2.0**30, 2.0**40])
+def test_winograd_does_not_lose_small_windows_beside_a_huge_pixel(scale):
+    rng = np.random.default_rng(0)
+    x, weight = (rng.standard_normal(s, np.float32) for s in ((1, 32, 42, 42), (32, 32, 3, 3)))
+    x[0, :, 20, 20] *= scale
+    window = Window((3, 3), (1, 1), (1, 1), (0, 0), (0, 0))
+    operands = map(softfloat.to_bits, (x, weight))
+    assert_engines_agree(
+        lambda x, weight: products.conv(x, weight, None, window, 1), F32, *operands
+    )

@@ -1,0 +1,322 @@
+/* An `exact` 3x3 convolution by Winograd's F(2, 3) in binary64, with 4/9 of the multiplications.
+ *
+ * Let g and d be a filter and a tile over all channels, and U and V their transforms. Multiplying,
+ * summing and transforming back passes a term through at most n = SLICE + slices + 6 roundings, so
+ * it errs by n u |U| |V|, with u = 2^-53. The transforms take 4 and 2 roundings, and as matrices of
+ * magnitudes they have norms of at most 2 and 5, so they add 60 u |g| |d|. As n > 60, the error is
+ * within n u (|(U, g)| |(V, d)| + |bias|), by Cauchy-Schwarz. A result stands if both ends of that
+ * interval round alike, and is otherwise computed directly.
+ */
+#include "product.h"
+#include "tuned/strip.h"
+
+enum {
+    SLICE = 128,
+    ELEMENTS = 16,
+    BLOCK_TILES = 128,
+    FILTERS = TILE_VECTORS * VD,
+    /* One more line each, so that the elements fall in different sets of the cache. */
+    FILTER_STRIDE = SLICE * FILTERS + 8,
+    SUM_STRIDE = BLOCK_TILES * FILTERS + 8,
+};
+
+typedef struct {
+    ALIGNED double filters[ELEMENTS * FILTER_STRIDE]; /* [element][channel][filter] */
+    double sums[ELEMENTS * SUM_STRIDE];               /* [element][tile][filter] */
+    double norms[FILTERS];
+    float taps[VF * 9 * PANEL];
+    ptrdiff_t undecided;
+} worker_memory;
+
+typedef struct {
+    const refnx_view *weights, *bias;
+    /* The padded image and the result, both channels last. */
+    const float *x;
+    float *y;
+    ptrdiff_t channels, filters, height, width, tiles_down, tiles_across, slices, panels;
+    /* The block of tiles in hand. Its transforms are [slice][element][tile][SLICE]. */
+    ptrdiff_t first, count, parts, input_stride;
+    double *inputs, tile_norms[BLOCK_TILES];
+    worker_memory *workers;
+    float *spare; /* room for a window, for each worker */
+    ptrdiff_t allowance;
+    int threads;
+} winograd_job;
+
+typedef struct {
+    ptrdiff_t sample, top, left;
+} corner;
+
+static corner corner_of(const winograd_job *job, ptrdiff_t tile) {
+    const ptrdiff_t line = (job->first + tile) / job->tiles_across;
+    return (corner){line / job->tiles_down, line % job->tiles_down * 2,
+                    (job->first + tile) % job->tiles_across * 2};
+}
+
+/* Past the edge of an odd size, any pixel will do: only outputs that are dropped depend on it. */
+static const float *pixel(const winograd_job *job, corner at, int down, int across) {
+    const ptrdiff_t row = at.sample * (job->height + 2) + smaller(at.top + down, job->height + 1);
+    return job->x +
+           (row * (job->width + 2) + smaller(at.left + across, job->width + 1)) * job->channels;
+}
+
+INLINE void transform_input(vd *a, vd *b, vd *c, vd *d) {
+    const vd first = vd_sub(*a, *c), sum = vd_add(*b, *c);
+    *d = vd_sub(*b, *d);
+    *c = vd_sub(*c, *b);
+    *a = first;
+    *b = sum;
+}
+
+static void inputs_task(void *context, ptrdiff_t part, int worker) {
+    winograd_job *job = context;
+    const ptrdiff_t stride = job->input_stride, end = share(job->count, job->parts, part + 1);
+    (void)worker;
+    for (ptrdiff_t tile = share(job->count, job->parts, part); tile < end; tile++) {
+        const corner at = corner_of(job, tile);
+        const float *from[ELEMENTS];
+        vd squares[4] = {vd_splat(0), vd_splat(0), vd_splat(0), vd_splat(0)};
+        for (int e = 0; e < ELEMENTS; e++) from[e] = pixel(job, at, e / 4, e % 4);
+        for (ptrdiff_t c = 0; c < job->channels; c += VD) {
+            const int n = (int)smaller(job->channels - c, VD);
+            double *to = job->inputs + c / SLICE * ELEMENTS * stride + tile * SLICE + c % SLICE;
+            vd d[ELEMENTS];
+            UNROLLED for (int e = 0; e < ELEMENTS; e++) {
+                d[e] = vd_widen_n(from[e] + c, n);
+                squares[e % 4] = vd_madd(d[e], d[e], squares[e % 4]);
+            }
+            UNROLLED for (int i = 0; i < 4; i++)
+                transform_input(&d[i], &d[i + 4], &d[i + 8], &d[i + 12]);
+            UNROLLED for (int i = 0; i < ELEMENTS; i += 4)
+                transform_input(&d[i], &d[i + 1], &d[i + 2], &d[i + 3]);
+            UNROLLED for (int e = 0; e < ELEMENTS; e++) {
+                vd_store(to + e * stride, d[e]);
+                squares[e % 4] = vd_madd(d[e], d[e], squares[e % 4]);
+            }
+        }
+        job->tile_norms[tile] =
+            sqrt(vd_total(vd_add(vd_add(squares[0], squares[1]), vd_add(squares[2], squares[3]))));
+    }
+}
+
+INLINE void transform_taps(vd a, vd b, vd c, vd *u, int step) {
+    const vd half = vd_splat(0.5), ends = vd_add(a, c);
+    u[0] = a;
+    u[step] = vd_mul(vd_add(ends, b), half);
+    u[2 * step] = vd_mul(vd_sub(ends, b), half);
+    u[3 * step] = c;
+}
+
+static const char *filter_start(const winograd_job *job, ptrdiff_t filter) {
+    return (const char *)job->weights->data + filter * job->weights->strides[2];
+}
+
+/* `count` channels from `first` on, of `width` filters from `left` on. */
+static void transform_filters(const winograd_job *job, worker_memory *own, ptrdiff_t left,
+                              int width, ptrdiff_t first, int count) {
+    for (int group = 0; group < count; group += VF) {
+        const int channels = (int)smaller(count - group, VF);
+        const char *start = filter_start(job, left) + (first + group) * 9 * sizeof(float);
+        const ptrdiff_t stride = job->weights->strides[2];
+        for (int f = 0; f < width; f++) {
+            for (int i = 0; i < 9 * VF; i += LINE_FLOATS)
+                prefetch_after((const float *)(start + f * stride), 18 * VF + i);
+        }
+        pack_panel(start, 9 * channels, sizeof(float), width, stride, own->taps);
+        for (int f = 0; f < width; f += VD) {
+            vd squares[4] = {vd_load(own->norms + f), vd_splat(0), vd_splat(0), vd_splat(0)};
+            for (int c = 0; c < channels; c++) {
+                vd g[9], half[12], u[ELEMENTS];
+                UNROLLED for (int tap = 0; tap < 9; tap++) {
+                    g[tap] = vd_widen(own->taps + (9 * c + tap) * PANEL + f);
+                    squares[tap % 4] = vd_madd(g[tap], g[tap], squares[tap % 4]);
+                }
+                UNROLLED for (int j = 0; j < 3; j++)
+                    transform_taps(g[j], g[j + 3], g[j + 6], half + j, 3);
+                UNROLLED for (int i = 0; i < 4; i++)
+                    transform_taps(half[3 * i], half[3 * i + 1], half[3 * i + 2], u + 4 * i, 1);
+                UNROLLED for (int e = 0; e < ELEMENTS; e++) {
+                    vd_store(own->filters + e * FILTER_STRIDE + (group + c) * FILTERS + f, u[e]);
+                    squares[e % 4] = vd_madd(u[e], u[e], squares[e % 4]);
+                }
+            }
+            vd_store(own->norms + f,
+                     vd_add(vd_add(squares[0], squares[1]), vd_add(squares[2], squares[3])));
+        }
+    }
+}
+
+INLINE void tile(int rows, int vectors, int top, const double *inputs, const double *filters,
+                 int count, double *sums, bool first) {
+    wide_tile(rows, vectors, inputs + top * SLICE, SLICE, filters, count, sums + top * FILTERS,
+              FILTERS, first, true);
+}
+
+static void multiply_slice(const winograd_job *job, worker_memory *own, ptrdiff_t slice, int count,
+                           ptrdiff_t top, ptrdiff_t end, int vectors) {
+    for (int e = 0; e < ELEMENTS; e++) {
+        const double *inputs = job->inputs + (slice * ELEMENTS + e) * job->input_stride;
+        for (ptrdiff_t t = top; t < end; t += TILE_ROWS) {
+            const int rows = (int)smaller(TILE_ROWS, end - t);
+            TILE_SIZES(tile, rows, vectors, inputs + t * SLICE, own->filters + e * FILTER_STRIDE,
+                       count, own->sums + e * SUM_STRIDE + t * FILTERS, slice == 0)
+        }
+    }
+}
+
+static float directly(const winograd_job *job, int worker, corner at, int place, ptrdiff_t filter,
+                      float bias) {
+    float *window = job->spare + worker * 9 * job->channels;
+    for (int tap = 0; tap < 9; tap++) {
+        const float *from = pixel(job, at, place / 2 + tap / 3, place % 2 + tap % 3);
+        for (ptrdiff_t c = 0; c < job->channels; c++) window[9 * c + tap] = from[c];
+    }
+    job->workers[worker].undecided++;
+    return exact_dot((const float *)filter_start(job, filter), window, 9 * job->channels, bias,
+                     REFNX_FLOAT32);
+}
+
+static void finish_tile(const winograd_job *job, int worker, ptrdiff_t t, ptrdiff_t left, int width,
+                        const float *bias) {
+    const worker_memory *own = &job->workers[worker];
+    const corner at = corner_of(job, t);
+    /* Three more roundings and the last factor cover those of the bound and of its ends. */
+    const double unit = (double)(SLICE + job->slices + 9) * 0x1.004p-53;
+    for (int f = 0; f < width; f += VD) {
+        const int n = (int)smaller(width - f, VD);
+        const vd offset = vd_widen_n(bias + f, n);
+        const vd size =
+            vd_madd(vd_splat(job->tile_norms[t]), vd_load(own->norms + f), vd_abs(offset));
+        vd m[ELEMENTS], half[8];
+        UNROLLED for (int e = 0; e < ELEMENTS; e++) m[e] =
+            vd_load(own->sums + e * SUM_STRIDE + t * FILTERS + f);
+        UNROLLED for (int j = 0; j < 4; j++) {
+            half[j] = vd_add(vd_add(m[j], m[j + 4]), m[j + 8]);
+            half[j + 4] = vd_sub(vd_sub(m[j + 4], m[j + 8]), m[j + 12]);
+        }
+        UNROLLED for (int place = 0; place < 4; place++) {
+            const ptrdiff_t row = at.top + place / 2, column = at.left + place % 2;
+            if (row >= job->height || column >= job->width) continue;
+            const vd *h = half + place / 2 * 4;
+            const vd y =
+                place % 2 ? vd_sub(vd_sub(h[1], h[2]), h[3]) : vd_add(vd_add(h[0], h[1]), h[2]);
+            const vd sum = vd_add(y, offset);
+            const vh low = vh_round(vd_madd(size, vd_splat(-unit), sum));
+            const unsigned unlike = vh_unlike(low, vh_round(vd_madd(size, vd_splat(unit), sum)));
+            float *out = job->y +
+                         ((at.sample * job->height + row) * job->width + column) * job->filters +
+                         left + f;
+            vh_store_n(out, low, n);
+            for (int lane = 0; unlike && lane < n; lane++) {
+                if (unlike >> lane & 1)
+                    out[lane] = directly(job, worker, at, place, left + f + lane, bias[f + lane]);
+            }
+        }
+    }
+}
+
+static void panel_task(void *context, ptrdiff_t task, int worker) {
+    const winograd_job *job = context;
+    worker_memory *own = &job->workers[worker];
+    const ptrdiff_t vectors = divide_up(job->filters, VD), panel = task / job->parts,
+                    part = task % job->parts;
+    const ptrdiff_t left = share(vectors, job->panels, panel) * VD;
+    const int width =
+        (int)(smaller(share(vectors, job->panels, panel + 1) * VD, job->filters) - left);
+    const ptrdiff_t top = share(job->count, job->parts, part),
+                    end = share(job->count, job->parts, part + 1);
+    float buffer[FILTERS];
+    if (own->undecided > job->allowance) return;
+    memset(own->norms, 0, sizeof own->norms);
+    for (ptrdiff_t slice = 0; slice < job->slices; slice++) {
+        const int count = (int)smaller(job->channels - slice * SLICE, SLICE);
+        transform_filters(job, own, left, width, slice * SLICE, count);
+        multiply_slice(job, own, slice, count, top, end, (int)divide_up(width, VD));
+    }
+    for (int f = 0; f < width; f++) own->norms[f] = sqrt(own->norms[f]);
+    const ptrdiff_t stride = job->bias->strides[2];
+    const float *bias =
+        fetch_floats((const char *)job->bias->data + left * stride, stride, width, buffer);
+    for (ptrdiff_t t = top; t < end && own->undecided <= job->allowance; t++)
+        finish_tile(job, worker, t, left, width, bias);
+}
+
+/* Whether the views are those of one group of 3x3 filters with stride 1, large enough to gain. */
+static bool fits(const refnx_view *a, const refnx_view *b, const refnx_view *bias, int depth_axes) {
+    if (a->rank != 4 || b->rank != 7 || depth_axes != 3 || b->shape[1] != 1) return false;
+    const bool slides = b->shape[3] == 3 && b->shape[4] == 3 && b->strides[3] == b->strides[5] &&
+                        b->strides[4] == b->strides[6];
+    const bool shared = a->shape[0] == 1 || (a->strides[0] == 0 && bias->strides[0] == 0);
+    const bool large =
+        b->shape[2] >= 32 && a->shape[2] >= 32 && b->shape[5] >= 6 && b->shape[6] >= 6;
+    return slides && shared && large && a->strides[3] == sizeof(float) && bias->strides[3] == 0;
+}
+
+/* Ties, zeros and values that are not finite leave many results undecided. The direct product has
+ * quicker ways with those, so this gives up once about one result in fifty is. */
+static bool run_blocks(winograd_job *job, ptrdiff_t tiles) {
+    const ptrdiff_t blocks = divide_up(tiles, BLOCK_TILES);
+    job->allowance = 64;
+    for (int i = 0; i < job->threads; i++) job->workers[i].undecided = 0;
+    for (ptrdiff_t index = 0; index < blocks; index++) {
+        job->first = share(tiles, blocks, index);
+        job->count = share(tiles, blocks, index + 1) - job->first;
+        job->input_stride = job->count * SLICE + 8;
+        job->allowance += 4 * job->count * job->filters / 50 / job->threads;
+        job->parts = smaller(job->count, job->threads);
+        parallel_for(job->threads, job->parts, inputs_task, job);
+        job->parts = job->panels % job->threads && job->panels < 2 * job->threads ? job->parts : 1;
+        parallel_for(job->threads, job->panels * job->parts, panel_task, job);
+        for (int i = 0; i < job->threads; i++) {
+            if (job->workers[i].undecided > job->allowance) return false;
+        }
+    }
+    return true;
+}
+
+bool exact_winograd(const refnx_view *a, const refnx_view *b, const refnx_view *bias,
+                    int depth_axes, float *out, int threads) {
+    if (!fits(a, b, bias, depth_axes)) return false;
+    const ptrdiff_t batch = b->shape[0], channels = b->shape[2], filters = a->shape[2];
+    const ptrdiff_t height = b->shape[5], width = b->shape[6], vectors = divide_up(filters, VD);
+    winograd_job job = {
+        .weights = a,
+        .bias = bias,
+        .channels = channels,
+        .filters = filters,
+        .height = height,
+        .width = width,
+        .tiles_down = divide_up(height, 2),
+        .tiles_across = divide_up(width, 2),
+        .slices = divide_up(channels, SLICE),
+        .panels = divide_up(vectors, TILE_VECTORS),
+        .threads = threads,
+    };
+    if (job.panels > 2 * threads) job.panels = smaller(round_up(job.panels, threads), vectors);
+    const ptrdiff_t tiles = batch * job.tiles_down * job.tiles_across;
+    const ptrdiff_t input_doubles =
+        job.slices * ELEMENTS * (smaller(tiles, BLOCK_TILES) * SLICE + 8);
+    const ptrdiff_t x_floats = round_up(batch * (height + 2) * (width + 2) * channels, LINE_FLOATS);
+    const ptrdiff_t y_floats = batch * height * width * filters;
+    job.workers = allocate_lines(threads * sizeof(worker_memory) + input_doubles * sizeof(double) +
+                                 (x_floats + y_floats + threads * 9 * channels) * sizeof(float));
+    if (!job.workers) return false;
+    job.inputs = (double *)(job.workers + threads);
+    float *x = (float *)(job.inputs + input_doubles);
+    job.x = x;
+    job.y = x + x_floats;
+    job.spare = job.y + y_floats;
+
+    const ptrdiff_t *step = b->strides, pixel_bytes = filters * sizeof(float);
+    const refnx_view image = {
+        b->data, 4, {batch, height + 2, width + 2, channels}, {step[0], step[5], step[6], step[2]}};
+    const refnx_view result = {job.y,
+                               3,
+                               {batch, filters, height * width},
+                               {height * width * pixel_bytes, sizeof(float), pixel_bytes}};
+    tuned_copy(&image, x, threads);
+    const bool done = run_blocks(&job, tiles);
+    if (done) tuned_copy(&result, out, threads);
+    free_lines(job.workers);
+    return done;
+}
