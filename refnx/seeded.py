@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Mapping
-from math import prod
+from math import ldexp, prod
 from typing import Any
 
 import numpy as np
@@ -45,7 +45,9 @@ def floats(
 
     def block(words: Array) -> Array:
         # 24 bits and a power of two: both steps are exact, so no rounding mode can matter.
-        values = (words.view(np.int64) >> 40).astype(np.float32) * np.float32(2.0 ** -(23 + shift))
+        # The C library's pow is not exact under every mode, even for a power of two.
+        scale = np.float32(ldexp(1, -23 - shift))
+        values = (words.view(np.int64) >> 40).astype(np.float32) * scale
         if not centre and values.dtype == dtype:
             return values
         format = FORMAT_OF[np.dtype(dtype)]

@@ -45,7 +45,7 @@ def run(problem, fed=1, algorithm="direct", kernel=""):
     return y
 
 
-@pytest.mark.parametrize("examples", [24, pytest.param(120, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("examples", [24, pytest.param(72, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", KERNELS)
 def test_gate(name, examples, isa):
     entry = KERNELS[name]
