@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from .errors import RefnxError
 
 if TYPE_CHECKING:
+    from .audit.run import run_audit
     from .forecast.run import run_forecast
     from .golden.compare import diff
     from .golden.create import write_golden
@@ -26,6 +27,7 @@ __all__ = [
     "diff",
     "export",
     "run",
+    "run_audit",
     "run_forecast",
     "verify",
     "write_golden",
@@ -40,6 +42,7 @@ _HOMES = {
     "export": ".golden.export",
     "run": ".runners.dump",
     "run_forecast": ".forecast.run",
+    "run_audit": ".audit.run",
     "verify": ".golden.verify",
     "write_golden": ".golden.create",
 }

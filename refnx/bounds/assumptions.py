@@ -22,6 +22,8 @@ class Assumptions:
     operands: str = "float32"
     elementary: str = "relative"
     flush_to_zero: bool = False
+    # "usual" rules out a matrix product that orders its terms by their signs.
+    order: str = "any"
 
     def __post_init__(self) -> None:
         allowed = {
@@ -29,6 +31,7 @@ class Assumptions:
             "accumulator": [name for name in _FORMATS if name != "tf32"],
             "operands": list(_FORMATS),
             "elementary": ["relative", "absolute"],
+            "order": ["any", "usual"],
         }
         for option, choices in allowed.items():
             if (value := getattr(self, option)) not in choices:

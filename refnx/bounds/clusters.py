@@ -26,7 +26,7 @@ def locate(wrong: Array) -> Cluster:
     count = int(wrong.sum())
     regions = [*_borders(wrong), *(r for axis in range(wrong.ndim) for r in _slices(wrong, axis))]
     share, cluster = min(regions, key=lambda region: region[0], default=(1.0, None))
-    if cluster and share ** (count - 1) < _CHANCE:
+    if cluster and min(share, 1) ** (count - 1) < _CHANCE:
         return cluster
     return Cluster(None, "everywhere" if count > wrong.size / 2 else "in no clear pattern")
 

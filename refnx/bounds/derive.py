@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,13 +11,14 @@ import numpy as np
 
 from softfloat.protocol import Array, Tensor
 
-from ..model.graph import Graph, Node
+from ..model.graph import Node
+from ..operators.microsoft.common import channels_at_end, channels_first
 from ..operators.windows import sliding_window
-from ..plan import Plan
+from ..plan import Plan, Step
 from ..values import to_value
 from . import winograd
 from .assumptions import WINOGRAD_TILES, Assumptions
-from .bounded import Bounded
+from .bounded import Bounded, finite_size
 from .engine import BoundsEngine
 
 # A kernel may apply the scaling in these operators to the terms of a sum, and not to its result.
@@ -34,26 +35,53 @@ class Derived:
 
 def derive(plan: Plan, feeds: Mapping[str, Array], assumptions: Assumptions) -> Derived:
     graph = plan.graph
-    engine = BoundsEngine(assumptions, rescaled=_rescales(graph))
+    engine = BoundsEngine(assumptions, rescaled=rescales(graph.nodes))
     with np.errstate(all="ignore"):
         live = {name: to_value(engine, x) for name, x in {**graph.weights, **feeds}.items()}
         for step in plan.steps:
             inputs = [live[name] if name else None for name in step.inputs]
-            made = step.run(engine, inputs)
-            if step.node.op == "Conv" and assumptions.algorithm in WINOGRAD_TILES:
-                made = {n: _with_winograd(engine, step.node, y, *inputs) for n, y in made.items()}
-            live.update(made)
+            live.update(run_step(step, engine, inputs))
     results = (live[port.name] for port in graph.outputs)
     outputs = [Bounded.of(x.data) if isinstance(x, Tensor) else x for x in results]
-    return Derived(outputs, engine.undecided)
+    return Derived(outputs, engine.undecided > 0)
 
 
-def _rescales(graph: Graph) -> bool:
+def run_step(step: Step, engine: BoundsEngine, inputs: Sequence[Any]) -> dict[str, Any]:
+    """`step.run`, with room for the algorithms that kernels use in place of its recipe."""
+    made, node = step.run(engine, inputs), step.node
+    name, y = next(iter(made.items()), ("", None))
+    if not isinstance(y, Tensor):
+        return made
+    if node.op == "Conv" and engine.assumptions.algorithm in WINOGRAD_TILES:
+        made[name] = _with_winograd(engine, node, y, *inputs)
+    elif node.op == "NhwcConv" and engine.assumptions.algorithm in WINOGRAD_TILES:
+        y = _with_winograd(engine, node, *map(channels_first, (y, *inputs[:2])))
+        made[name] = channels_at_end(y)
+    elif node.op == "CumSum":
+        made[name] = _with_scan(engine, step, y, *inputs)
+    return made
+
+
+def _with_scan(engine: BoundsEngine, step: Step, y: Tensor, x: Tensor, axis: Array) -> Tensor:
+    """A running sum's result, with room for adding the terms one by one."""
+
+    def running(terms: Array) -> Any:
+        (total,) = step.run(engine, [engine.tensor(Bounded(terms), x.format), axis]).values()
+        return total.data["value"]
+
+    parts = Bounded.of(x.data)
+    sizes, unit = finite_size(parts.value) + parts.worst, engine.assumptions.working(x.format).unit
+    additions = np.maximum(running((sizes > 0) * 1.0) - 1, 0)
+    error = np.expm1(additions * np.log1p(unit)) * running(sizes)
+    return engine.tensor(Bounded.of(y.data).plus(error), y.format)
+
+
+def rescales(nodes: Iterable[Node]) -> bool:
     return any(
         _SCALING.search(node.op)
         or node.domain
         or (node.op == "Gemm" and node.attributes.get("alpha", 1) != 1)
-        for node in graph.nodes
+        for node in nodes
     )
 
 

@@ -24,8 +24,8 @@ class BoundsEngine:
 
     def __init__(self, assumptions: Assumptions, *, rescaled: bool) -> None:
         self.assumptions, self.rescaled = assumptions, rescaled
-        # Whether a comparison or an integer could come out otherwise within the bounds.
-        self.undecided = False
+        # The largest share of a step's comparisons or integers that could come out otherwise.
+        self.undecided = 0.0
 
     def tensor(self, x: Bounded, format: Format) -> Tensor:
         return Tensor(self, format, x.records())
@@ -39,7 +39,7 @@ class BoundsEngine:
         return self.tensor(x, format)
 
     def to_bits(self, x: Tensor) -> Array:
-        self.undecided |= bool(x.data["worst"].any())
+        self._note(x.data["worst"] > 0)
         doubles = softfloat.to_bits(x.data["value"])
         return softfloat.convert(doubles, to=x.format, format=F64).astype(x.format.storage)
 
@@ -58,7 +58,7 @@ class BoundsEngine:
         x, y = Bounded.of(a.data), Bounded.of(b.data)
         slack = x.likely + y.likely
         if a.data is not b.data:
-            self.undecided |= bool(((slack > 0) & (np.abs(x.value - y.value) <= slack)).any())
+            self._note((slack > 0) & (np.abs(x.value - y.value) <= slack))
         return np.asarray(getattr(np, name)(x.value, y.value))
 
     def convert(self, x: Tensor, format: Format) -> Tensor:
@@ -78,7 +78,7 @@ class BoundsEngine:
             softfloat.to_integer(softfloat.to_bits(parts.value + shift), dtype=dtype, format=F64)
             for shift in (-parts.likely, 0.0, parts.likely)
         )
-        self.undecided |= bool((low != high).any())
+        self._note(low != high)
         return middle
 
     def reduce(self, name: str, *rows: Tensor) -> Tensor:
@@ -97,9 +97,20 @@ class BoundsEngine:
         for item in np.ndindex(a.shape[:-2]):
             left = self._factor(a[item], a.shape[-2:])
             right = self._factor(b[item], (a.shape[-1], bias.shape[-1]))
-            result = sums.matmul(left, right, Bounded.of(bias.data[item]), precision, self.rescaled)
+            addend, order = Bounded.of(bias.data[item]), self.assumptions.order
+            result = sums.matmul(left, right, addend, precision, self.rescaled, order)
             records[item] = self._finished(result, a.format).data
         return Tensor(self, a.format, records)
+
+    def blur(self, x: Tensor, format: Format) -> Tensor:
+        """For a kernel that may have read `x` with one rounding to `format` more, or one less."""
+        parts, precision = Bounded.of(x.data), self.assumptions.precision(format)
+        error = precision.unit * np.abs(parts.value) + precision.floor
+        noise = np.hypot(parts.noise, error / np.sqrt(3))
+        return self.tensor(parts._replace(worst=parts.worst + error, noise=noise), x.format)
+
+    def _note(self, close: Any) -> None:
+        self.undecided = max(self.undecided, np.count_nonzero(close) / max(np.size(close), 1))
 
     def _factor(self, x: Tensor, shape: tuple[int, ...]) -> Bounded:
         parts = Bounded.of(x.data)
@@ -120,5 +131,9 @@ class BoundsEngine:
 
 def _operand(x: Tensor) -> Bounded:
     parts = Bounded.of(x.data)
-    repeated = any(n > 1 and not s for n, s in zip(x.shape, x.data.strides, strict=True))
-    return parts.shared() if repeated else parts
+    return parts.shared() if repeats(x) else parts
+
+
+def repeats(x: Tensor) -> bool:
+    """Whether it is a broadcast view."""
+    return any(n > 1 and not s for n, s in zip(x.shape, x.data.strides, strict=True))

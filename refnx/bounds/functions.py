@@ -15,6 +15,8 @@ from .bounded import Bounded, finite_size
 
 # What the absolute tier adds to the error of a function that kernels approximate by a polynomial.
 ABSOLUTE_ERROR = 2.0**-20
+# The same in units of the precision, for a narrow accumulator, which cannot come that close.
+_NARROW_UNITS = 16
 _ARGUMENT_UNITS = 2
 
 
@@ -106,7 +108,7 @@ def apply(name: str, operands: Sequence[Bounded], precision: Precision, absolute
     # Kernels flush what is nearly subnormal, or reach it through an exponential that overflows.
     error = function.units * precision.unit * function.gate_scale
     error += 4 * precision.smallest_normal * (name != "sqrt")
-    error += ABSOLUTE_ERROR * (absolute and function.absolute)
+    error += max(ABSOLUTE_ERROR, _NARROW_UNITS * precision.unit) * (absolute and function.absolute)
     return result.rounded(precision, function.units).plus(error * scale)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from .bounded import Bounded, chosen, finite_size, fits, grain
 
 # How many terms of a matrix product are examined for systematic rounding.
 _SAMPLED_TERMS = 1 << 16
+# Into how many runs of terms, and into how many interleaved lanes, a usual order may split a sum.
+_RUNS, _LANES = 16, (9, 16)
 
 
 def row_sum(x: Bounded, precision: Precision, rescaled: bool) -> Bounded:
@@ -27,7 +30,7 @@ def row_sum(x: Bounded, precision: Precision, rescaled: bool) -> Bounded:
     inherited = Bounded(total(x.value), total(x.worst), total(x.bias), np.sqrt(total(x.noise**2)))
     sizes, additions = total(size), np.maximum(total(size + x.worst > 0) - 1, 0)
     peak = _peak(sizes, inherited.value)
-    result = _summed(inherited, peak, additions, precision)
+    result = _summed(inherited, peak, additions, precision, peak)
     result = result._replace(bias=result.bias + np.abs(_losses(x.value, peak, precision)).max(0))
     exact = (inherited.worst == 0) & (peak * precision.unit <= grain(x.value, -1))
     return chosen(exact & _in_range(peak, grain(x.value, -1), precision), inherited, result)
@@ -39,7 +42,9 @@ def row_maximum(x: Bounded) -> Bounded:
     return Bounded(top, *(error.max(-1, keepdims=True, initial=0) for error in errors))
 
 
-def matmul(a: Bounded, b: Bounded, bias: Bounded, precision: Precision, rescaled: bool) -> Bounded:
+def matmul(
+    a: Bounded, b: Bounded, bias: Bounded, precision: Precision, rescaled: bool, order: str
+) -> Bounded:
     """a [M, K] times b [K, N] plus bias [M, N].
 
     With `rescaled`, a kernel may have multiplied each factor by a scale that comes later.
@@ -51,7 +56,9 @@ def matmul(a: Bounded, b: Bounded, bias: Bounded, precision: Precision, rescaled
     terms = np.minimum(live_a.sum(1, keepdims=True), live_b.sum(0, keepdims=True))
     terms = terms * (products + inherited.worst > 0)
     additions = np.maximum(terms + (size_bias > 0) - 1, 0)
-    peak = _peak(products + size_bias, inherited.value)
+    peak = likely_peak = _peak(products + size_bias, inherited.value)
+    if order == "usual":
+        likely_peak = np.fmin(peak, _usual_peak(a.value, b.value) + size_bias)
 
     roundings = 3 if rescaled else 1
     underflow = roundings * terms * precision.floor
@@ -68,8 +75,9 @@ def matmul(a: Bounded, b: Bounded, bias: Bounded, precision: Precision, rescaled
         np.hypot(inherited.noise, scatter),
         terms,
     )
-    result = _summed(multiplied, peak, additions, precision)
-    share = _systematic_share(a.value, b.value, peak, precision)
+    result = _summed(multiplied, peak, additions, precision, likely_peak)
+    share = _systematic_share(a.value, b.value, likely_peak, precision)
+    share = share * np.where(likely_peak < peak, likely_peak / peak, 1)
     # The bias and any scale are the same for many outputs, and so can be their rounding.
     steady = precision.unit * (peak * (size_bias > 0) + 2 * rescaled * products) * (terms > 0)
     result = result._replace(bias=result.bias + steady + share * (result.worst - inherited.worst))
@@ -105,18 +113,29 @@ def _peak(sizes: Any, value: Any) -> Any:
     return np.where(np.isfinite(value), (sizes + np.abs(value)) / 2, sizes)
 
 
+def _usual_peak(a: Array, b: Array) -> Any:
+    """`_peak` over whole runs or lanes of terms, with room for the wandering within one."""
+    step = max(-(-len(b) // _RUNS), 1)
+    splits = [[slice(start, start + step) for start in range(0, len(b), step)]]
+    splits += [[slice(lane, None, lanes) for lane in range(lanes)] for lanes in _LANES]
+    sizes = [sum(np.abs(a[:, part].copy() @ b[part]) for part in split) for split in splits]
+    return _peak(reduce(np.maximum, sizes), a @ b) + np.sqrt(a**2 @ b**2) / 2
+
+
 def _in_range(peak: Any, fine: Any, precision: Precision) -> Any:
     """Whether multiples of `fine` up to `peak` neither overflow nor underflow."""
     return (peak <= precision.largest) & (fine > precision.floor)
 
 
-def _summed(terms: Bounded, peak: Any, additions: Any, precision: Precision) -> Bounded:
+def _summed(
+    terms: Bounded, peak: Any, additions: Any, precision: Precision, likely_peak: Any
+) -> Bounded:
     """`terms` holds the exact sum of the terms and their errors. This adds those of summing."""
     # Additions of subnormals are exact, unless they flush.
     flushed = additions * precision.floor * (precision.floor == precision.smallest_normal)
     growth = np.expm1(additions * np.log1p(precision.unit))
     worst = terms.worst + growth * (peak + terms.worst) + flushed
-    own = precision.unit * (peak + terms.likely) * np.sqrt(additions / 3)
+    own = precision.unit * (likely_peak + terms.likely) * np.sqrt(additions / 3)
     result = Bounded(
         terms.value, worst, terms.bias + flushed, np.hypot(terms.noise, own), terms.terms
     )

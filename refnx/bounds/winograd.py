@@ -94,3 +94,26 @@ def _is_exact(x: Bounded, weight: Bounded, reach: Array, unit: float, stored: Pr
     fine_x, fine_weight = grain(x.value, None), grain(weight.value, None) / 4
     normal = min(fine_x, fine_weight, fine_x * fine_weight) >= stored.smallest_normal
     return normal and reach.max(initial=0) * unit <= fine_x * fine_weight
+
+
+def convolved(x: Array, weight: Array, tile: int, stored: np.dtype[Any]) -> Array:
+    """What an f32 kernel gives for a padded x [C, H, W] and weight [M, C, 3, 3].
+
+    Its last bits depend on BLAS. It keeps the transformed factors in the type `stored`.
+    """
+    output, filter, input = (matrix.astype(np.float32) for matrix in transforms(tile))
+    rows, columns = (size - 2 for size in x.shape[1:])
+    x = np.pad(x, [(0, 0), (0, -rows % tile), (0, -columns % tile)])
+    tiles = sliding_window_view(x, (tile + 2,) * 2, (1, 2))[:, ::tile, ::tile]
+
+    def both_sides(matrix: Array, blocks: Array) -> Array:
+        """[t, t, ...] to [s, s, ...]."""
+        return np.tensordot(matrix, np.tensordot(matrix, blocks, (1, 1)), (1, 1))
+
+    u = both_sides(filter, weight.transpose(2, 3, 0, 1))
+    v = both_sides(input, tiles.transpose(3, 4, 0, 1, 2))
+    u, v = (factor.astype(stored, copy=False).astype(np.float32, copy=False) for factor in (u, v))
+    y = both_sides(output, u @ v.reshape(*v.shape[:3], -1)).reshape(tile, tile, -1, *v.shape[3:])
+    return y.transpose(2, 3, 0, 4, 1).reshape(len(weight), v.shape[3] * tile, -1)[
+        :, :rows, :columns
+    ]

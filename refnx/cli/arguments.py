@@ -94,6 +94,24 @@ def parser() -> ArgumentParser:
     vit.add_argument("--patch-padding", type=int, default=2, metavar="N", help=text)
     vit.add_argument("--out", required=True, metavar="M.onnx", help="weights go in M.onnx.data")
 
+    audit = command("audit", "audits", "find which node of a run is wrong, and why")
+    _model(audit)
+    _inputs(audit)
+    source = audit.add_mutually_exclusive_group(required=True)
+    text = "the tensors of a run, in any format that inputs may have"
+    source.add_argument("--outputs", metavar="DUMP", help=text)
+    source.add_argument("--on", metavar="RUNNER", help=RUNNERS)
+    text = "with --on, outputs audits the run as it is in use, with nothing exposed (default: all)"
+    audit.add_argument("--keep", choices=["outputs", "all"], help=text)
+    audit.add_argument("--baseline", metavar="M", help="the model that this one was converted from")
+    _threads(audit)
+    audit.add_argument("--json", metavar="F", help="write the report for programs")
+    audit.add_argument("--html", metavar="F", help="write the report as one page")
+    audit.add_argument("--extract", metavar="DIR", help="write the first bad node as a model")
+    choices = ["precision", "range", "fault", "never"]
+    text = "the mildest verdict that gives exit status 1 (default: precision)"
+    audit.add_argument("--fail-on", choices=choices, default="precision", help=text)
+
     command("devices", "runners", "list the runners and adapters, and try each")
     return top
 

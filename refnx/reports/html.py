@@ -54,5 +54,8 @@ def _laid_out(report: Report, chart: Chart) -> dict[str, Any] | None:
         key: [(round((i + 0.5) * step, 2), level(v), i) for i, v in series]
         for key, series in values.items()
     }
+    # A line would plunge at every constant, and a band break at every node that is exact.
+    for key in keys[1:]:
+        points[key] = [point for point in points[key] if point[1] < _HEIGHT]
     ticks = [(f"1e{power}", level(10.0**power)) for power in range(bottom, top + 1)]
-    return {"chart": chart, "points": points, "ticks": ticks, "step": round(step, 3)}
+    return {"chart": chart, "points": points, "ticks": ticks}

@@ -105,4 +105,4 @@ def test_a_browser_draws_the_page_and_sorts_its_table(tmp_path):
     page = subprocess.run(command, capture_output=True, text=True, timeout=300).stdout
     order, drawn = json.loads(re.search("<title>(.*?)</title>", page)[1])
     assert order == [2, 1, 0, 3]
-    assert drawn == [3, 5, 2, 6, 0]
+    assert drawn == [3, 2, 2, 6, 0]

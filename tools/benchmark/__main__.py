@@ -2,7 +2,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from functools import partial
 
-from . import fast, forecast, gates, real, reference, vit
+from . import audit, fast, forecast, gates, real, reference, vit
 
 SUITES: dict[str, Callable[[Namespace], None]] = {
     "reference": reference.models,
@@ -16,6 +16,7 @@ SUITES: dict[str, Callable[[Namespace], None]] = {
     "forecast": forecast.times,
     "forecast-webgpu": forecast.against_webgpu,
     "gates": gates.default_gates,
+    "audit": audit.every_node,
     "real": real.models,
     "scaling": real.scaling,
     "memory": real.memory,

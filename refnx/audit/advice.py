@@ -1,0 +1,31 @@
+"""What to do about each cause."""
+
+from __future__ import annotations
+
+_REPORT = "Check the kernel, or report it: --extract DIR writes a model that shows the fault."
+_ACCUMULATOR = "Ask the runtime for an f32 accumulator, or keep this node in f32."
+_OPERANDS = "If this is not intended, hold the runtime to f32."
+_GELU = "Turn off the runtime's substitution of GELU, or export the form that it computes."
+
+_ADVICE = {
+    "overflow": "Keep this node and those that read it in f32, or scale its inputs down.",
+    "underflow": "Keep these values in f32, or raise the constant to one that the type holds.",
+    "fp16-accumulation": _ACCUMULATOR,
+    "bf16-accumulation": _ACCUMULATOR,
+    "fp16-operands": _OPERANDS,
+    "bf16-operands": f"{_OPERANDS} For OpenVINO, set INFERENCE_PRECISION_HINT=f32.",
+    "tf32-operands": f"{_OPERANDS} For ONNX Runtime on CUDA, set use_tf32=0.",
+    "flush-to-zero": "Turn off the flushing of subnormals, or scale these values up.",
+    "truncation": "Have the kernel round to nearest when it stores its result.",
+    "one-pass-variance": "Use a kernel that subtracts the mean first, or centre the input.",
+    "tanh-gelu": _GELU,
+    "erf-gelu": _GELU,
+    "dropped-term": f"Look at the limits of the loop over the terms. {_REPORT}",
+    "border": f"Look at how padding is handled. {_REPORT}",
+    "tile-remainder": f"Look at the loop over the last, partial tile. {_REPORT}",
+    "channel": f"Look at what is indexed by channel, such as the bias. {_REPORT}",
+}
+
+
+def advice_for(cause: str | None) -> str:
+    return _ADVICE.get(cause or "", _REPORT)

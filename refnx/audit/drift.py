@@ -1,0 +1,58 @@
+"""How far a run has moved from a run of the reference that started from the same inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from softfloat.protocol import Array, Engine
+
+from ..coercion import coerced
+from ..errors import RefnxError, about, listed
+from ..feeds import checked_feeds
+from ..model.graph import Model, Node
+from ..plan import Plan
+from ..reports.outputs import OutputSummary, summarise
+from ..reports.report import Section
+from ..values import FORMAT_OF, to_array, to_value
+from .deviation import Deviation
+from .walk import Walk
+
+
+def traced(
+    plan: Plan, engine: Engine, feeds: Mapping[str, Array]
+) -> Iterator[tuple[Node, dict[str, Array]]]:
+    values = {name: to_value(engine, array) for name, array in feeds.items()}
+    for node, made in plan.trace(engine, values):
+        yield node, {name: to_array(value) for name, value in made.items()}
+
+
+def drift(expected: Mapping[str, Array], actual: Mapping[str, Array]) -> float | None:
+    """The largest relative L2 error among the floating-point tensors that both have alike."""
+    pairs = ((expected[name], array) for name, array in actual.items() if name in expected)
+    alike = (p for p in pairs if p[0].shape == p[1].shape and all(x.dtype in FORMAT_OF for x in p))
+    return max((Deviation(*pair).relative for pair in alike), default=None)
+
+
+def from_baseline(walk: Walk, baseline: Model) -> tuple[dict[Node, float], Section]:
+    """Each node's drift from the tensor of the same name in `baseline`, and a summary."""
+    makers = {name: node for node in walk.plan.graph.nodes for name in node.outputs}
+    graph, drifts, outputs = baseline.graph, {}, list[OutputSummary]()
+    with about(baseline):
+        ports = (port for port in graph.inputs if port.name in walk.feeds)
+        feeds = checked_feeds(graph, {p.name: coerced(p, walk.feeds[p.name]) for p in ports})
+        for _, made in traced(Plan(graph, baseline.opsets), walk.engine, feeds):
+            for name in [name for name in made if name in makers and name in walk.dump.tensors]:
+                actual = walk.read(name)
+                if (distance := drift(made, {name: actual})) is not None:
+                    drifts[makers[name]] = distance
+                if any(port.name == name for port in graph.outputs):
+                    outputs.append(summarise(name, made[name], actual))
+        if not drifts and not outputs:
+            names = listed(walk.dump.tensors, 4)
+            raise RefnxError(f"it computes no tensor with the name and shape of one in {names}")
+    lines = [line for output in outputs for line in output.lines()]
+    if drifts:
+        worst = max(drifts, key=drifts.__getitem__)
+        lines.append(f"{len(drifts)} nodes align; {worst} drifts most, by {drifts[worst]:.2g}")
+    data = {"model": str(baseline), "aligned": len(drifts), "outputs": [o.data() for o in outputs]}
+    return drifts, Section("baseline", "baseline", lines, data)

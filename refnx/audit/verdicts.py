@@ -1,0 +1,138 @@
+"""The verdict on one region."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..bounds.clusters import locate
+from ..values import FORMAT_OF
+from .allowance import Check, by_bounds, by_replay
+from .deviation import Deviation, identical
+from .hypotheses import narrow_accumulator, other_gelu, truncation
+from .matching import ENOUGH, MATCHES, Match, matches
+from .regions import Region
+
+
+@dataclass(frozen=True)
+class Finding:
+    verdict: str
+    detail: str = ""
+    causes: tuple[str, ...] = ()
+    # One of MATCHES, where a replay explains the error.
+    match: str | None = None
+    # The relative L2 error that the region adds, and what rounding may add.
+    error: float | None = None
+    limit: float | None = None
+    # Whether an honest replay stood in for bounds.
+    weak: bool = False
+
+
+def judged(region: Region) -> Finding:
+    if identical(region.expected, region.actual):
+        return Finding("ok", error=0.0)
+    if not region.format:
+        return _of_integers(region)
+    # Kernels differ in what they make of a NaN or infinity, which an earlier node answers for.
+    given = (region.inputs[name] for name in region.computed)
+    spoiled = np.isnan(region.expected).any() and not all(
+        np.isfinite(x).all() for x in given if x.dtype in FORMAT_OF
+    )
+    deviation = Deviation(region.expected, region.actual, lenient=bool(spoiled))
+    if not deviation.count:
+        return Finding("ok", error=0.0)
+    check = by_bounds(region, deviation)
+    if weak := check is None or _says_little(region, check):
+        check = by_replay(region)
+    assert check
+    finding = _finding(region, deviation, check)
+    limit = finding.limit or check.limit
+    return replace(finding, error=deviation.relative, limit=limit, weak=weak)
+
+
+def _says_little(region: Region, check: Check) -> bool:
+    if not check.passed or check.limit is None:
+        return False
+    if len(region.steps) > 1:
+        return check.limit**2 > 2.0**-region.coarsest.precision
+    return check.limit > 0.5 and bool(region.count("LSTM", "GRU", "RNN", "Loop", "Scan", "If"))
+
+
+def _finding(region: Region, deviation: Deviation, check: Check) -> Finding:
+    if check.passed and len(region.steps) == 1 and (check.place is not None or not region.narrow):
+        return Finding("ok")
+    # These can be small enough to pass the allowances below.
+    if region.narrow and deviation.count >= ENOUGH:
+        found = matches(region, deviation, [narrow_accumulator, truncation, other_gelu])
+        if found and found[0].kind in ("bit-exact", "close"):
+            return _explained(region, deviation, found)
+    if check.place is None and not (check.limit or 0) < 0.5:
+        return Finding("unjudged", "Honest rounding could change this result altogether.")
+    if check.passed:
+        return Finding("ok")
+    undecided = check.undecided
+    if region.narrow and check.place is not None:
+        steps = "float32" if region.sums else region.coarsest.name
+        wider = by_bounds(region, deviation, blur=region.coarsest, accumulator=steps)
+        if wider and wider.passed:
+            detail = "It is within bounds if its inputs were held wider than the dump shows"
+            detail += "." if region.sums else ", or its steps taken in its own type."
+            return Finding("ok", detail, limit=wider.limit)
+        undecided = wider.undecided if wider else undecided
+    if found := matches(region, deviation):
+        return _explained(region, deviation, found)
+    return _unexplained(deviation, replace(check, undecided=undecided))
+
+
+def _explained(region: Region, deviation: Deviation, found: list[Match]) -> Finding:
+    best = found[0]
+    detail = f"A replay with {best.replay.how} {MATCHES[best.kind]}."
+    # Most runtimes flush f32, and it matters only to a tensor that lies mostly down there.
+    rare = not region.narrow and deviation.relative < 2.0**-24 and deviation.errors.size >= 1024
+    if best.replay.verdict == "ok" or (best.replay.cause == "flush-to-zero" and rare):
+        return Finding("ok", detail, match=best.kind)
+    if best.kind in ("bit-exact", "close"):
+        found = [match for match in found if match.kind in ("bit-exact", "close")]
+    causes = (cause for match in found for cause in (match.replay.cause, *match.replay.also))
+    distinct = tuple(dict.fromkeys(filter(None, causes)))
+    return Finding(best.replay.verdict, detail, distinct, best.kind)
+
+
+def _unexplained(deviation: Deviation, check: Check) -> Finding:
+    count, cluster = deviation.where(check.place)
+    if close := _close_call(count, deviation.errors.size, check.undecided):
+        return close
+    size = f"Its error is {check.used:.3g} times what rounding allows"
+    if not np.isfinite(deviation.errors).all():
+        size = "It and the reference disagree on what is infinite or NaN"
+    elif not np.isfinite(check.used):
+        size = "It differs where no rounding can occur"
+    place = f"{count} of {deviation.errors.size} elements, {cluster.text}"
+    detail = f"{size}, and no replay explains that. The large errors: {place}."
+    return Finding("fault", detail, (cluster.cause,) if cluster.cause else ())
+
+
+def _of_integers(region: Region) -> Finding:
+    deviation = Deviation(*(x.astype(np.float64) for x in (region.expected, region.actual)))
+    wrong = np.asarray(region.expected != region.actual)
+    count = deviation.count if "float" in region.expected.dtype.name else int(wrong.sum())
+    check = by_bounds(region, deviation, blur=region.coarsest if region.narrow else None)
+    if not count:
+        finding = Finding("ok")
+    elif check is None:
+        finding = Finding("unjudged", "Its integers differ, as rounding before it can make them.")
+    else:
+        cluster = locate(wrong)
+        detail = f"{count} of its {wrong.size} elements are wrong, {cluster.text}."
+        fault = Finding("fault", detail, (cluster.cause,) if cluster.cause else ())
+        finding = _close_call(count, wrong.size, check.undecided) or fault
+    return replace(finding, error=deviation.relative)
+
+
+def _close_call(count: int, size: int, undecided: float) -> Finding | None:
+    """Where comparisons that rounding can tip are enough to account for the wrong elements."""
+    if not undecided or count > max(4 * undecided * size, 1):
+        return None
+    detail = f"{count} of {size} elements differ, after comparisons that were too close to call."
+    return Finding("ok" if count <= size / 50 else "unjudged", detail)

@@ -1,0 +1,81 @@
+"""Every operator has a bound, and a tape gives the same bounds as the whole engine."""
+
+import warnings
+
+import numpy as np
+import pytest
+from onnx import helper
+from onnx.backend.test.loader import load_model_tests
+
+import refnx
+from refnx.bounds.assumptions import Assumptions
+from refnx.bounds.bounded import Bounded
+from refnx.bounds.derive import derive
+from refnx.bounds.engine import BoundsEngine
+from refnx.bounds.judge import judge
+from refnx.bounds.sampled import Tape
+from refnx.model.sources import load_model
+from refnx.plan import Plan
+from refnx.values import to_value
+from tests.refnx.operators.test_node_tests import data_of
+from tests.support.models import model_of
+
+
+def plan_of(proto):
+    model = load_model(proto)
+    return Plan(model.graph, model.opsets)
+
+
+@pytest.mark.slow
+def test_the_reference_is_within_its_bounds_on_onnx_s_node_tests():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        cases = [case for case in load_model_tests(kind="node") if "expanded" not in case.name]
+    checked, failed = 0, []
+    for case in cases:
+        try:
+            plan = plan_of(case.model)
+            names = [port.name for port in plan.graph.required_inputs()]
+            feeds = dict(zip(names, map(np.asarray, data_of(case)[0]), strict=True))
+            results = refnx.Interpreter(case.model).run(None, feeds)
+        except refnx.RefnxError:
+            continue
+        derived = derive(plan, feeds, Assumptions())
+        for result, bounds in zip(results, derived.outputs, strict=True):
+            if isinstance(bounds, Bounded):
+                wrong = judge(result, bounds).failed
+            else:
+                wrong = result.tobytes() != bounds.tobytes()
+            failed += [(case.name, wrong)] * bool(wrong and not derived.undecided)
+        checked += 1
+    assert failed == []
+    assert checked > 1200
+
+
+def test_a_sequential_scan_is_within_bounds():
+    feeds = {"x": np.full(20_000, 0.1, "f4"), "axis": np.array(0)}
+    plan = plan_of(model_of([helper.make_node("CumSum", ["x", "axis"], ["y"])], feeds))
+    (bounds,) = derive(plan, feeds, Assumptions()).outputs
+    assert not judge(np.cumsum(feeds["x"]), bounds).failed
+    assert judge(np.cumsum(feeds["x"]) + 0.1, bounds).failed
+
+
+def test_a_tape_gives_the_bounds_of_the_whole_engine():
+    rng = np.random.default_rng(0)
+    shapes = {"x": (2, 6, 7, 5), "w": (4, 3, 3, 3), "b": (4,)}
+    feeds = {name: rng.standard_normal(shape, "f4") for name, shape in shapes.items()}
+    nodes = [
+        helper.make_node("Conv", ["x", "w", "b"], ["h"], group=2, pads=[1] * 4),
+        helper.make_node("InstanceNormalization", ["h", "b", "b"], ["n"]),
+        helper.make_node("Softmax", ["n"], ["y"], axis=2),
+    ]
+    plan, places = plan_of(model_of(nodes, feeds)), np.array([279, 0, 17, 17, 140])
+    (whole,) = derive(plan, feeds, Assumptions()).outputs
+    tape = Tape(BoundsEngine(Assumptions(), rescaled=True))
+    with np.errstate(all="ignore"):
+        (y,) = plan.run(tape, {name: to_value(tape, x) for name, x in feeds.items()}, ["y"])
+        sampled = tape.bounds(y, places, np.inf)
+    np.testing.assert_allclose(sampled.value, whole.value.flat[places], rtol=1e-12)
+    np.testing.assert_allclose(sampled.worst, whole.worst.flat[places], rtol=1e-6)
+    # The systematic share of a product comes from a sample of its outputs.
+    np.testing.assert_allclose(sampled.likely, whole.likely.flat[places], rtol=0.2)
