@@ -56,6 +56,7 @@ def test_onnx_runtime_s_converter_takes_the_block_list(t5):
         )
     )
     # The converter leaves a Cast to f16 and back between two blocked nodes.
+    converted.topological_sort()
     converted.remove_cascaded_cast_nodes()
     assert error_of(converted.model, path, tokenised(UNSEEN)[0]) < 1e-2
 

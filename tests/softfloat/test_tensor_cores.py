@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import refnx
 import softfloat
 from refnx.engines.library import library
 from refnx.engines.native import NativeEngine
@@ -22,6 +23,12 @@ from tests.support.patterns import assert_same_bits
 MEASURED = Path(__file__).parents[3] / "shared/data/tensor-cores"
 V100, A100, H100 = TENSOR_CORES.values()
 OPERANDS = {"fp16": F16, "bf16": BF16, "tf32": TF32}
+# Of vit-tiny, whose goldens are too large to commit.
+DIGESTS = {
+    "v100": "4e6b553115bd325c6e30a71a72fc8dc96f7bd0d919d5e04031323b1b0c3a5eda",
+    "a100": "3d788bfd681b6dbb2659a0f2bb80e2c2357898f47e83e042d32536d028a0fe2a",
+    "h100": "476b10ef6e8826b21bf21201e5b78df83c5a09a05d07afa7672d93b33ba1d3c7",
+}
 # Each is a format of tensors, and a GPU with options that takes it.
 USES = [
     *((F16, replace(gpu, accumulator=to)) for gpu in (V100, A100, H100) for to in (F32, F16)),
@@ -143,3 +150,12 @@ def test_the_engines_agree_on_a_convolution_of_several_blocks():
     shapes = (1, 6, 24, 44), (10, 3, 3, 3), (10,)
     operands = (patterns_of_kind("normal", rng, shape, F16) for shape in shapes)
     assert_engines_agree(lambda *x: products.conv(*x, window, 2), F16, *operands, arithmetic="h100")
+
+
+@pytest.mark.parametrize(
+    ("gpu", "engine"),
+    [*((gpu, "native") for gpu in DIGESTS), pytest.param("h100", "soft", marks=pytest.mark.slow)],
+)
+def test_goldens_do_not_change(gpu, engine, tmp_path):
+    golden = refnx.write_golden("vit-tiny", tmp_path / "g", arithmetic=gpu, engine=engine)
+    assert golden.digest == DIGESTS[gpu]
