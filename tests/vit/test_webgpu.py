@@ -1,5 +1,7 @@
 """The mixed graph on real f16 shaders. `. .ci/webgpu` provides them."""
 
+import json
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -10,6 +12,7 @@ from refnx.runners.choice import open_runner
 from refnx.vit import Backbone, backbone
 from refnx.vit.checkpoint import Weight
 from refnx.vit.graph import Network, Options
+from tests.support.command import refnx_command
 from tests.vit.support import saved, tiny_weights
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("webgpu")]
@@ -73,3 +76,13 @@ def test_it_passes_the_backbone_s_probe(tmp_path, monkeypatch, caplog):
     gpu, cpu = (Backbone(checkpoint, device=on, **options).run(image) for on in ("webgpu", "cpu"))
     assert (gpu.device, caplog.messages) == ("webgpu", [])
     assert 0 < np.abs(gpu.outputs["heatmaps"] - cpu.outputs["heatmaps"]).max() < 0.05
+
+
+def test_the_audit_finds_no_fault(tmp_path):
+    command = ("audit", "--model", "vit-tiny", "--on", "webgpu", "--json", tmp_path / "report.json")
+    assert "of 17 peaks moved" in refnx_command(*command).out
+    report = json.loads((tmp_path / "report.json").read_text())
+    findings = [node for node in report["nodes"] if node["verdict"] != "ok"]
+    assert {(node["op"], node["verdict"], node["cause"]) for node in findings} == {
+        ("MatMul", "precision", "fp16-accumulation")
+    }
