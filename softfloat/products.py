@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
-from itertools import product
+from functools import partial
+from itertools import pairwise, product
 from math import prod
 
 import numpy as np
@@ -63,16 +63,16 @@ def conv_transpose(
     places, pieces = [], []
     for classes in product(*(_tap_classes(window, i, space[i], sizes[i]) for i in range(rank))):
         taps, outputs, sources = zip(*classes, strict=True)
-        rows = weight[(..., *np.ix_(*taps))].reshape(groups, width, depth * prod(map(len, taps)))
-        gather = (_spread(source, axis, rank) for axis, source in enumerate(sources))
-        piece = _contract(rows, x[(..., *gather)], column, 2, 1 + rank)
+        rows = weight.move(partial(_gathered, [chosen[:, None] for chosen in taps]))
+        rows = rows.reshape(groups, width, depth * prod(map(len, taps)))
+        piece = _contract(rows, x.move(partial(_gathered, sources)), column, 2, 1 + rank)
         pieces.append(piece.reshape(batch, groups * width, *map(len, outputs)))
-        places.append(np.ix_(*outputs))
+        places.append([slice(run.start, run.stop, run.step) for run in outputs])
 
     def assemble(*parts: Array) -> Array:
         whole = np.empty((batch, groups * width, *sizes), parts[0].dtype)
         for place, part in zip(places, parts, strict=True):
-            whole[(..., *place)] = part
+            whole[:, :, *place] = part
         return whole
 
     return pieces[0].move(assemble, *pieces[1:])
@@ -119,20 +119,27 @@ def _grouped(bias: Tensor | None, filters: int, groups: int) -> Tensor | None:
 
 def _tap_classes(
     window: Window, axis: int, inputs: int, outputs: int
-) -> Sequence[tuple[Array, Array, Array]]:
-    """Outputs along one axis, grouped by the taps that reach them: (taps, outputs, sources)."""
+) -> Sequence[tuple[Array, range, Array]]:
+    """Outputs along one axis, in even runs that the same taps reach: (taps, outputs, sources)."""
+    stride = window.strides[axis]
     offsets = np.arange(window.kernel[axis]) * window.dilations[axis] - window.before[axis]
-    source, miss = np.divmod(np.arange(outputs)[:, None] - offsets, window.strides[axis])
-    reached = (miss == 0) & (source >= 0) & (source < inputs)
-    members = defaultdict(list)
-    for output, row in enumerate(reached):
-        members[row.tobytes()].append(output)
-    classes = [(np.flatnonzero(reached[group[0]]), np.array(group)) for group in members.values()]
-    return [(taps, group, source[np.ix_(group, taps)].T) for taps, group in classes]
+    classes = []
+    for phase in range(min(stride, outputs)):
+        members = range(phase, outputs, stride)
+        taps = np.flatnonzero((phase - offsets) % stride == 0)
+        # Member j reads input first + j through each of these taps, where that input exists.
+        first = (phase - offsets[taps]) // stride
+        cuts = np.clip([0, *-first, *(inputs - first), len(members)], 0, len(members))
+        for start, end in pairwise(sorted(set(cuts.tolist()))):
+            live = (first + start >= 0) & (first + start < inputs)
+            classes.append(
+                (taps[live], members[start:end], first[live, None] + np.arange(start, end))
+            )
+    return classes
 
 
-def _spread(source: Array, axis: int, rank: int) -> Array:
-    """[taps, outputs] as an index over [*taps of each axis, *outputs of each axis]."""
-    shape = [1] * (2 * rank)
-    shape[axis], shape[rank + axis] = source.shape
-    return source.reshape(shape)
+def _gathered(sources: Sequence[Array], data: Array) -> Array:
+    """[N, groups, C, *space] as [N, groups, C, *taps of each axis, *outputs of each axis]."""
+    for axis, source in enumerate(sources):
+        data = data.take(source, 3 + 2 * axis)
+    return data.transpose(0, 1, 2, *range(3, data.ndim, 2), *range(4, data.ndim, 2))
