@@ -9,7 +9,7 @@ from ..errors import about
 from ..model import onnx_reader
 from ..model.graph import Node
 from ..model.onnx_writer import to_message, write_model
-from ..reports.files import _replace
+from ..reports.files import write_whole
 from .mixed import Mixed
 from .subject import Subject
 
@@ -47,7 +47,7 @@ def write_repair(subject: Subject, mixed: Mixed, error: float, budget: float, pa
                 original = onnx_reader.parse(model.source.read_bytes())
             proto.metadata_props.extend(original.metadata_props)
             proto.doc_string, proto.model_version = original.doc_string, original.model_version
-        _replace(path, proto.SerializeToString())
+        write_whole(path, proto.SerializeToString())
     kept = {node for node in mixed.wide if subject.wide([*node.reads(), *node.outputs])}
     constants = subject.constant_nodes
     kept |= {constants[name] for node in kept for name in node.reads() if name in constants}

@@ -28,10 +28,10 @@ def write_report(
 ) -> None:
     for path, render in ((json, Report.json), (html, html_of)):
         if path:
-            _replace(Path(path), render(report).encode())
+            write_whole(Path(path), render(report).encode())
 
 
-def _replace(path: Path, content: bytes) -> None:
+def write_whole(path: Path, content: bytes) -> None:
     with about(path):
         if path.exists() and not path.is_file():
             # A pipe or a device is written to, and never replaced.
