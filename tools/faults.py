@@ -141,11 +141,11 @@ class Bench:
 
     def compared(self, tensors: Mapping[str, Array], reference: Mapping[str, Array]) -> list[int]:
         """The nodes whose results Polygraphy's default comparison rejects."""
-        from polygraphy.comparator import CompareFunc, IterationResult
+        from polygraphy.comparator import IterationResult, SimpleCompareFunc
         from polygraphy.logger import G_LOGGER
 
         G_LOGGER.module_severity = G_LOGGER.CRITICAL
-        passed = CompareFunc.simple()(IterationResult(tensors), IterationResult(reference))
+        passed = SimpleCompareFunc()(IterationResult(tensors), IterationResult(reference))
         return [i for i, node in enumerate(self.nodes) if not passed[node.outputs[0]]]
 
 

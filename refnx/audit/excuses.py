@@ -19,6 +19,7 @@ from .verdicts import Finding
 
 # Enough for a normalisation that is spelled out.
 _MOST_FUSED = 10
+_MOST_UNITS = 256
 
 
 def fusions(last: Step, maker: Callable[[str], Step | None]) -> Iterator[set[str]]:
@@ -48,11 +49,10 @@ def excused(regions: Iterable[Region], held_in: Sequence[Format]) -> Finding | N
             return None
         deviation, own = Deviation(region.expected, region.actual), region.coarsest
         for blur in [*[own if region.narrow else None] * bool(fused), *(() if narrow else held_in)]:
-            check = by_bounds(region, deviation, blur=blur)
-            # A bound too wide to say anything is no excuse.
-            if not (check and check.passed and check.limit) or check.limit > 256 * _unit(
-                blur or own
-            ):
+            # Bounds through many nodes can be too wide to say anything.
+            if deviation.relative > _MOST_UNITS * 2.0 ** -(blur or own).precision:
+                continue
+            if not (check := by_bounds(region, deviation, blur=blur)) or not check.passed:
                 continue
             if blur not in held_in:
                 detail = f"It is within bounds as one kernel, fused from {region.steps[0].node} on."
@@ -61,7 +61,3 @@ def excused(regions: Iterable[Region], held_in: Sequence[Format]) -> Finding | N
             detail = f"It is within the bounds of {NAMES[blur]}, which other nodes compute in."
             narrow = Finding("precision", detail, (f"{NAMES[blur]}-operands",), "bounded")
     return narrow
-
-
-def _unit(format: Format) -> float:
-    return 2.0**-format.precision

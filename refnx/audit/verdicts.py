@@ -116,11 +116,15 @@ def _unexplained(deviation: Deviation, check: Check) -> Finding:
 def _of_integers(region: Region) -> Finding:
     deviation = Deviation(*(x.astype(np.float64) for x in (region.expected, region.actual)))
     wrong = np.asarray(region.expected != region.actual)
+    if region.expected.dtype == np.int64:
+        # Exporters end open slices at the limits of int64, and runtimes cut those to int32's.
+        endless = np.abs(region.expected.astype(np.float64)) >= 2.0**62
+        wrong = wrong & ~(endless & (region.actual == region.expected.clip(-(2**31), 2**31 - 1)))
     count = deviation.count if "float" in region.expected.dtype.name else int(wrong.sum())
     check = by_bounds(region, deviation, blur=region.coarsest if region.narrow else None)
     if not count:
-        finding = Finding("ok")
-    elif check is None:
+        return Finding("ok", error=0.0)
+    if check is None:
         finding = Finding("unjudged", "Its integers differ, as rounding before it can make them.")
     else:
         cluster = locate(wrong)

@@ -300,6 +300,12 @@ def test_booleans_may_be_missing_and_integers_must_be_right():
         assert audit(nodes, feeds, {"y": y, "best": best}).nodes[2].verdict == verdict
 
 
+def test_only_the_end_of_an_open_slice_may_be_cut_to_int32():
+    cut = np.int64([2**31 - 1])
+    assert of_one("Identity", cut, np.int64([2**63 - 1]))[0] == "ok"
+    assert of_one("Identity", cut, np.int64([2**40]))[0] == "fault"
+
+
 def test_random_numbers_are_taken_from_the_dump():
     nodes = [node("RandomNormalLike", "x", "noise"), node("Add", "x noise", "y")]
     x, noise = normal(2, 9)
