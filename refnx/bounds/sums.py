@@ -76,7 +76,7 @@ def matmul(
         terms,
     )
     result = _summed(multiplied, peak, additions, precision, likely_peak)
-    share = _systematic_share(a.value, b.value, likely_peak, precision)
+    share: Any = _systematic_share(a.value, b.value, likely_peak, precision)
     share = share * np.where(likely_peak < peak, likely_peak / peak, 1)
     # The bias and any scale are the same for many outputs, and so can be their rounding.
     steady = precision.unit * (peak * (size_bias > 0) + 2 * rescaled * products) * (terms > 0)
