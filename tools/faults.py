@@ -149,6 +149,13 @@ class Bench:
         return [i for i, node in enumerate(self.nodes) if not passed[node.outputs[0]]]
 
 
+_METHODS = {
+    "audit": "`refnx audit`",
+    "clean": "Polygraphy, against a clean run of the same kernels",
+    "exact": "Polygraphy, against the reference",
+}
+
+
 def main() -> None:
     parser = ArgumentParser(prog="python -m tools.faults")
     parser.add_argument("models", nargs="*", default=["minilm", "resnet50"], metavar="MODEL")
@@ -168,8 +175,11 @@ def main() -> None:
                 totals[tool, "others"] += len(set(nodes) - {fault.node})
                 if tool == "audit" and nodes != [fault.node]:
                     print(f"missed in {name}: {fault} at {bench.nodes[fault.node]}: {nodes}")
-            totals["audit", f"size {fault.size}"] += 1
-        print(f"up to {name}: {dict(totals)}", flush=True)
+    print("| method | runs | first flag is right | it is the only one | other nodes flagged |")
+    print("| --- | --- | --- | --- | --- |")
+    for tool, label in _METHODS.items():
+        counts = (totals[tool, key] for key in ("runs", "first", "alone", "others"))
+        print(f"| {label} | {' | '.join(map(str, counts))} |")
 
 
 if __name__ == "__main__":

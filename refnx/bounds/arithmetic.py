@@ -40,7 +40,7 @@ def mul(a: Bounded, b: Bounded, precision: Precision) -> Bounded:
         size_a * b.noise + size_b * a.noise,
         a.terms + b.terms,
     )
-    return _exact_if_not_finite(product.rounded(precision), a, b)
+    return _exact_if_not_finite(_scaled_first(product, precision).rounded(precision), a, b)
 
 
 def div(a: Bounded, b: Bounded, precision: Precision) -> Bounded:
@@ -54,7 +54,13 @@ def div(a: Bounded, b: Bounded, precision: Precision) -> Bounded:
         (a.noise + size * b.noise) / likely_least,
         a.terms,
     )
+    quotient = _scaled_first(quotient, precision)
     return _exact_if_not_finite(quotient.rounded(precision, _DIVISION_UNITS), a, b)
+
+
+def _scaled_first(x: Bounded, precision: Precision) -> Bounded:
+    """A kernel may scale the terms of a dot product, and each can then underflow."""
+    return x.plus(x.terms * precision.floor * (np.abs(x.value) + x.worst > 0))
 
 
 def fma(a: Bounded, b: Bounded, c: Bounded, precision: Precision) -> Bounded:

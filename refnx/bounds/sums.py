@@ -21,7 +21,10 @@ _RUNS, _LANES = 16, (9, 16)
 
 def row_sum(x: Bounded, precision: Precision, rescaled: bool) -> Bounded:
     """Along the last axis, which stays. With `rescaled`, a kernel may keep a running mean."""
-    x = x.rounded(precision, 2) if rescaled else x
+    if rescaled:
+        # Each term may underflow after it is divided by their number.
+        x = x.rounded(precision, 2)
+        x = x.plus(np.minimum(x.value.shape[-1] * precision.floor, 2 * x.worst / precision.unit))
 
     def total(field: Any) -> Any:
         return np.broadcast_to(field, x.value.shape).sum(-1, keepdims=True)

@@ -91,3 +91,9 @@ def test_winograd_s_matrices_compute_a_correlation(tile):
     output, filter, input = winograd.transforms(tile)
     g, d = np.float64(normal(3)), np.float64(normal(tile + 2))
     np.testing.assert_allclose(output @ (filter @ g * (input @ d)), np.correlate(d, g), atol=1e-12)
+
+
+def test_a_scale_moved_inside_a_sum_may_underflow():
+    x = np.abs(normal(1, 3, 7, 7)) * np.float32(1e-43)
+    y = (plain.windows(x, 7, 1, 0) / np.float32(49)).sum((-2, -1))
+    assert judge(y, bounds_of(layers.avg_pool2d(x, 7, 1))).failed == []
