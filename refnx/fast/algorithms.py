@@ -11,6 +11,8 @@ ALGORITHMS = ("auto", "direct", *WINOGRAD_TILES)
 # Costs in multiply-adds: of reading a weight from main memory, and of transforming one element.
 _WEIGHT_COST = 28
 _TRANSFORM_COST = 40
+# F(6, 3) is passed over where its weights exceed this and would dominate the layer's memory.
+_MOST_FLOATS = 8 << 20
 
 
 def winograd_tile(
@@ -28,4 +30,7 @@ def winograd_tile(
         # Weights are fetched while the multiply-adds go on.
         return elements * (channels * filters * max(places, _WEIGHT_COST) + transforms)
 
-    return min((0, *WINOGRAD_TILES.values()), key=cost)
+    # F(6, 3) gains a sixth over F(4, 3), for nearly twice the weights.
+    images = batch * outputs[0] * outputs[1] * (channels + filters)
+    heavy = 64 * channels * filters > max(_MOST_FLOATS, 2 * images)
+    return min((0, 2, 4) if heavy else (0, 2, 4, 6), key=cost)
