@@ -1,7 +1,7 @@
 /* Winograd convolution: transform tiles of the input, multiply by the transformed filters with one
  * GEMM for each element of a tile, and transform back.
  *
- * With many tiles and few weights, each task takes a block of tiles through all three stages, in
+ * With many tiles, each task takes a block of tiles through all three stages, in
  * its own cache. Otherwise the threads share a block, and each reads its own part of the weights.
  */
 #include "winograd.h"
@@ -36,10 +36,12 @@ static winograd_job plan(const refnx_conv *conv, int threads) {
     };
     job.tiles = conv->x.batch * job.tiles_down * job.tiles_across;
     const ptrdiff_t tile_bytes = job.elements * (job.input_row + PANEL) * sizeof(float);
-    const ptrdiff_t own = larger(OWN_BLOCK_BYTES / tile_bytes / STRIP_ROWS, 4) * STRIP_ROWS;
+    /* Weights from main memory need more tiles to hide behind. */
+    const bool cached = tuned_weight_bytes(conv) <= CACHED_WEIGHT_BYTES;
+    const ptrdiff_t own =
+        larger(OWN_BLOCK_BYTES / tile_bytes / STRIP_ROWS, cached ? 4 : 11) * STRIP_ROWS;
     const bool splits = job.panels % threads == 0 || job.panels > 4 * threads;
-    job.shared =
-        tuned_weight_bytes(conv) > CACHED_WEIGHT_BYTES || (splits && job.tiles < 2 * own * threads);
+    job.shared = (splits || !cached) && job.tiles < 3 * own * threads / 2;
     if (job.shared) {
         job.blocks = divide_up(job.tiles, larger(SHARED_BLOCK_BYTES / tile_bytes, 60));
         job.tile_parts = splits ? 1 : smaller(threads, job.tiles / job.blocks);
