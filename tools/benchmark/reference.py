@@ -19,7 +19,7 @@ from .timing import interleaved, run_alone
 
 def models(options: Namespace) -> None:
     print("| model | ONNX Runtime | `exact` | `stepwise` |\n| --- | --- | --- | --- |")
-    for name in options.models or ["resnet50", "vit-b", "resblock-512"]:
+    for name in options.models or ["resnet50", "vit-b", "iresnet50", "resblock-512"]:
         case = load_case(name)
         jobs = {"peer": onnx_runtime(case, options.threads)}
         for arithmetic in ("exact", "stepwise"):
