@@ -13,7 +13,7 @@ from softfloat.protocol import Array, Tensor
 
 from ..model.graph import Node
 from ..operators.microsoft.common import channels_at_end, channels_first
-from ..operators.windows import sliding_window
+from ..operators.windows import window_of
 from ..plan import Plan, Step
 from ..values import to_value
 from . import winograd
@@ -89,14 +89,7 @@ def _with_winograd(engine: BoundsEngine, node: Node, y: Tensor, *inputs: Any) ->
     """A convolution's result, with room for Winograd's errors where its shape allows Winograd."""
     x, weight = inputs[:2]
     get = node.attributes.get
-    window = sliding_window(
-        x.shape[2:],
-        weight.shape[2:],
-        get("strides"),
-        get("dilations"),
-        get("pads"),
-        get("auto_pad", ""),
-    )
+    window = window_of(node.attributes, x.shape[2:], weight.shape[2:])
     if tuple(window.kernel) != (3, 3) or {*window.strides, *window.dilations} != {1} or not y.size:
         return y
     edges = [(0, 0), (0, 0), *zip(window.before, window.after, strict=True)]

@@ -12,7 +12,7 @@ import numpy as np
 from softfloat.protocol import Array
 
 from ..model.graph import Node
-from ..operators.windows import sliding_window
+from ..operators.windows import window_of
 from .algorithms import winograd_tile
 from .memory import View, aligned_floats, channels_last
 from .patterns import Norm, along
@@ -33,10 +33,7 @@ def image_sizes(shape: Shape) -> dict[str, int]:
 
 def window_fields(node: Node, x: Shape, kernel: Shape, y: Shape) -> dict[str, list[int]]:
     """One spatial axis is taken as a single row."""
-    get, lead = node.attributes.get, 4 - len(x)
-    window = sliding_window(
-        x[2:], kernel, get("strides"), get("dilations"), get("pads"), get("auto_pad", "")
-    )
+    window, lead = window_of(node.attributes, x[2:], kernel), 4 - len(x)
     fields = {
         "kernel": kernel,
         "strides": window.strides,

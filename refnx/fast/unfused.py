@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from functools import partial, reduce
+from functools import partial
 from math import prod
 
 import numpy as np
 
-from softfloat.protocol import Array
-
-from ..model.graph import Node
-from ..operators.windows import sliding_window
+from ..operators.windows import tap_counts, window_of
 from .attention import Attention
 from .fused import image_sizes, window_fields
 from .memory import View, channels_last
@@ -18,7 +15,6 @@ from .patterns import Norm
 from .placement import Placement
 from .program import Call, Frame
 from .regions import Region
-from .survey import Shape
 
 
 def add_matmul(place: Placement, region: Region) -> None:
@@ -100,7 +96,15 @@ def add_pool(place: Placement, region: Region) -> None:
     kernel = tuple(node.attributes.get("kernel_shape", shape[2:]))
     outputs = (*result, 1, 1)[: len(shape)]
     window = window_fields(node, shape, kernel, outputs)
-    divisors = None if "Max" in node.op else _divisors(node, shape[2:], kernel, outputs[2:])
+    divisors = None
+    if "Max" not in node.op:
+        declared, padding = (
+            window_of(node.attributes, shape[2:], kernel),
+            bool(node.attributes.get("count_include_pad")),
+        )
+        divisors = np.ascontiguousarray(
+            tap_counts(declared, shape[2:], outputs[2:], padding=padding), np.float32
+        )
 
     def bind(frame: Frame) -> Call:
         pointer, new = machine.pointer, machine.ffi.new
@@ -109,18 +113,3 @@ def add_pool(place: Placement, region: Region) -> None:
         return partial(machine.tuned.pool, image, *arguments, machine.threads)
 
     place.add("pool", region.nodes, bind, [x], y)
-
-
-def _divisors(node: Node, space: Shape, kernel: Shape, outputs: Shape) -> Array:
-    get, counts = node.attributes.get, []
-    window = sliding_window(
-        space, kernel, get("strides"), get("dilations"), get("pads"), get("auto_pad", "")
-    )
-    padded = bool(get("count_include_pad"))
-    for axis, size in enumerate(space):
-        taps = np.arange(kernel[axis]) * window.dilations[axis] - window.before[axis]
-        places = np.arange(outputs[axis])[:, None] * window.strides[axis] + taps
-        counts.append(
-            ((padded | (places >= 0)) & (places < size + padded * window.after[axis])).sum(1)
-        )
-    return np.ascontiguousarray(reduce(np.multiply.outer, counts), np.float32)

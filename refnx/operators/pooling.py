@@ -20,7 +20,7 @@ from .axes import along, as_rows
 from .elements import choose, joined, order_keys
 from .reductions import row_max
 from .registry import Context, operator
-from .windows import require_window, rounded_up, sliding_window
+from .windows import require_window, rounded_up, sliding_window, tap_counts
 
 # Windows overlap, so they are written out about this many elements at a time.
 _BLOCK = 1 << 20
@@ -112,19 +112,8 @@ def average_pool(x: Tensor, *, count_include_pad: int = 0, **shared: Any) -> Ten
     ceil_mode adds never does."""
     (declared, window), space = _windows(x, **shared), x.shape[2:]
     sums: Tensor = _pooled(x, window, x.constant(0), Tensor.sum)
-    counted = declared if count_include_pad else None
-    counts = [_counts(window, counted, i, space[i], sums.shape[2 + i]) for i in range(len(space))]
-    return sums / x.engine.from_integer(reduce(np.multiply.outer, counts), x.format)
-
-
-def _counts(
-    window: Window, padded: Window | None, axis: int, size: int, outputs: int
-) -> np.ndarray:
-    """How many taps of each window along an axis fall on the input, or on it and its padding."""
-    taps = np.arange(window.kernel[axis]) * window.dilations[axis] - window.before[axis]
-    places = np.arange(outputs)[:, None] * window.strides[axis] + taps
-    low, high = (-padded.before[axis], size + padded.after[axis]) if padded else (0, size)
-    return np.asarray(((places >= low) & (places < high)).sum(axis=1))
+    counts = tap_counts(declared, space, sums.shape[2:], padding=bool(count_include_pad))
+    return sums / x.engine.from_integer(counts, x.format)
 
 
 @operator("GlobalAveragePool")

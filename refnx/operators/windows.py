@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
+from typing import Any
 
+import numpy as np
+
+from softfloat.protocol import Array
 from softfloat.windows import Window
 
 from ..limits import require_size
@@ -53,6 +58,25 @@ def sliding_window(
         window = with_total_padding(window, totals, auto_pad)
     require_window((1, 1, *space), window)
     return window
+
+
+def window_of(attributes: Mapping[str, Any], space: Sequence[int], kernel: Sequence[int]) -> Window:
+    """From a node's attributes, before ceil_mode."""
+    strides, dilations, pads = map(attributes.get, ("strides", "dilations", "pads"))
+    return sliding_window(space, kernel, strides, dilations, pads, attributes.get("auto_pad", ""))
+
+
+def tap_counts(
+    window: Window, space: Sequence[int], outputs: Sequence[int], *, padding: bool
+) -> Array:
+    """For each output, how many taps fall on the input, or on it and the window's padding."""
+    counts = []
+    for axis, size in enumerate(space):
+        taps = np.arange(window.kernel[axis]) * window.dilations[axis] - window.before[axis]
+        places = np.arange(outputs[axis])[:, None] * window.strides[axis] + taps
+        low, high = (-window.before[axis], size + window.after[axis]) if padding else (0, size)
+        counts.append(((places >= low) & (places < high)).sum(axis=1))
+    return np.asarray(reduce(np.multiply.outer, counts))
 
 
 def rounded_up(window: Window, space: Sequence[int]) -> Window:
