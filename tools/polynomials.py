@@ -125,10 +125,15 @@ def constants() -> dict[str, Real]:
 def header() -> str:
     lines = [
         "/* Written by tools/polynomials.py. Error bounds are relative, in units of 2^-53. */",
+        "#include <stdint.h>",
         "",
     ]
     with gmpy2.context(precision=400):
         lines += [f"#define {name} {float(value).hex()}" for name, value in constants().items()]
+        bits = int(gmpy2.floor(2**255 / gmpy2.const_pi()))
+        words = [f"{bits >> shift & 0xFFFFFFFF:#010x}," for shift in range(224, -1, -32)]
+        lines += ["", "/* 1 / pi in fixed point. The first bit has weight 1. */"]
+        lines += ["static const uint32_t OVER_PI_WORDS[] = {", "    " + " ".join(words), "};"]
         for fit in FITS:
             coefficients = interpolate(fit)
             grid = (fit.low + (mpfr(fit.high) - fit.low) * i / 4000 for i in range(4001))

@@ -108,26 +108,57 @@ INLINE vd atanh_lanes(vd x) {
     return with_sign_of(vd_mul(shifted_log(ratio, 1), vd_splat(0.5)), x);
 }
 
+/* An angle within pi / 2 of zero with the sine of x + phase pi / 2, for a finite f32 value x of at
+ * least 2^26. After Payne and Hanek, it takes the 128 bits of 1 / pi that bear on x / pi modulo 2,
+ * and loses 2^-103 by that. No such x is within 2^-30 of a multiple of pi / 2, so it errs by 4 u.
+ */
+static double reduce_far_angle(double x, int phase) {
+    const uint32_t bits = float_bits((float)x);
+    const uint64_t significand = (bits & 0x7FFFFF) | 0x800000;
+    const int exponent = (int)(bits >> 23 & 0xFF) - 150;
+    const uint32_t *words = OVER_PI_WORDS + exponent / 32;
+    uint64_t high = 0, low = 0, carry = 0;
+    for (int i = 3; i >= 0; i--) {
+        const uint64_t pair = (uint64_t)words[i] << 32 | words[i + 1];
+        carry = (carry >> 32) + significand * (uint32_t)(pair >> (32 - exponent % 32));
+        low = low >> 32 | high << 32;
+        high = high >> 32 | carry << 32;
+    }
+    high += (uint64_t)phase << 62;
+    const double halves = (double)(int64_t)(high << 1) * 0x1p-64 + (double)low * 0x1p-127;
+    const bool odd = (high + (1ull << 62)) >> 63;
+    return halves * (odd != (x < 0 && !phase) ? -2 * HALF_PI : 2 * HALF_PI);
+}
+
+static vd with_far_angles(vd x, int phase, vd near) {
+    double arguments[VD], angles[VD];
+    vd_store(arguments, x);
+    vd_store(angles, near);
+    for (int lane = 0; lane < VD; lane++) {
+        const double size = fabs(arguments[lane]);
+        if (size > 0x1p26 && size < INFINITY)
+            angles[lane] = reduce_far_angle(arguments[lane], phase);
+    }
+    return vd_load(angles);
+}
+
 /* sin(x + phase pi / 2), for a phase of 0 or 1. 24 u.
  *
  * Below 2^26, the first two parts of the quarter turns come off exactly unless the rest is large,
  * and the third errs by 2^-79. No such f32 value is within 2^-28 of a nonzero multiple of pi / 2,
  * so the rest errs by 5 u. */
-INLINE vd sine_lanes(vd x, double phase) {
-    const vd shifter = vd_splat(0x1.8p52);
-    const vd halves = vd_madd(x, vd_splat(OVER_PI), vd_splat(phase / 2));
+INLINE vd sine_lanes(vd x, int phase) {
+    const vd shifter = vd_splat(0x1.8p52), zero = vd_splat(0);
+    const vd halves = vd_madd(x, vd_splat(OVER_PI), vd_splat(phase / 2.0));
     const vd k = vd_sub(vd_add(halves, shifter), shifter);
     const vd turns = vd_sub(vd_add(k, k), vd_splat(phase));
     vd rest = vd_madd(turns, vd_splat(-HALF_PI_HIGH), x);
     rest = vd_madd(turns, vd_splat(-HALF_PI_MIDDLE), rest);
     rest = vd_madd(turns, vd_splat(-HALF_PI_LOW), rest);
-    const vd odd = vd_sign(vd_shift_up_52(vd_madd(k, vd_splat(2048), shifter)));
-    return vd_xor(vd_mul(rest, POLYNOMIAL(SIN_OVER_X, vd_mul(rest, rest))), odd);
-}
-
-/* Beyond the reach of sine_lanes, a tie stands in for the result, which leaves it undecided. */
-INLINE vd within_reach(vd x, vd y) {
-    return vd_if_less(vd_splat(0x1p26), vd_abs(x), vd_splat(1 + 0x1p-24), y);
+    rest = vd_xor(rest, vd_sign(vd_shift_up_52(vd_madd(k, vd_splat(2048), shifter))));
+    const vd beyond = vd_if_less(vd_splat(0x1p26), vd_abs(x), x, zero);
+    if (vh_unlike(vh_round(beyond), vh_round(zero))) rest = with_far_angles(x, phase, rest);
+    return vd_mul(rest, POLYNOMIAL(SIN_OVER_X, vd_mul(rest, rest)));
 }
 
 /* The angle of (x, y) in the first quadrant, turned first to within pi / 8 of the x axis. 20 u, if
@@ -195,9 +226,9 @@ INLINE vd function_lanes(refnx_map function, vd x) {
     case REFNX_MAP_LOG: return shifted_log(x, 0);
     case REFNX_MAP_LOG1P: return with_sign_of(shifted_log(x, 1), x);
     case REFNX_MAP_SOFTPLUS: return softplus_lanes(x);
-    case REFNX_MAP_SIN: return within_reach(x, sine_lanes(x, 0));
-    case REFNX_MAP_COS: return within_reach(x, sine_lanes(x, 1));
-    case REFNX_MAP_TAN: return within_reach(x, vd_div(sine_lanes(x, 0), sine_lanes(x, 1)));
+    case REFNX_MAP_SIN: return sine_lanes(x, 0);
+    case REFNX_MAP_COS: return sine_lanes(x, 1);
+    case REFNX_MAP_TAN: return vd_div(sine_lanes(x, 0), sine_lanes(x, 1));
     case REFNX_MAP_ASIN: return with_sign_of(angle_lanes(vd_abs(x), other_leg(x)), x);
     case REFNX_MAP_ACOS: return acos_lanes(x);
     case REFNX_MAP_ATAN: return with_sign_of(angle_lanes(vd_abs(x), vd_splat(1)), x);

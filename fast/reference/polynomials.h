@@ -1,4 +1,5 @@
 /* Written by tools/polynomials.py. Error bounds are relative, in units of 2^-53. */
+#include <stdint.h>
 
 #define LN2 0x1.62e42fefa39efp-1
 #define LN2_HIGH 0x1.62e42fee00000p-1
@@ -12,6 +13,11 @@
 #define OVER_PI 0x1.45f306dc9c883p-2
 #define GELU_LINEAR 0x1.9884533d43651p+0
 #define GELU_CUBIC 0x1.2444f2a4d8b4bp-4
+
+/* 1 / pi in fixed point. The first bit has weight 1. */
+static const uint32_t OVER_PI_WORDS[] = {
+    0x28be60db, 0x9391054a, 0x7f09d5f4, 0x7d4d3770, 0x36d8a566, 0x4f10e410, 0x7f9458ea, 0xf7aef158,
+};
 
 /* (exp(s) - 1) / s.
  * For s in [-0.347, 0.347]: 3. */

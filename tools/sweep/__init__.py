@@ -1,0 +1,1 @@
+"""Exhaustive checks of the one-argument primitives against independent oracles."""
