@@ -50,6 +50,7 @@ set(per_isa_sources
   reference/product.c
   reference/product_exact.c
   reference/product_integer.c
+  reference/product_settle.c
   reference/product_stepwise.c
   reference/product_tensor_core.c
   reference/rows.c

@@ -8,15 +8,15 @@
 
 INLINE REAL OF(canonical)(REAL x) { return x != x ? (REAL)QUIET_NAN : x; }
 
-/* For equal operands, the bit operation puts -0 below +0. */
+/* The two choices differ only for equal operands, where the bit operation puts -0 below +0. */
 INLINE REAL OF(minimum)(REAL a, REAL b) {
-    const REAL tied = UNBITS(BITS(a) | BITS(b));
-    return a < b ? a : b < a ? b : a == b ? tied : (REAL)QUIET_NAN;
+    const REAL least = UNBITS(BITS(a < b ? a : b) | BITS(b < a ? b : a));
+    return isunordered(a, b) ? (REAL)QUIET_NAN : least;
 }
 
 INLINE REAL OF(maximum)(REAL a, REAL b) {
-    const REAL tied = UNBITS(BITS(a) & BITS(b));
-    return a > b ? a : b > a ? b : a == b ? tied : (REAL)QUIET_NAN;
+    const REAL most = UNBITS(BITS(a > b ? a : b) & BITS(b > a ? b : a));
+    return isunordered(a, b) ? (REAL)QUIET_NAN : most;
 }
 
 INLINE REAL OF(prelu)(REAL x, REAL slope) {

@@ -6,6 +6,7 @@
  */
 #include "polynomials.h"
 #include "reference.h"
+#include "rounding.h"
 
 /* Even and odd powers run as two chains. tools/polynomials.py bounds the error of this order. */
 INLINE vd polynomial(const double *coefficients, int count, vd x) {
@@ -258,13 +259,10 @@ static int mark_undecided(float *out, unsigned lanes, int count) {
     return marked;
 }
 
-INLINE vd load(const float *x, int n) { return n == VD ? vd_widen(x) : vd_widen_n(x, n); }
-
 INLINE int store_if_decided(vd y, vd margin, float *out, int n) {
     const vh inner = vh_round(vd_mul(y, vd_sub(vd_splat(1), margin)));
     const unsigned unlike = vh_unlike(inner, vh_round(vd_mul(y, vd_add(vd_splat(1), margin))));
-    if (n == VD) vh_store(out, inner);
-    else vh_store_n(out, inner, n);
+    store_up_to(out, inner, n);
     return unlike ? mark_undecided(out, unlike, n) : 0;
 }
 
@@ -273,9 +271,9 @@ INLINE int evaluate(refnx_map function, int units, const float *x, float *out, i
     int undecided = 0, i = 0;
     for (; i + VD <= count; i += VD)
         undecided +=
-            store_if_decided(function_lanes(function, load(x + i, VD)), margin, out + i, VD);
+            store_if_decided(function_lanes(function, widen_up_to(x + i, VD)), margin, out + i, VD);
     if (i == count) return undecided;
-    const vd last = function_lanes(function, load(x + i, count - i));
+    const vd last = function_lanes(function, widen_up_to(x + i, count - i));
     return undecided + store_if_decided(last, margin, out + i, count - i);
 }
 
@@ -293,11 +291,11 @@ static int general_power(const float *x, const float *y, float *out, int count) 
     int undecided = 0;
     for (int i = 0; i < count; i += VD) {
         const int n = (int)smaller(VD, count - i);
-        const vd logarithm = shifted_log(load(bases + i, n), 0);
-        const vd t = clamp(vd_mul(load(exponents + i, n), logarithm), -200, 200);
+        const vd logarithm = shifted_log(widen_up_to(bases + i, n), 0);
+        const vd t = clamp(vd_mul(widen_up_to(exponents + i, n), logarithm), -200, 200);
         const vd margin = vd_madd(vd_abs(t), vd_splat(24 * 0x1p-53), vd_splat(16 * 0x1p-53));
         undecided +=
-            store_if_decided(vd_mul(exp_lanes(t), load(factors + i, n)), margin, out + i, n);
+            store_if_decided(vd_mul(exp_lanes(t), widen_up_to(factors + i, n)), margin, out + i, n);
     }
     return undecided;
 }

@@ -97,8 +97,8 @@ int reference_matmul(refnx_arithmetic arithmetic, const refnx_tensor_core *core,
     const int batch = a->rank - 2;
     const ptrdiff_t depth = a->shape[batch + 1], outputs = view_size(bias);
     if (!outputs) return 0;
-    const bool exact_f32 = arithmetic == REFNX_EXACT && format == REFNX_FLOAT32;
-    if (exact_f32 && exact_winograd(a, b, bias, depth_axes, out, threads)) return 0;
+    if (arithmetic == REFNX_EXACT && exact_winograd(format, a, b, bias, depth_axes, out, threads))
+        return 0;
     product_job job = {
         .whole =
             {
@@ -128,16 +128,19 @@ int reference_matmul(refnx_arithmetic arithmetic, const refnx_tensor_core *core,
 
     const ptrdiff_t panels =
         divide_up(BLOCK_ROW_BYTES / job.element_bytes, TILE_VECTORS * job.lanes);
-    const ptrdiff_t sum_rows = depth > MAX_SLICE ? smaller(job.rows, MAX_BLOCK_ROWS) : TILE_ROWS;
+    const ptrdiff_t block_rows = smaller(job.rows, MAX_BLOCK_ROWS);
+    const ptrdiff_t block_columns = smaller(job.whole.out_columns, MAX_BLOCK_COLUMNS);
     job.panels_bytes = round_up(panels * panel_bytes(&job.whole), LINE_BYTES);
-    job.sums_bytes = sum_rows * BLOCK_ROW_BYTES;
-    job.worker_bytes = job.panels_bytes + job.sums_bytes + round_up(8 * depth, LINE_BYTES);
+    job.sums_bytes = (block_rows + TILE_ROWS) * BLOCK_ROW_BYTES;
+    job.worker_bytes = job.panels_bytes + job.sums_bytes +
+                       round_up(spare_bytes(block_rows, depth, block_columns), LINE_BYTES);
     job.memory = allocate_lines(threads * job.worker_bytes + depth * sizeof(ptrdiff_t));
     if (!job.memory) return -1;
     ptrdiff_t *depth_offsets = (ptrdiff_t *)(job.memory + threads * job.worker_bytes);
     const refnx_view b_depth = view_axes(b, batch, batch + depth_axes);
     list_offsets(&b_depth, depth, depth_offsets);
     job.whole.depth_offsets = depth_offsets;
+    job.whole.whole_columns = b_depth.rank == 1 && b_depth.strides[0] == sizeof(float);
 
     parallel_for(threads, items * job.row_blocks * job.column_blocks, product_task, &job);
     free_lines(job.memory);

@@ -7,15 +7,21 @@
 #define REFNX_PRODUCT_H
 
 #include "reference.h"
+#include "rounding.h"
 #include "view.h"
 
 enum {
-    MAX_SLICE = 192,
+    /* CPUs with 512-bit vectors have an L2 cache of 1 MB or more, and others often half that. */
+    LARGE_CACHE = VD >= 8,
+    MAX_SLICE = LARGE_CACHE ? 192 : 128,
     MAX_BLOCK_ROWS = 512,
     /* A row of a block's sums, or of its panels together, takes this much. */
     BLOCK_ROW_BYTES = 1920,
     MAX_BLOCK_COLUMNS = BLOCK_ROW_BYTES / sizeof(float),
     PANEL_ROW_BYTES = TILE_VECTORS * sizeof(vd),
+    /* product_settle.c takes this many columns at a time, and describes this many terms a word. */
+    GROUP = 8,
+    SUPPORT_BITS = 52,
 };
 
 /* What all blocks share. Strides and offsets count bytes. */
@@ -26,6 +32,7 @@ typedef struct {
     ptrdiff_t a_row_stride, a_depth_stride, bias_row_stride, bias_column_stride;
     const ptrdiff_t *depth_offsets; /* of b */
     refnx_view b_columns;
+    bool whole_columns; /* whether each column of b is contiguous */
 } product;
 
 /* At most one vector of b's columns, evenly spaced, and their place in a row of the panels. */
@@ -42,18 +49,24 @@ typedef struct {
     int rows, columns, run_count;
     column_run runs[MAX_BLOCK_COLUMNS];
     char *panels, *sums;
-    float *spare; /* room for a row of a and a column of b */
+    float *spare;
 } block;
+
+/* Room for a row of a and a column of b, and then for what product_settle.c keeps. */
+INLINE ptrdiff_t spare_bytes(ptrdiff_t rows, ptrdiff_t depth, ptrdiff_t columns) {
+    return (2 + GROUP) * depth * sizeof(float) +
+           (rows + round_up(columns, GROUP)) * divide_up(depth, SUPPORT_BITS) * sizeof(double);
+}
 
 #define exact_winograd PER_ISA(exact_winograd)
 #define exact_block PER_ISA(exact_block)
 #define stepwise_block PER_ISA(stepwise_block)
 #define tensor_core_block PER_ISA(tensor_core_block)
 
-/* A whole `exact` product of f32 values, if it is a convolution that Winograd suits. If this
+/* A whole `exact` product, if it is a convolution that Winograd suits. If this
  * returns false, the product is still to do. */
-bool exact_winograd(const refnx_view *a, const refnx_view *b, const refnx_view *bias,
-                    int depth_axes, float *out, int threads);
+bool exact_winograd(refnx_format format, const refnx_view *a, const refnx_view *b,
+                    const refnx_view *bias, int depth_axes, float *out, int threads);
 
 void exact_block(const block *part);
 void stepwise_block(const block *part);
@@ -64,26 +77,27 @@ INLINE ptrdiff_t panel_bytes(const product *whole) {
     return whole->slice * PANEL_ROW_BYTES + sizeof(vd);
 }
 
-/* Rows `first` to first + count - 1 of b into the panels, as doubles if `wide`. */
-INLINE void pack_panels(const block *part, ptrdiff_t first, int count, bool wide) {
+INLINE void pack_spread(const char *values, ptrdiff_t stride, int count, char *to, bool wide) {
+    for (int i = 0; i < count; i++) {
+        const float value = *(const float *)(values + i * stride);
+        if (wide) ((double *)to)[i] = value;
+        else ((float *)to)[i] = value;
+    }
+}
+
+/* A run whose values lie `step` floats apart, into a row of the panels. */
+INLINE void pack_run(const char *from, int step, int count, char *to, bool wide) {
+    const float *values = (const float *)from;
+    const int lanes = wide ? VD : VF;
+    if (step == 1 && wide) vd_store((double *)to, widen_up_to(values, count));
+    else if (step == 1) vf_store((float *)to, vf_load_n(values, count));
+    else if (count == lanes) pack_spread(from, step * sizeof(float), lanes, to, wide);
+    else pack_spread(from, step * sizeof(float), count, to, wide);
+}
+
+INLINE void pack_rows(const block *part, ptrdiff_t first, int count, int step, bool wide) {
     enum { AHEAD = 6 };
     const product *whole = part->whole;
-    const ptrdiff_t stride = whole->b_columns.strides[whole->b_columns.rank - 1];
-    if (stride != sizeof(float)) {
-        const ptrdiff_t *offsets = whole->depth_offsets + first;
-        for (const column_run *run = part->runs; run < part->runs + part->run_count; run++) {
-            const char *source = part->b + run->source;
-            char *row = part->panels + run->target;
-            for (int k = 0; k < count; k++, row += PANEL_ROW_BYTES) {
-                for (int i = 0; i < run->count; i++) {
-                    const float value = *(const float *)(source + offsets[k] + i * stride);
-                    if (wide) ((double *)row)[i] = value;
-                    else ((float *)row)[i] = value;
-                }
-            }
-        }
-        return;
-    }
     const column_run *const end = part->runs + part->run_count;
     for (int k = 0; k < count; k++) {
         const char *source = part->b + whole->depth_offsets[first + k];
@@ -91,10 +105,28 @@ INLINE void pack_panels(const block *part, ptrdiff_t first, int count, bool wide
             part->b + whole->depth_offsets[smaller(first + k + AHEAD, whole->depth - 1)];
         char *row = part->panels + k * PANEL_ROW_BYTES;
         for (const column_run *run = part->runs; run < end; run++) {
-            const float *values = (const float *)(source + run->source);
             prefetch(later + run->source);
-            if (wide) vd_store((double *)(row + run->target), vd_widen_n(values, run->count));
-            else vf_store((float *)(row + run->target), vf_load_n(values, run->count));
+            pack_run(source + run->source, step, run->count, row + run->target, wide);
+        }
+    }
+}
+
+/* Rows `first` to first + count - 1 of b into the panels, as doubles if `wide`. */
+INLINE void pack_panels(const block *part, ptrdiff_t first, int count, bool wide) {
+    const product *whole = part->whole;
+    const ptrdiff_t stride = whole->b_columns.strides[whole->b_columns.rank - 1];
+    if (stride == sizeof(float)) {
+        pack_rows(part, first, count, 1, wide);
+    } else if (stride == 2 * sizeof(float)) {
+        pack_rows(part, first, count, 2, wide);
+    } else {
+        /* Columns that lie far apart are most likely contiguous downward. */
+        for (const column_run *run = part->runs; run < part->runs + part->run_count; run++) {
+            for (int k = 0; k < count; k++) {
+                const char *source = part->b + run->source + whole->depth_offsets[first + k];
+                char *to = part->panels + run->target + k * PANEL_ROW_BYTES;
+                pack_spread(source, stride, run->count, to, wide);
+            }
         }
     }
 }
@@ -111,15 +143,26 @@ INLINE const float *row_slice(const block *part, int row, ptrdiff_t first, int c
     return fetch_floats(start, whole->a_depth_stride, count, buffer);
 }
 
+INLINE const float *whole_row(const block *part, int row) {
+    const product *whole = part->whole;
+    const char *start = part->a + row * whole->a_row_stride;
+    return fetch_floats(start, whole->a_depth_stride, whole->depth, part->spare);
+}
+
+INLINE const char *column_start(const block *part, int column) {
+    return part->b + view_offset(&part->whole->b_columns, part->first_column + column);
+}
+
 INLINE const float *bias_row(const block *part, int row, float *buffer) {
     const product *whole = part->whole;
     const char *start = part->bias + row * whole->bias_row_stride;
     return fetch_floats(start, whole->bias_column_stride, part->columns, buffer);
 }
 
-/* A product of one slice needs only the sums of the current strip, which then stay in L1. */
+/* A product of one slice needs only the sums of the current strip. They stay in L1, in the rows
+ * after the block's. */
 INLINE void *strip_sums(const block *part, int top) {
-    return part->sums + (part->whole->depth > MAX_SLICE ? top * BLOCK_ROW_BYTES : 0);
+    return part->sums + (part->whole->depth > MAX_SLICE ? top : part->rows) * BLOCK_ROW_BYTES;
 }
 
 /* sums += a times a panel, in binary64. With `streams`, the rows after a's are fetched meanwhile.
@@ -152,6 +195,11 @@ INLINE void wide_tile(int rows, int vectors, const double *a, int a_stride, cons
     }
 }
 
+/* The height of the next strip, so that all are nearly equal. A low one would wait on latency. */
+INLINE int strip_height(ptrdiff_t rows_left) {
+    return (int)divide_up(rows_left, divide_up(rows_left, TILE_ROWS));
+}
+
 /* Runs tile(ROWS, VECTORS, row, ...) over `rows` rows, with constants for the tile's size. */
 #define TILE_WIDTHS(tile, rows, vectors, ...)                                                      \
     if ((vectors) >= TILE_VECTORS) tile(rows, TILE_VECTORS, __VA_ARGS__);                          \
@@ -163,6 +211,9 @@ INLINE void wide_tile(int rows, int vectors, const double *a, int a_stride, cons
         if ((rows) - row == TILE_ROWS) {                                                           \
             TILE_WIDTHS(tile, TILE_ROWS, vectors, row, __VA_ARGS__);                               \
             row += TILE_ROWS;                                                                      \
+        } else if ((rows) - row == TILE_ROWS - 1) {                                                \
+            TILE_WIDTHS(tile, TILE_ROWS - 1, vectors, row, __VA_ARGS__);                           \
+            row += TILE_ROWS - 1;                                                                  \
         } else if ((rows) - row >= TILE_ROWS / 2) {                                                \
             TILE_WIDTHS(tile, TILE_ROWS / 2, vectors, row, __VA_ARGS__);                           \
             row += TILE_ROWS / 2;                                                                  \

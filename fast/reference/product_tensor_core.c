@@ -93,7 +93,7 @@ static void multiply_columns(const block *part, int left, int columns) {
     memset(b, 0, sizeof b);
     memset(&c, 0, sizeof c);
     for (int j = 0; j < columns; j++) {
-        starts[j] = part->b + view_offset(&whole->b_columns, part->first_column + left + j);
+        starts[j] = column_start(part, left + j);
     }
     for (ptrdiff_t first = 0; first < whole->depth; first += core->products) {
         const int count = (int)smaller(core->products, whole->depth - first);

@@ -3,15 +3,14 @@
 #include "reference.h"
 #include "rounding.h"
 
-/* The true sum is `sum` plus the rounding errors so far, which Knuth's TwoSum gives exactly.
+/* The true sum is `sum` plus the rounding errors so far.
  * `errors` is their rounded sum, and `sizes` that of their magnitudes. */
 typedef struct {
     vd sum, errors, sizes;
 } compensated;
 
 INLINE void add_term(compensated *total, vd term) {
-    const vd sum = vd_add(total->sum, term), arrived = vd_sub(sum, total->sum);
-    const vd error = vd_add(vd_sub(total->sum, vd_sub(sum, arrived)), vd_sub(term, arrived));
+    const vd sum = vd_add(total->sum, term), error = addition_error(total->sum, term, sum);
     total->sum = sum;
     total->errors = vd_add(total->errors, error);
     total->sizes = vd_add(total->sizes, vd_abs(error));

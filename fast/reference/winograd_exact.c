@@ -11,9 +11,10 @@
 #include "tuned/strip.h"
 
 enum {
-    SLICE = 128,
+    SLICE = 64,
     ELEMENTS = 16,
-    BLOCK_TILES = 128,
+    BLOCK_TILES = LARGE_CACHE ? 128 : 56,
+    RUN = 32,
     FILTERS = TILE_VECTORS * VD,
     /* One more line each, so that the elements fall in different sets of the cache. */
     FILTER_STRIDE = SLICE * FILTERS + 8,
@@ -29,23 +30,25 @@ typedef struct {
 } worker_memory;
 
 typedef struct {
+    ptrdiff_t sample, top, left;
+} corner;
+
+typedef struct {
     const refnx_view *weights, *bias;
-    /* The padded image and the result, both channels last. */
+    refnx_format format;
+    /* The padded image with its channels last, and the result. */
     const float *x;
     float *y;
     ptrdiff_t channels, filters, height, width, tiles_down, tiles_across, slices, panels;
     /* The block of tiles in hand. Its transforms are [slice][element][tile][SLICE]. */
     ptrdiff_t first, count, parts, input_stride;
     double *inputs, tile_norms[BLOCK_TILES];
+    corner corners[BLOCK_TILES];
     worker_memory *workers;
     float *spare; /* room for a window, for each worker */
     ptrdiff_t allowance;
     int threads;
 } winograd_job;
-
-typedef struct {
-    ptrdiff_t sample, top, left;
-} corner;
 
 static corner corner_of(const winograd_job *job, ptrdiff_t tile) {
     const ptrdiff_t line = (job->first + tile) / job->tiles_across;
@@ -73,7 +76,7 @@ static void inputs_task(void *context, ptrdiff_t part, int worker) {
     const ptrdiff_t stride = job->input_stride, end = share(job->count, job->parts, part + 1);
     (void)worker;
     for (ptrdiff_t tile = share(job->count, job->parts, part); tile < end; tile++) {
-        const corner at = corner_of(job, tile);
+        const corner at = job->corners[tile] = corner_of(job, tile);
         const float *from[ELEMENTS];
         vd squares[4] = {vd_splat(0), vd_splat(0), vd_splat(0), vd_splat(0)};
         for (int e = 0; e < ELEMENTS; e++) from[e] = pixel(job, at, e / 4, e % 4);
@@ -82,7 +85,7 @@ static void inputs_task(void *context, ptrdiff_t part, int worker) {
             double *to = job->inputs + c / SLICE * ELEMENTS * stride + tile * SLICE + c % SLICE;
             vd d[ELEMENTS];
             UNROLLED for (int e = 0; e < ELEMENTS; e++) {
-                d[e] = vd_widen_n(from[e] + c, n);
+                d[e] = widen_up_to(from[e] + c, n);
                 squares[e % 4] = vd_madd(d[e], d[e], squares[e % 4]);
             }
             UNROLLED for (int i = 0; i < 4; i++)
@@ -156,8 +159,8 @@ static void multiply_slice(const winograd_job *job, worker_memory *own, ptrdiff_
                            ptrdiff_t top, ptrdiff_t end, int vectors) {
     for (int e = 0; e < ELEMENTS; e++) {
         const double *inputs = job->inputs + (slice * ELEMENTS + e) * job->input_stride;
-        for (ptrdiff_t t = top; t < end; t += TILE_ROWS) {
-            const int rows = (int)smaller(TILE_ROWS, end - t);
+        for (int t = (int)top, rows; t < end; t += rows) {
+            rows = strip_height(end - t);
             TILE_SIZES(tile, rows, vectors, inputs + t * SLICE, own->filters + e * FILTER_STRIDE,
                        count, own->sums + e * SUM_STRIDE + t * FILTERS, slice == 0)
         }
@@ -173,20 +176,21 @@ static float directly(const winograd_job *job, int worker, corner at, int place,
     }
     job->workers[worker].undecided++;
     return exact_dot((const float *)filter_start(job, filter), window, 9 * job->channels, bias,
-                     REFNX_FLOAT32);
+                     job->format);
 }
 
-static void finish_tile(const winograd_job *job, int worker, ptrdiff_t t, ptrdiff_t left, int width,
-                        const float *bias) {
+/* The tile's four results for each filter, as [place][filter]. */
+INLINE void finish_tile(const winograd_job *job, int worker, ptrdiff_t t, ptrdiff_t left, int width,
+                        const float *bias, refnx_format format, float y[4][FILTERS]) {
     const worker_memory *own = &job->workers[worker];
-    const corner at = corner_of(job, t);
+    const corner at = job->corners[t];
     /* Three more roundings and the last factor cover those of the bound and of its ends. */
-    const double unit = (double)(SLICE + job->slices + 9) * 0x1.004p-53;
+    const vd unit = vd_splat((double)(SLICE + job->slices + 9) * 0x1.004p-53);
     for (int f = 0; f < width; f += VD) {
         const int n = (int)smaller(width - f, VD);
-        const vd offset = vd_widen_n(bias + f, n);
-        const vd size =
-            vd_madd(vd_splat(job->tile_norms[t]), vd_load(own->norms + f), vd_abs(offset));
+        const vd offset = widen_up_to(bias + f, n);
+        const vd margin = vd_mul(
+            vd_madd(vd_splat(job->tile_norms[t]), vd_load(own->norms + f), vd_abs(offset)), unit);
         vd m[ELEMENTS], half[8];
         UNROLLED for (int e = 0; e < ELEMENTS; e++) m[e] =
             vd_load(own->sums + e * SUM_STRIDE + t * FILTERS + f);
@@ -194,23 +198,45 @@ static void finish_tile(const winograd_job *job, int worker, ptrdiff_t t, ptrdif
             half[j] = vd_add(vd_add(m[j], m[j + 4]), m[j + 8]);
             half[j + 4] = vd_sub(vd_sub(m[j + 4], m[j + 8]), m[j + 12]);
         }
+        uint32_t open = 0;
         UNROLLED for (int place = 0; place < 4; place++) {
-            const ptrdiff_t row = at.top + place / 2, column = at.left + place % 2;
-            if (row >= job->height || column >= job->width) continue;
             const vd *h = half + place / 2 * 4;
-            const vd y =
+            const vd sum =
                 place % 2 ? vd_sub(vd_sub(h[1], h[2]), h[3]) : vd_add(vd_add(h[0], h[1]), h[2]);
-            const vd sum = vd_add(y, offset);
-            const vh low = vh_round(vd_madd(size, vd_splat(-unit), sum));
-            const unsigned unlike = vh_unlike(low, vh_round(vd_madd(size, vd_splat(unit), sum)));
-            float *out = job->y +
-                         ((at.sample * job->height + row) * job->width + column) * job->filters +
-                         left + f;
-            vh_store_n(out, low, n);
-            for (int lane = 0; unlike && lane < n; lane++) {
-                if (unlike >> lane & 1)
-                    out[lane] = directly(job, worker, at, place, left + f + lane, bias[f + lane]);
-            }
+            open |= store_if_alike(vd_add(sum, offset), margin, format, y[place] + f, n)
+                    << place * VD;
+        }
+        for (int bit = 0; open; bit++, open >>= 1) {
+            const int place = bit / VD, filter = f + bit % VD;
+            if (open & 1 && at.top + place / 2 < job->height && at.left + place % 2 < job->width)
+                y[place][filter] = directly(job, worker, at, place, left + filter, bias[filter]);
+        }
+    }
+}
+
+/* Up to RUN tiles from `first` on. They go out filter by filter, to fill whole cache lines. */
+static void finish_tiles(const winograd_job *job, int worker, ptrdiff_t first, int count,
+                         ptrdiff_t left, int width, const float *bias) {
+    const ptrdiff_t plane = job->height * job->width;
+    float y[RUN][4][FILTERS];
+    ptrdiff_t starts[RUN], below[RUN], beside[RUN];
+    for (int t = 0; t < count; t++) {
+        const corner at = job->corners[first + t];
+        if (job->format == REFNX_FLOAT32)
+            finish_tile(job, worker, first + t, left, width, bias, REFNX_FLOAT32, y[t]);
+        else finish_tile(job, worker, first + t, left, width, bias, job->format, y[t]);
+        starts[t] = (at.sample * job->filters + left) * plane + at.top * job->width + at.left;
+        /* A result past the edge lands on one inside, which is written after it. */
+        below[t] = at.top + 1 < job->height ? job->width : 0;
+        beside[t] = at.left + 1 < job->width;
+    }
+    for (int f = 0; f < width; f++) {
+        for (int t = 0; t < count; t++) {
+            float *out = job->y + starts[t] + f * plane;
+            out[below[t] + beside[t]] = y[t][3][f];
+            out[below[t]] = y[t][2][f];
+            out[beside[t]] = y[t][1][f];
+            out[0] = y[t][0][f];
         }
     }
 }
@@ -237,8 +263,8 @@ static void panel_task(void *context, ptrdiff_t task, int worker) {
     const ptrdiff_t stride = job->bias->strides[2];
     const float *bias =
         fetch_floats((const char *)job->bias->data + left * stride, stride, width, buffer);
-    for (ptrdiff_t t = top; t < end && own->undecided <= job->allowance; t++)
-        finish_tile(job, worker, t, left, width, bias);
+    for (ptrdiff_t t = top; t < end && own->undecided <= job->allowance; t += RUN)
+        finish_tiles(job, worker, t, (int)smaller(end - t, RUN), left, width, bias);
 }
 
 /* Whether the views are those of one group of 3x3 filters with stride 1, large enough to gain. */
@@ -274,14 +300,16 @@ static bool run_blocks(winograd_job *job, ptrdiff_t tiles) {
     return true;
 }
 
-bool exact_winograd(const refnx_view *a, const refnx_view *b, const refnx_view *bias,
-                    int depth_axes, float *out, int threads) {
+bool exact_winograd(refnx_format format, const refnx_view *a, const refnx_view *b,
+                    const refnx_view *bias, int depth_axes, float *out, int threads) {
     if (!fits(a, b, bias, depth_axes)) return false;
     const ptrdiff_t batch = b->shape[0], channels = b->shape[2], filters = a->shape[2];
     const ptrdiff_t height = b->shape[5], width = b->shape[6], vectors = divide_up(filters, VD);
     winograd_job job = {
         .weights = a,
         .bias = bias,
+        .format = format,
+        .y = out,
         .channels = channels,
         .filters = filters,
         .height = height,
@@ -297,26 +325,19 @@ bool exact_winograd(const refnx_view *a, const refnx_view *b, const refnx_view *
     const ptrdiff_t input_doubles =
         job.slices * ELEMENTS * (smaller(tiles, BLOCK_TILES) * SLICE + 8);
     const ptrdiff_t x_floats = round_up(batch * (height + 2) * (width + 2) * channels, LINE_FLOATS);
-    const ptrdiff_t y_floats = batch * height * width * filters;
     job.workers = allocate_lines(threads * sizeof(worker_memory) + input_doubles * sizeof(double) +
-                                 (x_floats + y_floats + threads * 9 * channels) * sizeof(float));
+                                 (x_floats + threads * 9 * channels) * sizeof(float));
     if (!job.workers) return false;
     job.inputs = (double *)(job.workers + threads);
     float *x = (float *)(job.inputs + input_doubles);
     job.x = x;
-    job.y = x + x_floats;
-    job.spare = job.y + y_floats;
+    job.spare = x + x_floats;
 
-    const ptrdiff_t *step = b->strides, pixel_bytes = filters * sizeof(float);
+    const ptrdiff_t *step = b->strides;
     const refnx_view image = {
         b->data, 4, {batch, height + 2, width + 2, channels}, {step[0], step[5], step[6], step[2]}};
-    const refnx_view result = {job.y,
-                               3,
-                               {batch, filters, height * width},
-                               {height * width * pixel_bytes, sizeof(float), pixel_bytes}};
     tuned_copy(&image, x, threads);
     const bool done = run_blocks(&job, tiles);
-    if (done) tuned_copy(&result, out, threads);
     free_lines(job.workers);
     return done;
 }

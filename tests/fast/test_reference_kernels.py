@@ -199,6 +199,44 @@ def test_total_cancellation_leaves_the_small_terms(format, make, make_small, dep
     assert_engines_agree(products.matmul, format, left, right)
 
 
+@settings(max_examples=60)
+@given(
+    formats, makers(), makers(), makers(), st.sampled_from([1, 7, 26, 60, 131]),
+    st.sampled_from([0, 0.5, 0.9]), st.booleans(),
+)  # fmt: skip
+def test_blocks_crowded_with_undecided_results(format, make_a, make_b, make_c, half, zeros, cancel):
+    rng = np.random.default_rng(half)
+    a, b = make_a((19, half), format), make_b((half, 21), format)
+    a, b = (x * (rng.random(x.shape) >= zeros) for x in (a, b))
+    if cancel:
+        a, b = np.hstack([a, a ^ format.sign_bit]), np.vstack([b, b])
+    assert_engines_agree(products.matmul, format, a, b, make_c((19, 21), format))
+    assert_engines_agree(products.matmul, format, a, b)
+
+
+@pytest.mark.parametrize("gap", range(30, 130, 7))
+def test_a_tiny_term_breaks_a_tie_in_every_result(gap):
+    """1 + 2**-24 is a tie. Terms that cancel hide the tiny one from each step in turn."""
+    rng = np.random.default_rng(gap)
+    noise, tiny = rng.standard_normal((20, 40)), rng.choice([-1, 0, 1], (20, 1)) * 2.0**-gap
+    a = np.float32(np.hstack([noise, tiny, np.full((20, 2), [1, 2**-24]), -noise]))
+    weights = rng.standard_normal((40, 13))
+    b = np.float32(np.vstack([weights, np.ones((3, 13)), weights]))
+    for isa in library().isas:
+        engine = NativeEngine(isa=isa)
+        y = products.matmul(*(engine.from_bits(softfloat.to_bits(x), F32) for x in (a, b)))
+        assert_same_bits(y.data, np.broadcast_to(F32.one + (tiny > 0), y.shape))
+
+
+@given(formats, makers(), makers(), st.integers(1, 3), st.sampled_from([5, 300]))
+def test_products_with_a_transposed_matrix(format, make_a, make_b, rows, depth):
+    operands = make_a((rows, depth), format), make_b((11, depth), format), make_a((11,), format)
+    assert_engines_agree(
+        lambda a, b, bias: products.matmul(a, b.transpose(1, 0), bias),
+        format, *map(np.ascontiguousarray, operands),
+    )  # fmt: skip
+
+
 @each_arithmetic
 @given(formats, makers(), makers(), st.data())
 def test_convolutions(arithmetic, format, make_x, make_weight, data):
@@ -218,15 +256,16 @@ def test_convolutions(arithmetic, format, make_x, make_weight, data):
 
 
 @settings(max_examples=30)
-@given(makers(["normal"] * 6 + KINDS), makers(["normal"] * 6 + KINDS), st.data())
-def test_convolutions_large_enough_for_winograd(make_x, make_weight, data):
+@given(formats, makers(["normal"] * 6 + KINDS), makers(["normal"] * 6 + KINDS), st.data())
+def test_convolutions_large_enough_for_winograd(format, make_x, make_weight, data):
     channels, filters = data.draw(st.sampled_from([32, 37, 133])), data.draw(st.integers(32, 60))
     space = data.draw(st.sampled_from([(6, 7), (9, 6), (8, 8), (7, 35)]))
-    x, weight = make_x((2, channels, *space), F32), make_weight((filters, channels, 3, 3), F32)
+    x = make_x((2, channels, *space), format)
+    weight = make_weight((filters, channels, 3, 3), format)
     window = Window((3, 3), (1, 1), (1, 1), (1, 1), (1, 1))
     assert_engines_agree(
         lambda *operands: products.conv(*operands, window, 1),
-        F32, x, np.ascontiguousarray(weight), make_x((filters,), F32),
+        format, x, np.ascontiguousarray(weight), make_x((filters,), format),
     )  # fmt: skip
 
 

@@ -2,10 +2,11 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from functools import partial
 
-from . import audit, fast, forecast, gates, real, reference, vit
+from . import audit, fast, forecast, gates, operands, real, reference, vit
 
 SUITES: dict[str, Callable[[Namespace], None]] = {
     "reference": reference.models,
+    "operands": operands.hard_products,
     "soft": reference.soft,
     "golden": reference.golden,
     "fast": fast.peers,
