@@ -5,10 +5,10 @@ import pytest
 
 import softfloat
 from softfloat import BF16, F16, F32, F64, TF32
-from tests.support.oracles import FUNCTIONS, by_mpfr
 from tests.support.patterns import assert_same_bits, boundary_heavy, finite
+from tools.sweep.mpfr import ELEMENTARY, by_mpfr
 
-pytestmark = pytest.mark.parametrize("name", FUNCTIONS)
+pytestmark = pytest.mark.parametrize("name", ELEMENTARY)
 
 
 def check(name, bits, format):

@@ -5,8 +5,8 @@ import pytest
 
 import softfloat
 from softfloat import BF16, F16, F32, F64
-from tests.support.oracles import by_mpfr
 from tests.support.patterns import assert_same_bits, boundary_heavy, specials
+from tools.sweep.mpfr import by_mpfr
 
 pytestmark = pytest.mark.parametrize("format", [F32, F16, BF16, F64], ids=str)
 

@@ -19,7 +19,13 @@ from .subjects import build_filter, subjects
 
 ROOT = Path(__file__).parents[2]
 # What decides the results. A change to one of these starts the sweep afresh.
-SOURCES = ("fast/reference/*.[ch]", "fast/simd/*.h", "fast/*.[ch]", "softfloat/*.py", "tools/sweep/*.*")
+SOURCES = (
+    "fast/reference/*.[ch]",
+    "fast/simd/*.h",
+    "fast/*.[ch]",
+    "softfloat/*.py",
+    "tools/sweep/*.*",
+)
 PART = 1 << 26
 # In place of a part's first input: the f16 and bf16 values.
 NARROW = -1

@@ -43,7 +43,9 @@ def build_filter(folder: Path) -> Path:
 
 def subjects(filter_library: Path) -> dict[str, Subject]:
     ffi = FFI()
-    ffi.cdef("".join(f"void filter_{name}(void *, void *, int, uint32_t);" for name in ONE_ARGUMENT))
+    ffi.cdef(
+        "".join(f"void filter_{name}(void *, void *, int, uint32_t);" for name in ONE_ARGUMENT)
+    )
     library = ffi.dlopen(str(filter_library))
 
     def filtered(name: str, x: Array) -> tuple[Array, Array]:
