@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from functools import reduce
+from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from softfloat.protocol import Array, Number, Tensor
 from softfloat.recipes import widened
 
 from ..limits import require_size
-from ..values import Value
+from ..values import Value, move
 from .axes import one_of
 from .elements import choose, joined, stacked, taken
 from .indexing import checked_indices, padded_to
@@ -84,7 +85,7 @@ def attend(
     return joined(samples, 0), None
 
 
-@operator("Attention", since=23, widen=False)
+@operator("Attention", since=24, widen=False)
 def attention(
     context: Context,
     q: Tensor,
@@ -108,7 +109,7 @@ def attention(
     """s = dot(q, k) * scale, or dot(q, k) / sqrt(width) with no scale. With a cap,
     s = tanh(s / cap) * cap. A float mask is added, and s is -inf at keys that are not allowed.
     y = dot(Softmax(s), v), where a row that is all -inf has weights of +0. `softmax_precision` is
-    ignored."""
+    ignored. A mask's last axis never broadcasts: keys beyond it are not allowed."""
     one_of("qk_matmul_output_mode", qk_matmul_output_mode, 0, 1, 2, 3)
     packed = q.ndim == 3
     if packed:
@@ -152,6 +153,24 @@ def attention(
     )
     y = (merge_heads(y) if packed else y).to(q.format)
     return (y, k, v) if scores is None else (y, k, v, scores.to(q.format))
+
+
+@operator("Attention", since=23, widen=False, attributes_of=attention)
+def attention_with_whole_mask(
+    context: Context,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Value | None = None,
+    past_key: Tensor | None = None,
+    past_value: Tensor | None = None,
+    **shared: Any,
+) -> tuple[Tensor | None, ...]:
+    """The same, but a mask broadcasts along every axis."""
+    if mask is not None and mask.shape[-1:] == (1,):
+        keys = sum(x.shape[-2] for x in (past_key, k) if x is not None)
+        mask = move(partial(np.broadcast_to, shape=(*mask.shape[:-1], keys)), mask)
+    return attention(context, q, k, v, mask, past_key, past_value, **shared)
 
 
 @operator("RotaryEmbedding", since=23)
