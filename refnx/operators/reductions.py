@@ -10,7 +10,7 @@ import numpy as np
 from softfloat.protocol import Array, Tensor
 
 from ..values import Value, constant_like, move, numbers
-from .arithmetic import absolute, div, mul
+from .arithmetic import absolute, mul
 from .axes import as_rows, checked_axes, integers
 from .elements import choose, joined
 from .registry import operator
@@ -53,10 +53,11 @@ def row_sum(rows: Value) -> Value:
 
 @reduction("ReduceMean")
 def row_mean(rows: Value) -> Value:
-    """sum(x) / n. Integers divide toward zero."""
+    """sum(x) / n. For integers, the exact mean cut toward zero."""
     if isinstance(rows, Tensor):
         return rows.sum() / rows.shape[-1]
-    return div(row_sum(rows), np.array(rows.shape[-1], rows.dtype))
+    totals = rows.astype(object).sum(-1, keepdims=True)
+    return np.array(abs(totals) // rows.shape[-1] * np.sign(totals), rows.dtype)
 
 
 @reduction("ReduceMax")

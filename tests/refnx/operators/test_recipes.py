@@ -190,3 +190,22 @@ def test_a_large_max_pool_is_the_largest_of_each_window():
     windows = np.lib.stride_tricks.sliding_window_view(padded, (5, 11), (2, 3))
     expected = windows[:, :, ::2, :, :, ::2].max((4, 5))
     np.testing.assert_array_equal(run_node("MaxPool", x, **options), expected)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32, np.int64, np.uint64])
+def test_a_mean_of_integers_does_not_wrap(dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    x = np.array([[high, high - 3], [low, low + 3]], dtype)
+    expected = np.array([[high - 2], [low + (2 if low else 1)]], dtype)
+    assert_identical(run_node("ReduceMean", x, [1]), expected)
+
+
+@pytest.mark.parametrize("past", [0, 2])
+@pytest.mark.parametrize("column", [f32([0], [-np.inf], [1]), np.array([[True], [False], [True]])])
+def test_a_mask_of_one_column_broadcasts_only_before_opset_24(column, past):
+    q, k, v = np.random.default_rng(0).standard_normal((3, 1, 2, 3, 4), np.float32)
+    cache = [k[:, :, :past], v[:, :, :past]] if past else []
+    whole = run_node("Attention", q, k, v, column.repeat(3 + past, 1), *cache)
+    assert_identical(run_node("Attention", q, k, v, column, *cache, opset=23), whole)
+    # From opset 24 it is padded, which leaves the first key alone.
+    assert_identical(run_node("Attention", q, k, v, column, *cache)[:, :, 0], v[:, :, 0])
