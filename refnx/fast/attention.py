@@ -8,6 +8,16 @@ from ..model.graph import Node
 from .patterns import Chain, factor, other_input
 from .survey import Survey
 
+# The values at which the operator's other attributes ask nothing of the kernel.
+_IDLE = {
+    "is_causal": 0,
+    "left_window_size": -1,
+    "qk_matmul_output_mode": 0,
+    "right_window_size": -1,
+    "softcap": 0,
+    "softmax_precision": 1,
+}
+
 
 @dataclass(frozen=True)
 class Attention(Chain):
@@ -25,7 +35,8 @@ def find_attention(survey: Survey, node: Node, opset: int) -> Attention | None:
     """From an Attention node, or from the Softmax in the middle."""
     if survey.is_a(node, "Attention"):
         q, k, v, mask, *rest = (*node.inputs, "")
-        if any(rest) or any(value for name, value in node.attributes.items() if name != "scale"):
+        options = {name: value for name, value in node.attributes.items() if name != "scale"}
+        if any(rest) or any(_IDLE.get(name) != value for name, value in options.items()):
             return None
         scale = node.attributes.get("scale", survey.shape(q)[-1] ** -0.5)
         found: Attention | None = Attention((node,), q, k, v, mask, scale, False, True)

@@ -233,7 +233,7 @@ def _parameters(place: Placement, region: Region, node: Node) -> tuple[Array, Ar
         )
     else:
         weight = (weight if get("transB") else weight.T)[:, :, None, None]
-        bias = along(survey, added, node.outputs[0], 1) if added else None
+        bias = along(survey, added, node.outputs[0], region.axis) if added else None
         bias = None if bias is None else bias * get("beta", 1.0)
     scale = np.full(len(weight), get("alpha", 1.0), np.float64)
     if region.scaling:

@@ -104,9 +104,9 @@ class _Finder:
             return None
         if a != x or b not in survey.constants or len(survey.shape(b)) != 2:
             return Region((node,), "matmul", x, node) if node.op == "MatMul" else None
-        if node.attributes.get("transA") or (
-            c and patterns.along(survey, c[0], node.outputs[0], 1) is None
-        ):
+        if node.attributes.get("transA"):
+            return None
+        if c and patterns.along(survey, c[0], node.outputs[0], last) is None:
             return None
         return self._ending((node,), "linear", x, node, last)
 

@@ -223,3 +223,26 @@ def test_a_forked_child_does_not_hang(kind):
     child.start()
     child.join(120)
     assert child.exitcode == 0
+
+
+@pytest.mark.parametrize(
+    ("option", "kernel"),
+    [
+        ("right_window_size=0", "reference"),
+        ("left_window_size=0", "reference"),
+        ("left_window_size=-1", "attention"),
+    ],
+)
+def test_attention_with_a_window(option, kernel):
+    feeds = {"x": normal(1, 2, 5, 4)}
+    model = written(f"y = Attention x x x {option}", feeds, opset=25)
+    assert kernels_of(model, feeds) == [kernel]
+
+
+@pytest.mark.parametrize(
+    ("bias", "kernel"), [((), "gemm"), ((40,), "gemm"), ((3, 1), "reference")], ids=str
+)
+def test_the_bias_of_a_gemm_on_three_axes(bias, kernel):
+    feeds = {"x": normal(2, 3, 5)}
+    model = written("y = Gemm x w c", feeds, opset=29, w=normal(5, 40), c=normal(*bias))
+    assert kernels_of(model, feeds) == [kernel]
