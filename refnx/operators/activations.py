@@ -8,12 +8,12 @@ import numpy as np
 
 from softfloat import recipes
 from softfloat.formats import F64
-from softfloat.protocol import Tensor
+from softfloat.protocol import Number, Tensor
 
 from ..values import Value, constant_like
 from .arithmetic import binary, maximum
 from .axes import checked_axis, split_at
-from .logic import select
+from .elements import choose, clipped, joined, moved_axis
 from .registry import Context, operator
 
 
@@ -41,13 +41,13 @@ def leaky_relu(x: Tensor, *, alpha: float = 0.009999999776482582) -> Tensor:
 @operator("ThresholdedRelu", since=10)
 def thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     """x where alpha < x, and +0 elsewhere."""
-    return select(x.constant(alpha).compare("less", x), x, x.constant(0))
+    return choose(x.constant(alpha).compare("less", x), x, 0)
 
 
 @operator("Elu")
 def elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     """expm1(x) * alpha where x < 0, and x elsewhere."""
-    return select(x.compare("less", 0), x.apply("expm1") * alpha, x)
+    return choose(x.compare("less", 0), x.apply("expm1") * alpha, x)
 
 
 @operator("Selu")
@@ -61,19 +61,19 @@ def selu(
 @operator("Celu", since=12)
 def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     """expm1(x / alpha) * alpha where x < 0, and x elsewhere."""
-    return select(x.compare("less", 0), (x / alpha).apply("expm1") * alpha, x)
+    return choose(x.compare("less", 0), (x / alpha).apply("expm1") * alpha, x)
 
 
 @operator("HardSigmoid")
 def hard_sigmoid(x: Tensor, *, alpha: float = 0.20000000298023224, beta: float = 0.5) -> Tensor:
     """x * alpha + beta, clipped to [+0, 1]."""
-    return (x * alpha + beta).apply("maximum", 0).apply("minimum", 1)
+    return clipped(x * alpha + beta, 0, 1)
 
 
 @operator("HardSwish", since=14)
 def hard_swish(x: Tensor) -> Tensor:
     """x * (g / 6), where g is x + 3 clipped to [+0, 6]."""
-    return x * ((x + 3).apply("maximum", 0).apply("minimum", 6) / 6)
+    return x * (clipped(x + 3, 0, 6) / 6)
 
 
 @operator("Softsign")
@@ -93,8 +93,8 @@ def shrink(context: Context, x: Value, *, bias: float = 0.0, lambd: float = 0.5)
     """x + bias where x < -lambd, else x - bias where lambd < x, else +0. Integers go through
     binary64."""
     wide = x if isinstance(x, Tensor) else context.engine.from_integer(x, F64)
-    above = select(wide.constant(lambd).compare("less", wide), wide - bias, wide.constant(0))
-    y = select(wide.compare("less", -lambd), wide + bias, above)
+    above = choose(wide.constant(lambd).compare("less", wide), wide - bias, 0)
+    y = choose(wide.compare("less", -lambd), wide + bias, above)
     return y if isinstance(x, Tensor) else context.engine.to_integer(y, x.dtype)
 
 
@@ -107,7 +107,7 @@ def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
 
 
 @operator("Swish", since=24)
-def swish(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+def swish(x: Tensor, *, alpha: Number = 1.0) -> Tensor:
     """silu if alpha is 1, else x * sigmoid(x * alpha)."""
     return x.apply("silu") if alpha == 1 else x * (x * alpha).apply("sigmoid")
 
@@ -144,7 +144,7 @@ def log_softmax(x: Tensor, *, axis: int = -1) -> Tensor:
         shifted = rows - rows.max()
         # Taking the 1 off before the sum is rounded keeps a log-probability near 0 accurate.
         last = rows.constant(-1).broadcast_to((*rows.shape[:-1], 1))
-        terms = shifted.apply("exp").move(lambda *parts: np.concatenate(parts, axis=-1), last)
+        terms = joined([shifted.apply("exp"), last], -1)
         return shifted - terms.sum().apply("log1p")
 
     return _along(of_rows, x, axis)
@@ -163,8 +163,7 @@ def hardmax(x: Tensor, *, axis: int = -1) -> Tensor:
 
 def _along(of_rows: Callable[[Tensor], Tensor], x: Tensor, axis: int) -> Tensor:
     axis = checked_axis(axis, x.ndim)
-    rows = x.move(lambda data: np.moveaxis(data, axis, -1))
-    return of_rows(rows).move(lambda data: np.moveaxis(data, -1, axis))
+    return moved_axis(of_rows(moved_axis(x, axis, -1)), -1, axis)
 
 
 def _register_on_trailing_axes(name: str, along_last: Callable[[Tensor], Tensor]) -> None:

@@ -13,7 +13,8 @@ from softfloat.formats import F64
 from softfloat.protocol import Array, Engine, Tensor
 
 from ..values import Value, constant_like, numbers
-from .logic import compare, select
+from .elements import choose, clipped
+from .logic import compare
 from .registry import Context, operator
 
 _LARGEST = float.fromhex("0x1.fffffep127")
@@ -73,9 +74,9 @@ def mod(a: Value, b: Value, *, fmod: int = 0) -> Value:
     if not isinstance(a, Tensor) or not isinstance(b, Tensor):
         return _floor_divide(numbers(a), numbers(b))[1]
     rest, negative = a.apply("fmod", b), b.compare("less", 0)
-    moved = select(rest.compare("less", 0) != negative, rest + b, rest)
-    zero = select(negative, -b.constant(0), b.constant(0))
-    return select(rest.compare("equal", 0), zero, moved)
+    moved = choose(rest.compare("less", 0) != negative, rest + b, rest)
+    zero = choose(negative, -b.constant(0), b.constant(0))
+    return choose(rest.compare("equal", 0), zero, moved)
 
 
 @operator("Mod", since=10)
@@ -97,9 +98,8 @@ def total(first: Tensor, *others: Tensor) -> Tensor:
     """One input is returned, two take add, and more take sum."""
     if len(others) < 2:
         return first + others[0] if others else first
-    return first.move(lambda *terms: np.stack(np.broadcast_arrays(*terms), -1), *others).sum()[
-        ..., 0
-    ]
+    rows = first.move(lambda *terms: np.stack(np.broadcast_arrays(*terms), -1), *others)
+    return rows.sum()[..., 0]
 
 
 @operator("Mean")
@@ -134,7 +134,7 @@ def clip(x: Value, low: Value | None = None, high: Value | None = None) -> Value
 @operator("Clip")
 def clip_to_attributes(x: Tensor, *, min: float = -_LARGEST, max: float = _LARGEST) -> Tensor:
     """The same. The bounds default to the largest finite f32 values."""
-    return x.apply("maximum", min).apply("minimum", max)
+    return clipped(x, min, max)
 
 
 @operator("Pow")
@@ -151,7 +151,7 @@ def power(context: Context, x: Value, exponent: Value) -> Value:
     wide = _f64(engine, exponent)
     near = wide.to(x.format)
     y, held = x.apply("pow", near), near.to(F64).compare("equal", wide)
-    return y if held.all() else select(held, y, x.to(F64).apply("pow", wide).to(x.format))
+    return y if held.all() else choose(held, y, x.to(F64).apply("pow", wide).to(x.format))
 
 
 def _f64(engine: Engine, x: Value) -> Tensor:
@@ -174,7 +174,7 @@ def sign(x: Value) -> Value:
     if not isinstance(x, Tensor):
         return np.asarray(signs, x.dtype)
     known = x.engine.from_integer(np.asarray(signs), x.format)
-    return select(x.compare("equal", x), known, x.constant(math.nan))
+    return choose(x.compare("equal", x), known, math.nan)
 
 
 @operator("Neg", widen=False)

@@ -88,10 +88,8 @@ def unpack(
     radix: int | None = None,
 ) -> Array:
     """The inverse of Pack."""
-    rows, (radix, places, width) = (
-        _rows(x, axis, "uint8", "uint32"),
-        _layout(bits, radix, group_size),
-    )
+    rows = _rows(x, axis, "uint8", "uint32")
+    radix, places, width = _layout(bits, radix, group_size)
     codes, word_bits = int(_integers(count).item()), 8 * x.itemsize
     used = -(-codes // len(places)) * width
     if codes < 0 or rows.shape[-1] != -(-used // word_bits):

@@ -10,10 +10,10 @@ import numpy as np
 
 from softfloat.protocol import Array, Tensor
 
-from ..values import Value, constant_like, move
+from ..values import Value, move
 from .arithmetic import add, mul
 from .axes import checked_axis, scalar
-from .elements import Same, choose, joined, moved_axis
+from .elements import Same, choose, filled, joined, moved_axis
 from .registry import operator
 
 
@@ -39,8 +39,7 @@ def _running(
     along, step = checked_axis(scalar(axis), x.ndim), -1 if reverse else 1
     rows = prefixes(moved_axis(x, along, -1)[..., ::step], combine)
     if exclusive and rows.size:
-        first = move(lambda v: np.broadcast_to(v, (*rows.shape[:-1], 1)), constant_like(x, start))
-        rows = joined([first, rows[..., :-1]], -1)
+        rows = joined([filled(x, start, (*rows.shape[:-1], 1)), rows[..., :-1]], -1)
     return moved_axis(rows[..., ::step], -1, along)
 
 

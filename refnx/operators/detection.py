@@ -13,7 +13,7 @@ from softfloat.protocol import Array, Tensor
 
 from ..limits import require_size
 from .axes import as_rows, one_of, scalar
-from .elements import choose, exact_values, order_keys, stacked
+from .elements import choose, clipped, exact_values, order_keys, stacked
 from .indexing import checked_indices
 from .registry import operator
 from .warping import linear_taps
@@ -32,7 +32,9 @@ def non_max_suppression(
     center_point_box: int = 0,
 ) -> Array:
     """Boxes that score above the threshold are taken in TopK's order. One is dropped if
-    common / (area + its area - common) exceeds the threshold for a box already kept."""
+    common / (area + its area - common) exceeds the threshold for a box already kept. The
+    sides of `common` are minimum(ends) - maximum(starts), or +0 if that is less. A centred box
+    reaches from centre - size / 2 to centre + size / 2."""
     if boxes.ndim != 3 or scores.ndim != 3 or boxes.shape != (*scores.shape[::2], 4):
         raise ValueError(f"boxes {list(boxes.shape)} do not fit scores {list(scores.shape)}")
     a, b = boxes[..., :2], boxes[..., 2:]
@@ -92,9 +94,12 @@ def roi_align(
     sampling_ratio: int = 0,
     spatial_scale: float = 1.0,
 ) -> Tensor:
-    """Of m samples along a side, sample i lies at start + side * ((2i + 1) / 2m). Samples are
-    linear, as in GridSample, and `avg` is their sum / n. `max` is the largest of the four weighted
-    taps of any sample, which is what ONNX Runtime and ONNX's tests compute."""
+    """Corners are roi * spatial_scale - 0.5, and side = end - start. With `output_half_pixel` the
+    0.5 is 0, and a side is at least 1. Of m samples along a side, sample i lies at
+    start + side * ((2i + 1) / 2m). Its weights there are +0 outside [-1, size]. Otherwise it is
+    clipped to the image, and is linear as in GridSample, with t = place - floor(place). `avg` is a
+    bin's sum / n. `max` is the largest of the four weighted taps of any sample, which is what ONNX
+    Runtime and ONNX's tests compute."""
     one_of("mode", mode, "avg", "max")
     one_of("the transformation", coordinate_transformation_mode, "half_pixel", "output_half_pixel")
     bins = output_height, output_width
@@ -140,7 +145,7 @@ def _line(
     odd = start.engine.from_integer(2 * np.arange(count) + 1, start.format)
     places = start + side * (odd / (2 * count))
     near = ~places.compare("less", -1) & places.compare("less_equal", size)
-    taps = linear_taps(places.apply("maximum", 0).apply("minimum", size - 1))
+    taps = linear_taps(clipped(places, 0, size - 1))
     return [(index.clip(0, size - 1), choose(near, weight or 0, 0)) for index, weight in taps]
 
 

@@ -1,8 +1,8 @@
-"""Choosing, joining and ordering elements, for floats and integers alike."""
+"""The small steps that many recipes share: choosing, joining and ordering elements."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from math import prod
 from typing import Any, TypeVar
@@ -12,12 +12,12 @@ import numpy as np
 from softfloat.protocol import Array, Number, Tensor
 
 from ..limits import ELEMENTS
-from ..values import Value, move
+from ..values import Value, constant_like, move
 
 # Tensors stay tensors and arrays stay arrays.
 Same = TypeVar("Same", bound=Value)
 
-FRACTION_BITS = 60
+_FRACTION_BITS = 60
 
 
 def choose(condition: Array, yes: Tensor | Number, no: Tensor | Number) -> Tensor:
@@ -25,6 +25,24 @@ def choose(condition: Array, yes: Tensor | Number, no: Tensor | Number) -> Tenso
     like = next(x for x in (yes, no) if isinstance(x, Tensor))
     a, b = (x if isinstance(x, Tensor) else like.constant(x) for x in (yes, no))
     return a.move(lambda a, b: np.where(condition, a, b), b)
+
+
+def clipped(x: Tensor, low: Number, high: Number) -> Tensor:
+    return x.apply("maximum", low).apply("minimum", high)
+
+
+def weighted_sum(terms: Iterable[tuple[Tensor, Tensor]]) -> Tensor:
+    """Of one or more pairs (value, weight): a mul, and then fmas in order."""
+    total = None
+    for value, weight in terms:
+        total = value * weight if total is None else value.apply("fma", weight, total)
+    assert total is not None
+    return total
+
+
+def filled(like: Same, number: int, shape: Sequence[int]) -> Same:
+    """One number throughout, in the type of `like`. It takes no memory."""
+    return move(lambda data: np.broadcast_to(data, shape), constant_like(like, number))  # type: ignore[return-value]
 
 
 def joined(parts: Sequence[Same], axis: int) -> Same:
@@ -87,6 +105,6 @@ def exact_values(x: Value) -> list[Fraction]:
 def from_ratios(like: Tensor, numerators: Array, denominators: Array | int) -> Tensor:
     """Ratios of Python integers, below 8 in size, rounded to 60 binary places and then to the
     format of `like`."""
-    doubled = (numerators.astype(object) << FRACTION_BITS + 1) // denominators
+    doubled = (numerators.astype(object) << _FRACTION_BITS + 1) // denominators
     fixed = np.asarray(doubled + 1 >> 1).astype(np.int64)
-    return like.engine.from_integer(fixed, like.format) * Fraction(1, 1 << FRACTION_BITS)
+    return like.engine.from_integer(fixed, like.format) * Fraction(1, 1 << _FRACTION_BITS)

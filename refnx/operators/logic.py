@@ -20,10 +20,6 @@ def compare(relation: str, a: Value, b: Value) -> Array:
     return np.asarray(getattr(np, relation)(numbers(a), b))
 
 
-def select(condition: Array, yes: Tensor, no: Tensor) -> Tensor:
-    return yes.move(lambda a, b: np.where(condition, a, b), no)
-
-
 @operator("Equal")
 def equal(a: Value, b: Value) -> Array:
     """equal."""

@@ -51,6 +51,7 @@ def softmax_cross_entropy(
 ) -> tuple[Tensor, Tensor]:
     """NegativeLogLikelihoodLoss of the LogSoftmax."""
     logs = log_softmax(scores, axis=1)
-    return negative_log_likelihood(
+    loss = negative_log_likelihood(
         logs, labels, weights, ignore_index=ignore_index, reduction=reduction
-    ), logs
+    )
+    return loss, logs

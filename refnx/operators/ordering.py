@@ -41,7 +41,7 @@ def top_k(
     if not 0 <= count <= x.shape[axis]:
         raise ValueError(f"k is {count}, but the axis has {x.shape[axis]} elements")
     keys = np.moveaxis(order_keys(x, descending=bool(largest)), axis, -1)
-    if keys.itemsize <= 4 and 0 < count < 1 << 31 > keys.shape[-1]:
+    if keys.itemsize <= 4 and count and keys.shape[-1] < 1 << 31:
         # With the index in the low bits no two keys are equal, so a partial sort is stable.
         packed = keys.astype(np.int64) << 31 | np.arange(keys.shape[-1])
         order = np.sort(np.partition(packed, count - 1)[..., :count]) & (1 << 31) - 1

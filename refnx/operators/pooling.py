@@ -20,7 +20,7 @@ from .axes import along, as_rows
 from .elements import choose, joined, order_keys
 from .reductions import row_max
 from .registry import Context, operator
-from .windows import require_window, rounded_up, sliding_window, tap_counts
+from .windows import auto_padded, explicit_window, require_window, rounded_up, tap_counts
 
 # Windows overlap, so they are written out about this many elements at a time.
 _BLOCK = 1 << 20
@@ -39,8 +39,10 @@ def _windows(
     strides: list[int] | None = None,
 ) -> tuple[Window, Window]:
     """The window as declared, and with what ceil_mode adds."""
-    declared = sliding_window(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
-    window = rounded_up(declared, x.shape[2:]) if ceil_mode else declared
+    space = x.shape[2:]
+    declared = explicit_window(space, kernel_shape, strides, dilations, pads, auto_pad)
+    declared = auto_padded(declared, space, auto_pad)
+    window = rounded_up(declared, space) if ceil_mode else declared
     require_window(x.shape, window, copied=True)
     return declared, window
 
@@ -73,10 +75,8 @@ def _by_axis(window: Window) -> list[Window]:
     """A window for each axis, where that saves passes. A maximum is the same in any order."""
     if math.prod(window.kernel) <= 2 * sum(window.kernel):
         return [window]
-    fields, axes = (
-        list(zip(astuple(window), (1, 1, 1, 0, 0), strict=True)),
-        range(len(window.kernel)),
-    )
+    fields = list(zip(astuple(window), (1, 1, 1, 0, 0), strict=True))
+    axes = range(len(window.kernel))
     return [
         Window(*([field[i] if i == axis else idle for i in axes] for field, idle in fields))
         for axis in axes

@@ -17,7 +17,7 @@ from ..limits import require_size
 from ..values import Value, numbers
 from .elements import joined
 from .registry import operator
-from .windows import explicit_window, require_window, sliding_window, with_total_padding
+from .windows import auto_padded, explicit_window, require_window, with_total_padding
 
 
 def require_product(a: tuple[int, ...], b: tuple[int, ...]) -> None:
@@ -105,8 +105,9 @@ def conv_window(
     strides: list[int] | None = None,
 ) -> tuple[Window, int]:
     """The window and the groups of a convolution whose result is not too large."""
-    kernel = kernel_shape or weight.shape[2:]
-    window = sliding_window(x.shape[2:], kernel, strides, dilations, pads, auto_pad)
+    space, kernel = x.shape[2:], kernel_shape or weight.shape[2:]
+    window = explicit_window(space, kernel, strides, dilations, pads, auto_pad)
+    window = auto_padded(window, space, auto_pad)
     require_size((*x.shape[:1], *weight.shape[:1], *require_window(x.shape, window)))
     return window, group
 
@@ -133,7 +134,7 @@ def conv_transpose(
     strides: list[int] | None = None,
 ) -> Tensor:
     """dot over (input channel, kernel row, kernel column), with the bias. Only the terms that
-    exist are summed."""
+    exist are summed. A size beyond the full result is made up at the end of its axis."""
     space, kernel = x.shape[2:], kernel_shape or weight.shape[2:]
     window = explicit_window(space, kernel, strides, dilations, pads, auto_pad)
     extra = output_padding or [0] * len(space)
@@ -147,7 +148,6 @@ def conv_transpose(
             for i, size in enumerate(space)
         ]
         window = with_total_padding(window, [max(total, 0) for total in totals], auto_pad)
-        # A size beyond the full result is made up at the end.
         extra = [more - min(total, 0) for more, total in zip(extra, totals, strict=True)]
     after = [cut - more for cut, more in zip(window.after, extra, strict=True)]
     sizes = [

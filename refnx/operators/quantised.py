@@ -19,7 +19,7 @@ from ..model.onnx_tensors import dtype_of_code
 from ..values import DTYPES, FORMAT_OF, PACKED_BITS, Value, dtype_of, to_array
 from .axes import Shaped, checked_axis
 from .casts import converted, decoded, packed_range
-from .logic import select
+from .elements import choose
 from .products import conv_window, require_product
 from .registry import Context, operator
 from .windows import require_window
@@ -96,7 +96,7 @@ def quantise_dynamically(x: Tensor) -> tuple[Array, Tensor, Array]:
     flat = x.reshape(x.size)
     high, low = (values.max().reshape().apply("maximum", 0) for values in (flat, -flat))
     scale = (high + low) / 255
-    scale = select(scale.compare("equal", 0), scale.constant(1), scale)
+    scale = choose(scale.compare("equal", 0), 1, scale)
     zero = x.engine.to_integer((low / scale).apply("round"), _BYTES[0])
     return _rounded(x / scale, zero), scale, zero
 
@@ -253,11 +253,8 @@ def _spread(parameter: Shaped, shape: tuple[int, ...], axis: int, block: int = 0
     axis = checked_axis(axis, len(shape))
     if not block and parameter.shape == shape[axis : axis + 1]:
         return parameter[(..., *[None] * (len(shape) - axis - 1))]
-    if block < 1 or parameter.shape != (
-        *shape[:axis],
-        -(-shape[axis] // block),
-        *shape[axis + 1 :],
-    ):
+    blocks = -(-shape[axis] // max(block, 1))
+    if block < 1 or parameter.shape != (*shape[:axis], blocks, *shape[axis + 1 :]):
         raise ValueError(f"{_misfit(parameter, shape)} on axis {axis} with block_size {block}")
     index: tuple[Any, ...] = (*[slice(None)] * axis, np.arange(shape[axis]) // block)
     spread: Shaped = parameter[index]

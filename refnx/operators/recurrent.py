@@ -14,7 +14,7 @@ from softfloat.protocol import Array, Tensor
 
 from ..limits import require_size
 from .axes import one_of
-from .elements import choose, stacked
+from .elements import choose, clipped, stacked
 from .indexing import checked_lengths
 from .registry import OPERATORS, operator
 
@@ -62,7 +62,7 @@ class _Cell:
 
     def gate(self, which: int, x: Tensor) -> Tensor:
         if self.clip is not None:
-            x = x.apply("maximum", -self.clip).apply("minimum", self.clip)
+            x = clipped(x, -self.clip, self.clip)
         return self.functions[which](x)
 
 
@@ -126,10 +126,12 @@ def _unrolled(
         ys = []
         for time in range(length)[:: -1 if reverse else 1]:
             new, active = step(cell, driven[time], *state), (time < ends)[:, None]
-            ys.append(new[0] if (every := active.all()) else choose(active, new[0], 0))
-            state = (
-                new if every else [choose(active, *pair) for pair in zip(new, state, strict=True)]
-            )
+            if active.all():
+                state = new
+                ys.append(new[0])
+            else:
+                state = [choose(active, *pair) for pair in zip(new, state, strict=True)]
+                ys.append(choose(active, new[0], 0))
         outputs.append(stacked(ys[:: -1 if reverse else 1], 0) if ys else driven[..., :hidden])
         finals.append([choose(ends[:, None] > 0, value, 0) for value in state])
     y = stacked(outputs, 1)
@@ -203,7 +205,7 @@ def lstm(
 ) -> tuple[Tensor, ...]:
     """With X and H as in RNN: each gate is f(X + H + P * c), without the last term if there is no
     P. c = forget * c + input * g(X + H), and the result is output * h(c). With `input_forget`,
-    forget is 1 - input."""
+    forget is 1 - input. `clip` leaves the argument of h alone."""
 
     def step(cell: _Cell, driven: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
         size, total = h.shape[1], driven + matmul(h, cell.weights, cell.bias)

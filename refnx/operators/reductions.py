@@ -9,10 +9,10 @@ import numpy as np
 
 from softfloat.protocol import Array, Tensor
 
-from ..values import Value, constant_like, move, numbers
+from ..values import Value, move, numbers
 from .arithmetic import absolute, mul
 from .axes import as_rows, checked_axes, integers
-from .elements import choose, joined
+from .elements import choose, filled, joined
 from .registry import operator
 
 # From [..., terms] to [..., 1].
@@ -78,9 +78,10 @@ def row_min(rows: Value) -> Value:
 
 @reduction("ReduceProd")
 def row_product(rows: Value) -> Value:
-    """A tree of muls: neighbours are multiplied in pairs until one value is left."""
+    """A tree of muls: neighbours are multiplied in pairs until one value is left. An odd last
+    value waits for the next round."""
     if not rows.shape[-1]:
-        return move(lambda one: np.broadcast_to(one, (*rows.shape[:-1], 1)), constant_like(rows, 1))
+        return filled(rows, 1, (*rows.shape[:-1], 1))
     while (length := rows.shape[-1]) > 1:
         pairs = mul(rows[..., :-1:2], rows[..., 1::2])
         rows = joined([pairs, rows[..., -1:]], -1) if length % 2 else pairs

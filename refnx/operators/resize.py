@@ -18,7 +18,7 @@ from softfloat.rounding import round_rational
 from ..limits import require_size
 from ..values import Value, constant_like, move, to_value
 from .axes import along, checked_axes, integers, one_of
-from .elements import choose, exact_values, from_ratios, moved_axis, taken
+from .elements import choose, exact_values, filled, from_ratios, moved_axis, taken, weighted_sum
 from .registry import Context, operator
 
 _HALF = Fraction(1, 2)
@@ -138,14 +138,12 @@ def _weighted(x: Tensor, axis: int, taps: Array, weights: Tensor) -> Tensor:
     """`taps` and `weights` are [outputs, taps]."""
     if taps.shape[1] > 4:
         return moved_axis(taken(moved_axis(x, axis, -1), taps, -1).dot(weights)[..., 0], -1, axis)
-    total = None
-    for tap in range(taps.shape[1]):
-        # A copy, so that the kernel reads the weights in order.
-        weight = weights[:, tap].move(lambda data: along(data.copy(), axis, x.ndim))
-        values = taken(x, taps[:, tap], axis)
-        total = values * weight if total is None else values.apply("fma", weight, total)
-    assert total is not None
-    return total
+    # A copy, so that the kernel reads each tap's weights in order.
+    columns = weights.move(lambda data: data.T.copy())
+    spread = (-1, *[1] * (x.ndim - axis - 1))
+    return weighted_sum(
+        (taken(x, places, axis), columns[tap].reshape(*spread)) for tap, places in enumerate(taps.T)
+    )
 
 
 @operator("Resize", since=11, widen=False)
@@ -183,7 +181,7 @@ def resize(
     lengths = {axis.index: axis.length for axis in changes}
     require_size(shape := [lengths.get(index, size) for index, size in enumerate(x.shape)])
     if not all(shape):
-        return move(lambda zero: np.broadcast_to(zero, shape), constant_like(x, 0))
+        return filled(x, 0, shape)
 
     y = x if mode == "nearest" else _as_float(context, x)
     cubic = Fraction(cubic_coeff_a) if mode == "cubic" else None
@@ -198,9 +196,8 @@ def resize(
             outside = outside | along(beyond, axis.index, x.ndim)
             whole = np.where(beyond, 0, whole)
         if mode == "nearest" or not isinstance(y, Tensor):
-            y = taken(
-                y, _nearest(whole, part, unit, nearest_mode).clip(0, axis.size - 1), axis.index
-            )
+            nearest = _nearest(whole, part, unit, nearest_mode)
+            y = taken(y, nearest.clip(0, axis.size - 1), axis.index)
             continue
         # The fractional parts repeat, and each is worked out once.
         parts, row = np.unique(part, return_inverse=True)
@@ -215,9 +212,9 @@ def resize(
         y = move(lambda a, b: np.where(outside, a, b), constant_like(y, extrapolation_value), y)
     if not isinstance(y, Tensor):
         return y
-    return (
-        y.to(x.format) if isinstance(x, Tensor) else y.engine.to_integer(y.apply("round"), x.dtype)
-    )
+    if isinstance(x, Tensor):
+        return y.to(x.format)
+    return y.engine.to_integer(y.apply("round"), x.dtype)
 
 
 def _as_float(context: Context, x: Value) -> Tensor:

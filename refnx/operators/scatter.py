@@ -11,9 +11,9 @@ from softfloat.protocol import Array, Tensor
 from softfloat.recipes import widened
 
 from ..limits import require_size
-from ..values import Value, constant_like, move
+from ..values import Value, move
 from .axes import checked_axis, integers, one_of
-from .elements import joined, moved_axis
+from .elements import filled, joined, moved_axis
 from .indexing import element_index, tuple_index
 from .reductions import row_max, row_mean, row_min, row_product, row_sum
 from .registry import operator
@@ -37,7 +37,7 @@ _RULES: dict[str, Callable[[Value], Value]] = {
 }
 
 
-def scattered(data: Value, targets: Array, updates: Value, reduction: str) -> Value:
+def _scattered(data: Value, targets: Array, updates: Value, reduction: str) -> Value:
     """Row i of `updates` goes to row targets[i] of `data`. Both are matrices."""
     one_of("reduction", reduction, "none", *_RULES)
     if reduction == "none" and (targets[1:] > targets[:-1]).all():
@@ -93,8 +93,8 @@ def scatter_elements(
     if indices.shape != updates.shape:
         raise ValueError(f"indices {list(indices.shape)} and updates {list(updates.shape)} differ")
     targets = _flat(element_index(data.shape, indices, axis), data.shape, indices.shape)
-    columns = data.reshape(data.size, 1), updates.reshape(updates.size, 1)
-    result = scattered(columns[0], targets, columns[1], reduction)
+    column, new = data.reshape(data.size, 1), updates.reshape(updates.size, 1)
+    result = _scattered(column, targets, new, reduction)
     return move(lambda flat: flat.reshape(data.shape), result)
 
 
@@ -106,8 +106,8 @@ def scatter_nd(data: Value, indices: Array, updates: Value, *, reduction: str = 
     if updates.shape != (expected := (*indices.shape[:-1], *inner)):
         raise ValueError(f"updates must have shape {list(expected)}, not {list(updates.shape)}")
     targets = _flat(index, outer, indices.shape[:-1])
-    rows = data.reshape(prod(outer), prod(inner)), updates.reshape(targets.size, prod(inner))
-    result = scattered(rows[0], targets, rows[1], reduction)
+    rows, new = data.reshape(prod(outer), prod(inner)), updates.reshape(targets.size, prod(inner))
+    result = _scattered(rows, targets, new, reduction)
     return move(lambda flat: flat.reshape(data.shape), result)
 
 
@@ -137,7 +137,7 @@ def tensor_scatter(
 
 def _zeros(like: Value, *shape: int) -> Value:
     require_size(shape)
-    return move(lambda zero: np.broadcast_to(zero, shape), constant_like(like, 0))
+    return filled(like, 0, shape)
 
 
 @operator("MaxUnpool", since=9, widen=False)
@@ -180,5 +180,6 @@ def col2im(
         raise ValueError(f"{list(x.shape)} is not blocks of {kernel} from an image of {space}")
     batch, channels = x.shape[0], x.shape[1] // prod(kernel)
     updates = x.reshape(batch * channels, pixels.size).transpose(1, 0)[pixels >= 0]
-    image = scattered(_zeros(x, prod(space), batch * channels), pixels[pixels >= 0], updates, "add")
+    blank = _zeros(x, prod(space), batch * channels)
+    image = _scattered(blank, pixels[pixels >= 0], updates, "add")
     return image.transpose(1, 0).reshape(batch, channels, *space)

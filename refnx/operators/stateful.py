@@ -11,7 +11,7 @@ from softfloat.recipes import widened
 from ..limits import require_size
 from .attention import merge_heads, split_heads
 from .axes import one_of
-from .elements import joined, taken
+from .elements import filled, joined, taken
 from .indexing import padded
 from .products import conv
 from .registry import Context, operator
@@ -64,11 +64,8 @@ def linear_attention(
     one_of("update_rule", update_rule, "linear", "gated", "delta", "gated_delta")
     if ("gated" in update_rule, "delta" in update_rule) != (decay is not None, beta is not None):
         raise ValueError(f"decay and beta do not fit the rule {update_rule!r}")
-    counts = q_num_heads, kv_num_heads, heads = (
-        q_num_heads,
-        kv_num_heads,
-        v_num_heads or kv_num_heads,
-    )
+    heads = v_num_heads or kv_num_heads
+    counts = q_num_heads, kv_num_heads, heads
     q, k, v = (split_heads(widened(x), n) for x, n in zip((query, key, value), counts, strict=True))
     (batch, _, length, width), outputs = q.shape, v_num_heads or q_num_heads
     if outputs % heads or heads % kv_num_heads or (v_num_heads and q_num_heads != kv_num_heads):
@@ -84,10 +81,8 @@ def linear_attention(
         raise ValueError(f"the state must have shape {list(shape)}")
     gates = decay and split_heads(widened(decay).apply("exp"), heads).broadcast_to(k.shape)
     rates = beta and widened(beta).broadcast_to((batch, length, heads))
-    ys, states = (
-        [q.constant(0).broadcast_to((batch, outputs, 0, shape[3]))],
-        [state[:, None][:, :0]],
-    )
+    # The empty first parts give the results their shapes if there is no token.
+    ys, states = [filled(q, 0, (batch, outputs, 0, shape[3]))], [state[:, None][:, :0]]
     for t in range(length):
         state, u = state * gates[:, :, t, :, None] if gates else state, v[:, :, t, None]
         if rates:

@@ -14,11 +14,11 @@ from softfloat.recipes import widened
 
 from ..limits import require_size
 from .axes import along, integers, one_of
-from .elements import from_ratios, stacked, taken
+from .elements import clipped, from_ratios, stacked, taken, weighted_sum
 from .indexing import folded, padded
 from .products import conv
 from .registry import operator
-from .windows import require_window, sliding_window
+from .windows import explicit_window, require_window
 
 # Along one axis: each tap's indices and weights, [N, points]. A lone tap has no weights.
 Taps = Sequence[tuple[Array, Tensor | None]]
@@ -28,7 +28,7 @@ _INT64 = np.dtype(np.int64)
 _FAR = 1 << 24
 
 
-def sampled(x: Tensor, axes: Sequence[Taps]) -> Tensor:
+def _sampled(x: Tensor, axes: Sequence[Taps]) -> Tensor:
     """x [N, C, *space] at each point, as [N, C, points]. Outside the image it is +0."""
     (batch, channels, *space), points = x.shape, axes[0][0][0].shape[1]
     require_size((batch, channels, points))
@@ -39,22 +39,13 @@ def sampled(x: Tensor, axes: Sequence[Taps]) -> Tensor:
     def blend(axis: int, start: Array) -> Tensor:
         if axis == len(space):
             return taken(rows, start, 0)
-        size, total = space[axis], None
-        for index, weight in axes[axis]:
-            inside = np.where((index >= 0) & (index < size), index, size)
-            values = blend(axis + 1, start * (size + 1) + inside)
-            if weight is None:
-                return values
-            w = weight[..., None]
-            total = values * w if total is None else values.apply("fma", w, total)
-        assert total is not None
-        return total
+        size, taps = space[axis], axes[axis]
+        inside = (np.where((index >= 0) & (index < size), index, size) for index, _ in taps)
+        values = (blend(axis + 1, start * (size + 1) + index) for index in inside)
+        weights = [weight[..., None] for _, weight in taps if weight is not None]
+        return weighted_sum(zip(values, weights, strict=True)) if weights else next(values)
 
     return blend(0, np.arange(batch)[:, None]).transpose(0, 2, 1)
-
-
-def _bounded(x: Tensor, low: int, high: int) -> Tensor:
-    return x.apply("maximum", low).apply("minimum", high)
 
 
 def _floor(x: Tensor) -> Array:
@@ -64,7 +55,7 @@ def _floor(x: Tensor) -> Array:
 
 def linear_taps(place: Tensor, offset: Array | int = 0) -> Taps:
     """For the points at place + offset."""
-    place = _bounded(place, -_FAR, _FAR)
+    place = clipped(place, -_FAR, _FAR)
     whole = _floor(place)
     return _taps(whole + offset, place - place.engine.from_integer(whole, place.format), "linear")
 
@@ -87,7 +78,7 @@ def _grid_taps(g: Tensor, size: int, mode: str, padding: str, corners: int) -> T
             index, size, "edge" if padding == "border" else "reflect" if corners else "symmetric"
         )
 
-    g, centre = _bounded(g, -_FAR, _FAR), g.constant(Fraction(size - 1, 2))
+    g, centre = clipped(g, -_FAR, _FAR), g.constant(Fraction(size - 1, 2))
     half = centre if corners else g.constant(Fraction(size, 2))
 
     def beyond(whole: Array) -> Tensor:
@@ -97,7 +88,7 @@ def _grid_taps(g: Tensor, size: int, mode: str, padding: str, corners: int) -> T
     whole = _floor(g.apply("fma", half, centre))
     whole = whole - beyond(whole).compare("less", 0)
     if mode != "nearest":
-        taps = _taps(whole, _bounded(beyond(whole), 0, 1), mode)
+        taps = _taps(whole, clipped(beyond(whole), 0, 1), mode)
         return [(placed(index), weight) for index, weight in taps]
     # The sign of a rounded difference is exact, where the fraction may have rounded to a half.
     past = g.apply("fma", half, centre - g.engine.from_integer(whole, g.format) - 0.5)
@@ -117,7 +108,8 @@ def grid_sample(
     """The place g h + c has an exact floor k and the fraction t = fma(g, h, c - k), for the axis'
     half width h and centre c. With s = 1 - t, the weights are s and t, or for `cubic`
     t * s * s * -0.75, s * ((t * -1.25 + 1) * t + 1) and their mirror images. Taps are a mul and
-    then fmas in order, along the last axis first. `nearest` moves data, with ties to even."""
+    then fmas in order, along the last axis first. `nearest` moves data, with ties to even. g is
+    first clipped to ±2^24."""
     one_of("mode", mode, "nearest", "linear", "bilinear", "cubic", "bicubic")
     one_of("padding_mode", padding_mode, "zeros", "border", "reflection")
     rank, mode = x.ndim - 2, mode.removeprefix("bi")
@@ -125,21 +117,17 @@ def grid_sample(
         raise ValueError(f"the grid {list(grid.shape)} does not fit {list(x.shape)}")
     image = x if mode == "nearest" else widened(x)
     points = widened(grid).reshape(x.shape[0], prod(grid.shape[1:-1]), rank)
-    axes = [
-        [
-            (index, weight and weight.to(image.format))
-            for index, weight in _grid_taps(
-                points[..., -1 - i], size, mode, padding_mode, align_corners
-            )
-        ]
-        for i, size in enumerate(x.shape[2:])
-    ]
-    return sampled(image, axes).to(x.format).reshape(*x.shape[:2], *grid.shape[1:-1])
+    axes = []
+    for i, size in enumerate(x.shape[2:]):
+        taps = _grid_taps(points[..., -1 - i], size, mode, padding_mode, align_corners)
+        axes.append([(index, weight and weight.to(image.format)) for index, weight in taps])
+    return _sampled(image, axes).to(x.format).reshape(*x.shape[:2], *grid.shape[1:-1])
 
 
 @operator("AffineGrid", since=20)
 def affine_grid(theta: Tensor, size: Array, *, align_corners: int = 0) -> Tensor:
-    """dot((x, y, ..., 1), theta), where the pixels' coordinates are fixed weights."""
+    """dot((x, y, ..., 1), theta), where the pixels' coordinates are fixed weights. With
+    `align_corners`, a lone pixel lies at -1."""
     batch, _, *space = integers(size)
     rank = len(space)
     if theta.shape != (batch, rank, rank + 1) or min(space, default=0) < 1:
@@ -148,7 +136,6 @@ def affine_grid(theta: Tensor, size: Array, *, align_corners: int = 0) -> Tensor
     columns = [theta.constant(1)]
     for axis, n in enumerate(space):
         require_size((n, 32))
-        # With corners aligned a lone pixel is the first, at -1.
         first, width = (-max(n - 1, 1), max(n - 1, 1)) if align_corners else (1 - n, n)
         columns.insert(0, from_ratios(theta, along(first + 2 * np.arange(n), axis, rank), width))
     base = stacked([column.broadcast_to(space) for column in columns], -1)
@@ -174,7 +161,7 @@ def deform_conv(
     """Each tap is sampled as in a linear GridSample, with t = offset - floor(offset), and is
     multiplied by its mask. Then Conv's dot."""
     (batch, channels, *space), kernel = x.shape, kernel_shape or weight.shape[2:]
-    window = sliding_window(space, kernel, strides, dilations, pads, "NOTSET")
+    window = explicit_window(space, kernel, strides, dilations, pads, "NOTSET")
     out, rank, taps = require_window(x.shape, window), len(space), prod(kernel)
     if offset.shape != (batch, offset_group * taps * rank, *out) or channels % offset_group:
         raise ValueError(f"offset {list(offset.shape)} does not fit {list(x.shape)}")
@@ -186,7 +173,7 @@ def deform_conv(
         home = tap[i, :, None] * window.dilations[i] + position[i] * window.strides[i]
         shift = shifts[:, :, i].reshape(images, points)
         axes.append(linear_taps(shift, home.ravel() - window.before[i]))
-    columns = sampled(x.reshape(images, channels // offset_group, *space), axes)
+    columns = _sampled(x.reshape(images, channels // offset_group, *space), axes)
     columns = columns if mask is None else columns * mask.reshape(images, 1, points)
     filters = weight.reshape(weight.shape[0], prod(weight.shape[1:]), *[1] * rank)
     return conv(columns.reshape(batch, channels * taps, *out), filters, bias, group=group)

@@ -43,15 +43,8 @@ def with_total_padding(window: Window, totals: Sequence[int], auto_pad: str) -> 
     return replace(window, before=before, after=after)
 
 
-def sliding_window(
-    space: Sequence[int],
-    kernel: Sequence[int],
-    strides: Sequence[int] | None,
-    dilations: Sequence[int] | None,
-    pads: Sequence[int] | None,
-    auto_pad: str,
-) -> Window:
-    window = explicit_window(space, kernel, strides, dilations, pads, auto_pad)
+def auto_padded(window: Window, space: Sequence[int], auto_pad: str) -> Window:
+    """For a convolution or a pool."""
     if auto_pad.startswith("SAME"):
         axes = zip(space, window.strides, window.spans, strict=True)
         totals = [max((size - 1) // step * step + span - size, 0) for size, step, span in axes]
@@ -63,7 +56,9 @@ def sliding_window(
 def window_of(attributes: Mapping[str, Any], space: Sequence[int], kernel: Sequence[int]) -> Window:
     """From a node's attributes, before ceil_mode."""
     strides, dilations, pads = map(attributes.get, ("strides", "dilations", "pads"))
-    return sliding_window(space, kernel, strides, dilations, pads, attributes.get("auto_pad", ""))
+    auto_pad = attributes.get("auto_pad", "NOTSET")
+    window = explicit_window(space, kernel, strides, dilations, pads, auto_pad)
+    return auto_padded(window, space, auto_pad)
 
 
 def tap_counts(

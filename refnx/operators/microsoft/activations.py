@@ -6,6 +6,7 @@ from fractions import Fraction
 
 from softfloat.protocol import Number, Tensor
 
+from ..activations import swish
 from .common import contributed, with_bias, with_skip
 
 
@@ -30,7 +31,7 @@ def fast_gelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
 @contributed("QuickGelu")
 def quick_gelu(x: Tensor, *, alpha: Number = Fraction(1702, 1000)) -> Tensor:
     """silu if alpha is 1, else x * sigmoid(x * alpha)."""
-    return x.apply("silu") if alpha == 1 else x * (x * alpha).apply("sigmoid")
+    return swish(x, alpha=alpha)
 
 
 @contributed("BiasSplitGelu")
