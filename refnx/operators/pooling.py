@@ -26,6 +26,8 @@ from .windows import auto_padded, explicit_window, require_window, rounded_up, t
 _BLOCK = 1 << 20
 # Up to this many taps, a pass over the image for each beats writing the windows out.
 _FEW_TAPS = 32
+# Up to this many, NumPy writes the windows out far sooner by taps than by rows.
+_SHORT_ROW = 16
 
 
 def _windows(
@@ -53,8 +55,20 @@ def _pooled(x: Value, window: Window, fill: Value, rule: Callable[[Any], Value])
     view = move(window.slide, planes, fill)
     step = max(_BLOCK // math.prod(view.shape[2:]), 1)
     blocks = (view[:, start : start + step] for start in range(0, view.shape[1] or 1, step))
-    y = joined([rule(as_rows(block, range(2, x.ndim))) for block in blocks], 1)  # type: ignore[type-var]
+    y = joined([rule(move(_taps_last, block)) for block in blocks], 1)
     return y.reshape(*x.shape[:2], *view.shape[x.ndim :])
+
+
+def _taps_last(view: Array) -> Array:
+    """From [N, C, *kernel, *positions] to [N, C, *positions, taps]."""
+    first_position = view.ndim // 2 + 1
+    kernel, positions = view.shape[2:first_position], view.shape[first_position:]
+    if math.prod(kernel) > _SHORT_ROW:
+        return as_rows(view, range(2, first_position))
+    rows = np.empty((*view.shape[:2], *positions, math.prod(kernel)), view.dtype)
+    for index, tap in enumerate(np.ndindex(*kernel)):
+        rows[..., index] = view[:, :, *tap]
+    return rows
 
 
 @operator("MaxPool", attributes_of=_windows)
