@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from .engines import make_engine
-from .errors import RefnxError, about, listed
+from .errors import RefnxError, about
 from .feeds import checked_feeds
+from .loaded import LoadedModel
 from .model.graph import Graph, Port
-from .model.sources import ModelSource, load_model
+from .model.sources import ModelSource
 from .operators.containers import Absent, Anything, TensorList
-from .plan import Plan
 from .values import to_array, to_value
 
 
-class Interpreter:
+class Interpreter(LoadedModel):
     """Runs a model with the same bits on every machine. Threads may share one.
 
     `model` is a path, a built-in's name, `hf://owner/repo/path`, an onnx.ModelProto or its bytes.
@@ -35,35 +34,20 @@ class Interpreter:
         threads: int | None = None,
         seed: int = 0,
     ) -> None:
-        with about("seed"):
-            self._seed = operator.index(seed)
         self._engine = make_engine(engine, arithmetic, threads)
-        loaded = load_model(model)
-        with about(loaded):
-            self._plan = Plan(loaded.graph, loaded.opsets, containers=True)
-        graph = loaded.graph
+        super().__init__(model, seed, containers=True)
+        graph = self._graph
         # Sequences, optionals and random values are checked one tensor at a time.
         self._apart = {port.name: port for port in graph.inputs if port.containers}
         self._apart |= {name: Port(name) for name in self._plan.random_outputs}
         self._plain = replace(graph, inputs=tuple(p for p in graph.inputs if not p.containers))
-
-    @property
-    def input_names(self) -> list[str]:
-        """The inputs that must be fed."""
-        return [port.name for port in self._plan.graph.required_inputs()]
-
-    @property
-    def output_names(self) -> list[str]:
-        return [port.name for port in self._plan.graph.outputs]
 
     def run(self, output_names: Sequence[str] | None, feeds: Mapping[str, Any]) -> list[Any]:
         """The model's outputs, or the tensors named, which may be intermediate ones.
 
         A tensor is an array, a sequence a list of arrays, and an empty optional None.
         """
-        if output_names and (unknown := set(output_names) - self._plan.graph.defined()):
-            raise RefnxError(f"the model has no tensor {listed(sorted(unknown))}")
-        names = output_names or self.output_names
+        names = self._wanted(output_names)
         results = self._plan.run(self._engine, self._values(feeds), names, seed=self._seed)
         with about("the outputs"):
             return list(map(_copied, results))

@@ -14,10 +14,11 @@ from softfloat.protocol import Array
 from ..model.graph import Node
 from ..operators.windows import window_of
 from .algorithms import winograd_tile
+from .machine import Machine
 from .memory import View, aligned_floats, channels_last
 from .patterns import Norm, along
 from .placement import Placement
-from .program import Call, Frame, Machine, Operation
+from .program import Call, Frame, Operation
 from .regions import Region
 from .survey import Shape
 
@@ -40,9 +41,8 @@ def window_fields(node: Node, x: Shape, kernel: Shape, y: Shape) -> dict[str, li
         "dilations": window.dilations,
         "outputs": y[2:],
     }
-    return {name: [1] * lead + [*sizes] for name, sizes in fields.items()} | {
-        "before": [0] * lead + [*window.before]
-    }
+    lifted = {name: [1] * lead + [*sizes] for name, sizes in fields.items()}
+    return lifted | {"before": [0] * lead + [*window.before]}
 
 
 class _Steps:
@@ -54,9 +54,7 @@ class _Steps:
         self._machine, self._region = place.machine, region
         self.residual = place.dense(region.residual, order) if region.residual else None
         before, activation = region.before, region.activation
-        self._statistics = (
-            _group_statistics(place, region, before, x) if isinstance(before, Norm) else None
-        )
+        self._statistics = _group_statistics(place, before, x) if isinstance(before, Norm) else None
         self._affine = np.array([before.scale, before.offset], np.float32) if before else None
         self._bias = None if bias is None else bias.astype(np.float32)
         self._slope = activation.slope.astype(np.float32) if activation else None
@@ -88,7 +86,7 @@ class _Steps:
         return fields
 
 
-def _group_statistics(place: Placement, region: Region, norm: Norm, x: View) -> View:
+def _group_statistics(place: Placement, norm: Norm, x: View) -> View:
     machine, result = place.machine, View.dense((2, *x.shape[:2]))
     gamma, beta = norm.scale.astype(np.float32), norm.offset.astype(np.float32)
 
@@ -129,13 +127,10 @@ def add_pointwise(place: Placement, region: Region) -> None:
     def bind(frame: Frame) -> Call:
         pointer, new = machine.pointer, machine.ffi.new
         image = new("refnx_image *", {"data": pointer(frame.array(x)), **sizes})
-        both = (
-            new("refnx_input_step *", steps.input(frame)),
-            new("refnx_output_step *", steps.output(frame)),
-        )
-        return partial(
-            machine.tuned.pointwise, image, *both, pointer(frame.array(y)), machine.threads
-        )
+        before = new("refnx_input_step *", steps.input(frame))
+        after = new("refnx_output_step *", steps.output(frame))
+        target = pointer(frame.array(y))
+        return partial(machine.tuned.pointwise, image, before, after, target, machine.threads)
 
     place.add("pointwise", region.nodes, bind, [x, *steps.reads], y)
 
@@ -147,51 +142,20 @@ def add_product(place: Placement, region: Region, algorithm: str, cache: WeightC
     shape, result = survey.shape(region.x), survey.shape(region.output)
     order = channels_last(len(shape), region.axis)
     weight, scale, bias = _parameters(place, region, node)
-    fields: dict[str, Any] = {
-        "filters": len(weight),
-        "groups": node.attributes.get("group", 1),
-        "winograd": 0,
-    }
-    if region.kind == "conv":
-        sizes = image_sizes(shape)
-        window = window_fields(node, shape, survey.shape(node.inputs[1])[2:], result)
-        if window["kernel"] == [3, 3] and {
-            *window["strides"],
-            *window["dilations"],
-            fields["groups"],
-        } == {1}:
-            fields["winograd"] = winograd_tile(algorithm, shape[0], result[2:], shape[1], result[1])
-    else:
-        sizes = image_sizes((1, shape[-1], prod(shape[:-1])))
-        window = {
-            "kernel": [1, 1],
-            "strides": [1, 1],
-            "dilations": [1, 1],
-            "outputs": [1, sizes["width"]],
-        }
-    fields |= {"x": sizes, "window": window}
+    fields = _conv_fields(place, region, node, len(weight), algorithm)
+    tile = fields["winograd"]
 
-    key = (region.nodes, fields["winograd"])
-    packed = cache.get(key)
+    packed = cache.get((region.nodes, tile))
     if packed is None:
         packed = _packed(machine, fields, weight, scale)
-        if not any(
-            name in survey.shaped
-            for member in region.nodes
-            if member.op != "Reshape"
-            for name in member.inputs
-        ):
-            cache[key] = packed
+        read = (name for part in region.nodes if part.op != "Reshape" for name in part.inputs)
+        if survey.shaped.isdisjoint(read):
+            cache[region.nodes, tile] = packed
 
     x, y = place.dense(region.x, order), View.dense(result, order)
     steps = _Steps(place, region, x, order, bias)
     added = steps.residual
-    if (
-        fields["winograd"]
-        and added
-        and added.buffer is not x.buffer
-        and added.buffer.floats == y.buffer.floats
-    ):
+    if tile and added and added.buffer is not x.buffer and added.buffer.floats == y.buffer.floats:
         y.buffer.successor_of = added.buffer
     # Only whether there is an input step matters here.
     probe = machine.ffi.new(
@@ -202,7 +166,7 @@ def add_product(place: Placement, region: Region, algorithm: str, cache: WeightC
     def bind(frame: Frame) -> Call:
         pointer = machine.pointer
         placed = {
-            "x": sizes | {"data": pointer(frame.array(x))},
+            "x": fields["x"] | {"data": pointer(frame.array(x))},
             "input": steps.input(frame),
             "output": steps.output(frame),
             "weights": pointer(packed),
@@ -213,13 +177,33 @@ def add_product(place: Placement, region: Region, algorithm: str, cache: WeightC
             machine.tuned.conv, machine.ffi.new("refnx_conv *", fields | placed), machine.threads
         )
 
-    tile, places = fields["winograd"], sizes["batch"] * prod(window["outputs"])
-    work = places * weight.size
-    if tile:
-        work = (
-            shape[0] * prod(-(-n // tile) for n in result[2:]) * (tile + 2) ** 2 * weight.size // 9
-        )
+    work = _multiply_adds(fields, weight.size)
     place.add(_kernel_name(region, fields), region.nodes, bind, [x, scratch, *steps.reads], y, work)
+
+
+def _conv_fields(
+    place: Placement, region: Region, node: Node, filters: int, algorithm: str
+) -> dict[str, Any]:
+    """Those of a refnx_conv that do not point to memory."""
+    shape, result = place.survey.shape(region.x), place.survey.shape(region.output)
+    groups, tile = node.attributes.get("group", 1), 0
+    if region.kind == "conv":
+        sizes = image_sizes(shape)
+        window = window_fields(node, shape, place.survey.shape(node.inputs[1])[2:], result)
+        if window["kernel"] == [3, 3] and {*window["strides"], *window["dilations"], groups} == {1}:
+            tile = winograd_tile(algorithm, shape[0], result[2:], shape[1], filters)
+    else:
+        sizes = image_sizes((1, shape[-1], prod(shape[:-1])))
+        window = {name: [1, 1] for name in ("kernel", "strides", "dilations")}
+        window["outputs"] = [1, sizes["width"]]
+    return {"x": sizes, "window": window, "filters": filters, "groups": groups, "winograd": tile}
+
+
+def _multiply_adds(fields: dict[str, Any], weights: int) -> int:
+    batch, outputs, tile = fields["x"]["batch"], fields["window"]["outputs"], fields["winograd"]
+    if not tile:
+        return int(batch * prod(outputs) * weights)
+    return int(batch * prod(-(-n // tile) for n in outputs) * (tile + 2) ** 2 * weights // 9)
 
 
 def _parameters(place: Placement, region: Region, node: Node) -> tuple[Array, Array, Array | None]:
@@ -227,10 +211,8 @@ def _parameters(place: Placement, region: Region, node: Node) -> tuple[Array, Ar
     survey, get = place.survey, node.attributes.get
     weight, added = survey.constants[node.inputs[1]], "".join(node.inputs[2:])
     if region.kind == "conv":
-        weight, bias = (
-            weight if weight.ndim == 4 else weight[:, :, None],
-            survey.constants.get(added),
-        )
+        weight = weight if weight.ndim == 4 else weight[:, :, None]
+        bias = survey.constants.get(added)
     else:
         weight = (weight if get("transB") else weight.T)[:, :, None, None]
         bias = along(survey, added, node.outputs[0], region.axis) if added else None

@@ -12,14 +12,15 @@ from softfloat.protocol import Array
 
 from ..errors import RefnxError, about, listed
 from ..feeds import checked_feeds
+from ..loaded import LoadedModel
 from ..model.graph import Node
-from ..model.sources import ModelSource, load_model
-from ..plan import Plan
+from ..model.sources import ModelSource
 from . import fused, unfused
 from .algorithms import ALGORITHMS
 from .attention import Attention
+from .machine import Machine
 from .placement import Placement
-from .program import Machine, Program, ShapeChanged
+from .program import Program, ShapeChanged
 from .regions import find_regions
 from .survey import Kind, Survey
 
@@ -27,7 +28,7 @@ from .survey import Kind, Survey
 _PROGRAMS = 4
 
 
-class Interpreter:
+class Interpreter(LoadedModel):
     """Runs a model quickly in f32. Results do not depend on `threads`, and threads may share one.
 
     The first run with each set of input shapes plans the graph and packs the weights.
@@ -43,36 +44,21 @@ class Interpreter:
     ) -> None:
         if algorithm not in ALGORITHMS:
             raise RefnxError(f"algorithm must be one of {listed(ALGORITHMS)}, not {algorithm!r}")
-        self._machine, self._algorithm, self._seed = Machine(threads), algorithm, seed
-        loaded = load_model(model)
-        with about(loaded):
-            self._plan, self._opset = Plan(loaded.graph, loaded.opsets), loaded.opsets.get("", 0)
+        self._machine, self._algorithm = Machine(threads), algorithm
+        super().__init__(model, seed, containers=False)
         self._programs: dict[object, Program] = {}
         self._dynamic: set[Node] = set()
         self._packed: fused.WeightCache = WeakValueDictionary()
-
-    @property
-    def input_names(self) -> list[str]:
-        """The inputs that must be fed."""
-        return [port.name for port in self._plan.graph.required_inputs()]
-
-    @property
-    def output_names(self) -> list[str]:
-        return [port.name for port in self._plan.graph.outputs]
 
     def run(
         self, output_names: Sequence[str] | None, feeds: Mapping[str, ArrayLike]
     ) -> list[Array]:
         """The model's outputs, or any of `kept_names`. Asking for those changes no result."""
-        arrays, names = self._checked(feeds), output_names or self.output_names
+        names, arrays = self._wanted(output_names), self._checked(feeds)
         while True:
             program = self._program(arrays)
-            if output_names and (
-                lacking := set(names) - {*program.kept, *program.constants, *arrays}
-            ):
-                known = lacking <= self._plan.graph.defined()
-                reason = "the fast path fuses or folds away" if known else "the model has no tensor"
-                raise RefnxError(f"{reason} {listed(sorted(lacking))}")
+            if lacking := [n for n in names if n not in arrays and n not in program.available]:
+                raise RefnxError(f"the fast path fuses or folds away {listed(lacking)}")
             try:
                 results = program.run(arrays, set(names), self._seed)
                 return [results[name] for name in names]
@@ -92,7 +78,7 @@ class Interpreter:
         return self._program(self._checked(feeds)).text()
 
     def _checked(self, feeds: Mapping[str, ArrayLike]) -> dict[str, Array]:
-        arrays = checked_feeds(self._plan.graph, feeds)
+        arrays = checked_feeds(self._graph, feeds)
         return {name: x if x.flags.aligned else np.array(x) for name, x in arrays.items()}
 
     def _program(self, feeds: Mapping[str, Array]) -> Program:
@@ -109,7 +95,7 @@ class Interpreter:
     def _planned(self, inputs: Mapping[str, Kind]) -> Program:
         survey = Survey(self._plan, inputs, set(self._dynamic))
         place, steps = Placement(survey, self._machine), {step.node: step for step in survey.steps}
-        for region in find_regions(survey, self._opset):
+        for region in find_regions(survey, self._opsets.get("", 0)):
             if isinstance(region, Attention):
                 unfused.add_attention(place, region)
             elif region.kind == "reference":

@@ -50,6 +50,12 @@ class View:
             n == 1 or a == b for n, a, b in zip(self.shape, self.strides, wanted, strict=True)
         )
 
+    def at(self, axis: int, index: int) -> View:
+        """One index of an axis, which goes. Either may count from the end."""
+        shape, strides = list(self.shape), list(self.strides)
+        skipped = index % shape.pop(axis) * strides.pop(axis)
+        return View(self.buffer, tuple(shape), tuple(strides), self.start + skipped)
+
     def on(self, memory: Array, offset: int) -> Array:
         """NumPy checks that the view lies within the memory."""
         strides = [4 * stride for stride in self.strides]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,22 +14,16 @@ from ..model.graph import Node
 from ..operators.registry import Scope
 from ..plan import Step
 from ..values import dtype_of, to_array, to_value
+from .machine import Machine
 from .memory import View
-from .program import Call, Frame, Machine, Operation, ShapeChanged
+from .program import Call, Frame, Operation, ShapeChanged
 from .survey import Kind, Survey
 
 # With constants as their other inputs, these can give views of their first.
 _MOVES = {
-    "Expand",
-    "Flatten",
-    "Identity",
-    "Reshape",
-    "Slice",
-    "Split",
-    "Squeeze",
-    "Transpose",
+    "Expand", "Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose",
     "Unsqueeze",
-}
+}  # fmt: skip
 
 
 class Placement:
@@ -83,34 +76,26 @@ class Placement:
             self.views.update(made)
             self.operations.append(Operation("view", [step.node], None, [*made.values()], [*made]))
             return
-        views = [self.views[name] for name in step.inputs if name in self.views]
-        gives, takes = (
-            [name for name in names if name] for names in (step.node.outputs, step.inputs)
-        )
-        bind = partial(_reference_call, self.machine, step, *self._context(step))
-        self.operations.append(Operation("reference", [step.node], bind, views, gives, takes))
-
-    def _context(self, step: Step) -> tuple[dict[str, Any], dict[str, View], dict[str, Kind]]:
-        survey, engine = self.survey, self.machine.reference
-        constants = {
-            n: to_value(engine, survey.constants[n]) for n in step.inputs if n in survey.constants
-        }
+        node, kinds = step.node, self.survey.kinds
         views = {name: self.views[name] for name in step.inputs if name in self.views}
-        return (
-            constants,
-            views,
-            {n: survey.kinds[n] for n in step.node.outputs if n in survey.kinds},
+        expected = {name: kinds[name] for name in node.outputs if name in kinds}
+        bind = partial(_reference_call, self.machine, step, self._constants(step), views, expected)
+        gives, takes = list(filter(None, node.outputs)), list(filter(None, step.inputs))
+        self.operations.append(
+            Operation("reference", [node], bind, [*views.values()], gives, takes)
         )
+
+    def _constants(self, step: Step) -> dict[str, Any]:
+        known, engine = self.survey.constants, self.machine.reference
+        return {name: to_value(engine, known[name]) for name in step.inputs if name in known}
 
     def _places(self, name: str) -> list[View]:
         return [*filter(None, [self.views.get(name)]), *self._copies.get(name, ())]
 
     def _copied(self, name: str, order: tuple[int, ...]) -> View:
         machine, source = self.machine, self.views.get(name)
-        target, constant = (
-            View.dense(self.survey.shape(name), order),
-            self.survey.constants.get(name),
-        )
+        target = View.dense(self.survey.shape(name), order)
+        constant = self.survey.constants.get(name)
 
         def bind(frame: Frame) -> Call:
             into = frame.array(target).transpose(order)
@@ -129,26 +114,13 @@ class Placement:
     def _as_views(self, step: Step) -> dict[str, View] | None:
         node, survey = step.node, self.survey
         x, others = next(iter(node.inputs), ""), list(filter(None, node.inputs[1:]))
-        if (
-            node.domain
-            or x not in self.views
-            or any(name not in survey.constants for name in others)
-        ):
+        if node.domain or x not in self.views or not all(map(survey.is_plain, node.outputs)):
             return None
-        if not all(map(survey.is_plain, node.outputs)):
+        if any(name not in survey.constants for name in others):
             return None
         if node.op == "Gather" and not survey.shape(others[0]):
-            view = self.views[x]
-            axis = node.attributes.get("axis", 0) % len(view.shape)
-            skipped = int(survey.constants[others[0]]) % view.shape[axis] * view.strides[axis]
-            shape, strides = (
-                (*sizes[:axis], *sizes[axis + 1 :]) for sizes in (view.shape, view.strides)
-            )
-            return {
-                node.outputs[0]: replace(
-                    view, shape=shape, strides=strides, start=view.start + skipped
-                )
-            }
+            axis, index = node.attributes.get("axis", 0), int(survey.constants[others[0]])
+            return {node.outputs[0]: self.views[x].at(axis, index)}
         if node.op not in _MOVES:
             return None
         return self._tried(step, self.views[x]) or self._tried(step, self.dense(x))
@@ -156,7 +128,7 @@ class Placement:
     def _tried(self, step: Step, view: View) -> dict[str, View] | None:
         """Runs the node on memory that is never written, to see whether it gives views."""
         memory, engine = np.zeros(view.buffer.floats, np.float32), self.machine.reference
-        known = self._context(step)[0] | {step.inputs[0]: to_value(engine, view.on(memory, 0))}
+        known = self._constants(step) | {step.inputs[0]: to_value(engine, view.on(memory, 0))}
         made = {
             n: to_array(x) for n, x in step.run(engine, [known.get(n) for n in step.inputs]).items()
         }

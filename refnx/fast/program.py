@@ -2,45 +2,19 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from softfloat.protocol import Array
 
-from ..engines.library import library
-from ..engines.native import NativeEngine
 from ..errors import printable
 from ..model.graph import Node
 from ..values import to_array, to_value
+from .machine import Machine
 from .memory import View, aligned_floats, lay_out
-
-
-class Machine:
-    """The kernels to run, and on how many threads."""
-
-    def __init__(self, threads: int | None) -> None:
-        self.library = library()
-        self.ffi, self.isa = cast(Any, self.library.ffi), self.library.kernels()
-        self.tuned, self.threads = self.isa.tuned, self.library.threads(threads)
-        self.reference = NativeEngine(threads=threads)
-
-    def pointer(self, array: Array | None) -> Any:
-        """To an f32 array's first element. The caller keeps the array alive."""
-        if array is None:
-            return self.ffi.NULL
-        if array.dtype != np.float32 or not array.flags.aligned:
-            raise TypeError(f"the kernel needs aligned float32, not {array.dtype}")
-        return self.ffi.cast("float *", array.__array_interface__["data"][0])
-
-    def copy(self, source: Array, target: Array) -> None:
-        """Into a row-major array."""
-        if source.shape != target.shape or not target.flags.c_contiguous:
-            raise ValueError(f"cannot copy {list(source.shape)} into {list(target.shape)}")
-        self.tuned.copy(self.library.views(4, source), self.pointer(target), self.threads)
 
 
 class Frame:
@@ -97,10 +71,12 @@ class Program:
         )
         self.floats = lay_out(list(buffers))
         self.kept = [name for operation in self.operations for name in operation.gives]
+        self.available = {*self.kept, *self.constants}
         last_use = {n: i for i, op in enumerate(self.operations) for n in (*op.gives, *op.takes)}
         self._done: list[list[str]] = [[] for _ in self.operations]
         for name, index in last_use.items():
-            self._done[index] += [name] * (name not in self.views)
+            if name not in self.views:
+                self._done[index].append(name)
 
     def run(self, feeds: Mapping[str, Array], names: Collection[str], seed: int) -> dict[str, Any]:
         try:
@@ -108,8 +84,8 @@ class Program:
         except IndexError:
             frame = Frame(self.floats)
             calls = [operation.bind and operation.bind(frame) for operation in self.operations]
-        given = {**self.constants, **feeds}
-        results: dict[str, Any] = {name: np.array(given[name]) for name in names if name in given}
+        given = ((name, feeds.get(name, self.constants.get(name))) for name in names)
+        results = {name: np.array(x, order="C") for name, x in given if x is not None}
         values, frame.seed = frame.values, seed
         values.update((name, to_value(self.machine.reference, x)) for name, x in feeds.items())
         try:
@@ -141,6 +117,6 @@ class Program:
         widths = [min(max((len(row[i]) for row in rows), default=0), 44) for i in (0, 1)]
         lines = [printable(f"{a:{widths[0]}}  {b:{widths[1]}}  {c}".rstrip()) for a, b, c in rows]
         slow = sum(op.kernel == "reference" for op in self.operations)
-        isa = os.fsdecode(self.machine.ffi.string(self.machine.isa.name))
         total = f"{len(rows)} steps, {slow} on the reference engine"
-        return "\n".join([*lines, f"{total}; {4e-6 * self.floats:.1f} MB of buffers; {isa}"])
+        memory = f"{4e-6 * self.floats:.1f} MB of buffers"
+        return "\n".join([*lines, f"{total}; {memory}; {self.machine.isa}"])

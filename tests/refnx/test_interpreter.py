@@ -7,7 +7,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
-from refnx import Interpreter, RefnxError
+from refnx import Interpreter, RefnxError, fast
 from tests.support.models import assert_identical, f16, f32, model_of, run_node, run_on_both
 
 X = {"x": f32(1, -2, 3)}
@@ -174,3 +174,14 @@ def test_the_import_of_com_microsoft_may_be_left_out():
 def test_shapes_that_do_not_broadcast_are_named():
     with pytest.raises(RefnxError, match=r"\(Add\): shapes \[2\] and \[3\] do not broadcast"):
         run_node("Add", f32(1, 2), f32(1, 2, 3))
+
+
+@pytest.mark.parametrize("kind", [Interpreter, fast.Interpreter])
+def test_both_interpreters_refuse_wrong_arguments_alike(kind):
+    feeds = {"x": f32(1, 2)}
+    model = model_of([helper.make_node("Relu", ["x"], ["y"])], feeds)
+    for names, message in [("y", r"try \['y'\]"), (["z"], "no tensor 'z'"), (3, "output_names")]:
+        with pytest.raises(RefnxError, match=message):
+            kind(model).run(names, feeds)
+    with pytest.raises(RefnxError, match="seed"):
+        kind(model, seed=0.5)
