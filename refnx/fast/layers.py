@@ -15,7 +15,7 @@ from softfloat.protocol import Array
 from ..errors import RefnxError, about
 from ..model import layers
 from ..model.graph import Model
-from ..model.layers import Problem
+from ..model.layers import Pair, Problem
 from .interpreter import Interpreter
 
 
@@ -23,10 +23,10 @@ def conv2d(
     x: ArrayLike,
     weight: ArrayLike,
     bias: ArrayLike | None = None,
-    stride: int = 1,
-    padding: int = 0,
+    stride: Pair = 1,
+    padding: Pair = 0,
     *,
-    dilation: int = 1,
+    dilation: Pair = 1,
     groups: int = 1,
     algorithm: str = "auto",
     threads: int | None = None,

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import index
 from typing import Any
+
+import numpy as np
 
 from softfloat.protocol import Array
 
 from .builder import Builder
 from .graph import Model, Port
+
+# One size, or one for rows and one for columns.
+Pair = int | Sequence[int]
 
 
 @dataclass(frozen=True)
@@ -37,29 +44,35 @@ def _one_node(op: str, arrays: dict[str, Array | None], **attributes: Any) -> Pr
     return graph.ending(op, *graph.given(**arrays), **attributes)
 
 
-def _window(stride: int, padding: int) -> dict[str, list[int]]:
-    return {"strides": [int(stride)] * 2, "pads": [int(padding)] * 4}
+def _pair(name: str, value: Pair) -> list[int]:
+    sizes = np.asarray(value)
+    if sizes.dtype.kind not in "iu" or sizes.shape not in ((), (2,)):
+        raise ValueError(f"{name} must be one integer or two, not {value!r}")
+    return [int(size) for size in np.broadcast_to(sizes, 2)]
+
+
+def _window(stride: Pair, padding: Pair) -> dict[str, list[int]]:
+    return {"strides": _pair("stride", stride), "pads": _pair("padding", padding) * 2}
 
 
 def conv2d(
     x: Array,
     weight: Array,
     bias: Array | None = None,
-    stride: int = 1,
-    padding: int = 0,
+    stride: Pair = 1,
+    padding: Pair = 0,
     *,
-    dilation: int = 1,
+    dilation: Pair = 1,
     groups: int = 1,
 ) -> Problem:
     arrays = {"x": x, "weight": weight, "bias": bias}
-    return _one_node(
-        "Conv", arrays, **_window(stride, padding), dilations=[dilation] * 2, group=groups
-    )
+    window = {"dilations": _pair("dilation", dilation), **_window(stride, padding)}
+    return _one_node("Conv", arrays, group=index(groups), **window)
 
 
 def group_norm(x: Array, groups: int, gamma: Array, beta: Array, eps: float = 1e-5) -> Problem:
     arrays: dict[str, Array | None] = {"x": x, "gamma": gamma, "beta": beta}
-    return _one_node("GroupNormalization", arrays, num_groups=int(groups), epsilon=float(eps))
+    return _one_node("GroupNormalization", arrays, num_groups=index(groups), epsilon=float(eps))
 
 
 def layer_norm(x: Array, gamma: Array, beta: Array, eps: float = 1e-5) -> Problem:
@@ -96,16 +109,19 @@ def attention(q: Array, k: Array, v: Array, *, mask: Array | None = None) -> Pro
     return _one_node("Attention", {"q": q, "k": k, "v": v, "mask": mask})
 
 
-def max_pool2d(x: Array, kernel_size: int, stride: int, padding: int = 0) -> Problem:
+def max_pool2d(x: Array, kernel_size: Pair, stride: Pair, padding: Pair = 0) -> Problem:
     return _one_node(
-        "MaxPool", {"x": x}, kernel_shape=[int(kernel_size)] * 2, **_window(stride, padding)
+        "MaxPool",
+        {"x": x},
+        kernel_shape=_pair("kernel_size", kernel_size),
+        **_window(stride, padding),
     )
 
 
 def avg_pool2d(
-    x: Array, kernel_size: int, stride: int, padding: int = 0, *, count_include_pad: bool = True
+    x: Array, kernel_size: Pair, stride: Pair, padding: Pair = 0, *, count_include_pad: bool = True
 ) -> Problem:
-    window = {"kernel_shape": [int(kernel_size)] * 2, **_window(stride, padding)}
+    window = {"kernel_shape": _pair("kernel_size", kernel_size), **_window(stride, padding)}
     return _one_node("AveragePool", {"x": x}, count_include_pad=int(count_include_pad), **window)
 
 
@@ -132,7 +148,7 @@ def resblock(
         graph.given(gamma1=gamma1, beta1=beta1, weight1=weight1, bias1=bias1),
         graph.given(gamma2=gamma2, beta2=beta2, weight2=weight2, bias2=bias2),
     )
-    norm = {"num_groups": int(groups), "epsilon": float(eps)}
+    norm = {"num_groups": index(groups), "epsilon": float(eps)}
     for half, (gamma, beta, weight, bias) in enumerate(halves, 1):
         h = graph.node("GroupNormalization", f"norm{half}", h, gamma, beta, **norm)
         h = graph.node("Swish", f"silu{half}", h)

@@ -170,6 +170,11 @@ def test_the_layers_on_arrays():
     for name, args, options in [
         ("silu", [x], {}),
         ("conv2d", [x, normal(6, 2, 2, 3)], {"stride": 2, "padding": 1, "groups": 2}),
+        (
+            "conv2d",
+            [x, normal(6, 4, 2, 3)],
+            {"stride": (2, 1), "padding": (0, 2), "dilation": [1, 2]},
+        ),
         ("group_norm", [x, 2, *halves[:2]], {}),
         ("resblock", [x, *halves], {"groups": 2, **extras}),
     ]:
@@ -192,6 +197,11 @@ def test_the_layers_on_arrays():
         (lambda: refnx.fast.conv2d(normal(1, 3, 4, 4), normal(2, 3, 3, 3), normal(3)), "bias must"),
         (lambda: refnx.fast.group_norm(normal(1, 6, 2), 4, normal(6), normal(6)), "4 groups"),
         (lambda: refnx.fast.group_norm(normal(1, 6, 2), 2, normal(5), normal(6)), "one value per"),
+        (
+            lambda: refnx.fast.conv2d(normal(1, 3, 4, 4), normal(2, 3, 3, 3), stride=1.5),
+            "stride must",
+        ),
+        (lambda: refnx.fast.group_norm(normal(1, 6, 2), 2.5, normal(6), normal(6)), "integer"),
         (lambda: refnx.fast.Interpreter("resblock", algorithm="fft"), "algorithm must be"),
     ],
 )
