@@ -77,11 +77,11 @@ def run_node(
     names = list(filter(None, node.input))
     if isinstance(inputs, list | tuple) and len(inputs) == len(names):
         inputs = dict(zip(names, inputs, strict=True))
-    ports = (dict.fromkeys(names), filter(None, node.output))
-    untyped = (list(map(helper.make_empty_tensor_value_info, side)) for side in ports)
+    takes = [helper.make_empty_tensor_value_info(name) for name in dict.fromkeys(names)]
+    gives = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
     opset = opset_version or OPSETS.get(node.domain, [1])[-1]
     model = helper.make_model(
-        helper.make_graph([node], "node", next(untyped), next(untyped)),
+        helper.make_graph([node], "node", takes, gives),
         opset_imports=[helper.make_opsetid(node.domain, opset)],
     )
     return run_model(model, inputs, device, **options)

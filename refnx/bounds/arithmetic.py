@@ -72,7 +72,7 @@ def neg(x: Bounded, precision: Precision) -> Bounded:
 
 
 def absolute(x: Bounded, precision: Precision) -> Bounded:
-    return _kinked(x, x.value, np.abs(x.value))
+    return _kinked(x, np.abs(x.value))
 
 
 def maximum(a: Bounded, b: Bounded, precision: Precision) -> Bounded:
@@ -105,9 +105,9 @@ def overtaking(value: Any, top: Any, error: Any) -> Any:
     return np.where(error == np.inf, np.inf, np.fmax(error - gap, 0))
 
 
-def _kinked(x: Bounded, distance: Any, value: Any) -> Bounded:
-    """Noise that straddles a kink no longer averages to zero."""
-    clear = np.abs(distance) > x.likely
+def _kinked(x: Bounded, value: Any) -> Bounded:
+    """Noise that straddles a kink at zero no longer averages to zero."""
+    clear = np.abs(x.value) > x.likely
     return Bounded(value, x.worst, np.where(clear, x.bias, x.likely), clear * x.noise)
 
 

@@ -90,10 +90,8 @@ class BoundsEngine:
         return self._finished(sums.row_sum(terms, precision, self.rescaled), format)
 
     def matmul(self, a: Tensor, b: Tensor, bias: Tensor, depth_axes: int) -> Tensor:
-        precision, records = (
-            self.assumptions.working(a.format),
-            np.empty(bias.shape, bias.data.dtype),
-        )
+        precision = self.assumptions.working(a.format)
+        records = np.empty(bias.shape, bias.data.dtype)
         for item in np.ndindex(a.shape[:-2]):
             left = self._factor(a[item], a.shape[-2:])
             right = self._factor(b[item], (a.shape[-1], bias.shape[-1]))

@@ -114,6 +114,5 @@ def convolved(x: Array, weight: Array, tile: int, stored: np.dtype[Any]) -> Arra
     v = both_sides(input, tiles.transpose(3, 4, 0, 1, 2))
     u, v = (factor.astype(stored, copy=False).astype(np.float32, copy=False) for factor in (u, v))
     y = both_sides(output, u @ v.reshape(*v.shape[:3], -1)).reshape(tile, tile, -1, *v.shape[3:])
-    return y.transpose(2, 3, 0, 4, 1).reshape(len(weight), v.shape[3] * tile, -1)[
-        :, :rows, :columns
-    ]
+    whole = y.transpose(2, 3, 0, 4, 1).reshape(len(weight), v.shape[3] * tile, -1)
+    return whole[:, :rows, :columns]

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..bounds.assumptions import WINOGRAD_TILES
-
-ALGORITHMS = ("auto", "direct", *WINOGRAD_TILES)
+# The kernels that the C library has, each with its m of F(m, 3).
+_TILES = {"direct": 0, "winograd2": 2, "winograd4": 4, "winograd6": 6}
+ALGORITHMS = ("auto", *_TILES)
 
 # Costs in multiply-adds: of reading a weight from main memory, and of transforming one element.
 _WEIGHT_COST = 28
@@ -20,7 +20,7 @@ def winograd_tile(
 ) -> int:
     """m of F(m, 3), or 0 for direct, for a convolution that Winograd could do."""
     if algorithm != "auto":
-        return WINOGRAD_TILES.get(algorithm, 0)
+        return _TILES[algorithm]
 
     def cost(tile: int) -> float:
         side = tile or 1

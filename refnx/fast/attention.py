@@ -106,9 +106,7 @@ def _spelled(survey: Survey, softmax: Node) -> Attention | None:
 def _nan_guard(survey: Survey, weights: str) -> list[Node]:
     """Where(IsNaN(weights), 0, weights), with which PyTorch clears a row that is all masked."""
     match survey.readers(weights):
-        case [test, choice] if (test.op, test.domain) == ("IsNaN", "") and survey.is_a(
-            choice, "Where"
-        ):
+        case [Node(op="IsNaN", domain="") as test, choice] if survey.is_a(choice, "Where"):
             fits = survey.readers(test.outputs[0]) == [choice] and choice.inputs[2] == weights
             return [test, choice] if fits and survey.scalar(choice.inputs[1]) == 0 else []
     return []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..model.graph import Node
 from . import patterns
@@ -60,7 +60,7 @@ class _Finder:
             return None
         last = len(survey.shape(x)) - 1
         if self._is_conv(node, x):
-            return self._ending((node,), "conv", x, node, 1)
+            return self._ending(Region((node,), "conv", x, node, 1))
         if survey.is_a(node, "MatMul", "Gemm"):
             return self._product(node, x)
         if self._is_pool(node, x):
@@ -69,7 +69,9 @@ class _Finder:
             return Region((node,), "softmax", x, node)
         if norm := self._free(patterns.layer_norm(survey, node, x, last)):
             return Region(norm.nodes, "layer_norm", x, before=norm)
-        for axis in dict.fromkeys((1, last) if last > 2 else (last, 1) if last == 2 else (last,)):
+        # The likelier axis of channels goes first: an image's is 1, and a sequence's the last.
+        axes = [1, last] if last > 2 else [2, 1] if last == 2 else [last]
+        for axis in axes:
             if region := self._pointwise(node, x, axis):
                 return region
         return None
@@ -108,7 +110,7 @@ class _Finder:
             return None
         if c and patterns.along(survey, c[0], node.outputs[0], last) is None:
             return None
-        return self._ending((node,), "linear", x, node, last)
+        return self._ending(Region((node,), "linear", x, node, last))
 
     def _pointwise(self, node: Node, x: str, axis: int) -> Region | None:
         survey = self.survey
@@ -118,11 +120,10 @@ class _Finder:
             norm = patterns.group_norm(survey, node, x, axis)
             before = self._free(norm or patterns.affine(survey, node, x, axis))
             if before is None:
-                residual = self._residual(node, x)
-                return (
-                    self._activated((node,), "pointwise", x, None, axis, residual=residual)
-                    if residual
-                    else None
+                if not (residual := self._residual(node, x)):
+                    return None
+                return self._activated(
+                    Region((node,), "pointwise", x, None, axis, residual=residual)
                 )
             axis = 1 if isinstance(before, Norm) else axis
             activation = self._free(after(survey, before.output, axis, patterns.activation))
@@ -130,7 +131,7 @@ class _Finder:
         result, silu = nodes[-1].outputs[0], activation is not None and activation.name == "silu"
         conv = survey.sole_reader(result, "Conv")
         if conv and axis == 1 and (silu or not activation) and self._is_conv(conv, result):
-            return self._ending((*nodes, conv), "conv", x, conv, 1, before=before, silu_before=silu)
+            return self._ending(Region((*nodes, conv), "conv", x, conv, 1, before, silu))
         return Region(nodes, "pointwise", x, None, axis, before, activation=activation)
 
     def _residual(self, node: Node | None, y: str) -> str:
@@ -139,30 +140,18 @@ class _Finder:
         other = patterns.other_input(node, y)
         return other if other != y and self.survey.kinds[other] == self.survey.kinds[y] else ""
 
-    def _ending(
-        self, nodes: tuple[Node, ...], kind: str, x: str, anchor: Node, axis: int, **fields: object
-    ) -> Region:
-        """With the output step that follows the anchor."""
-        y = anchor.outputs[0]
-        # A GELU's first node is a scaling too, but then y has a second reader.
-        if scaling := self._free(after(self.survey, y, axis, patterns.affine)):
-            nodes, y = nodes + scaling.nodes, scaling.output
-        add = self.survey.sole_reader(y, "Add")
-        if (residual := self._residual(add, y)) and add:
-            nodes += (add,)
-        return self._activated(
-            nodes, kind, x, anchor, axis, scaling=scaling, residual=residual, **fields
-        )
+    def _ending(self, region: Region) -> Region:
+        """With the output step that follows it."""
+        # A GELU's first node is a scaling too, but then its input has a second reader.
+        if scaling := self._free(after(self.survey, region.output, region.axis, patterns.affine)):
+            region = replace(region, nodes=region.nodes + scaling.nodes, scaling=scaling)
+        add = self.survey.sole_reader(region.output, "Add")
+        if (residual := self._residual(add, region.output)) and add:
+            region = replace(region, nodes=(*region.nodes, add), residual=residual)
+        return self._activated(region)
 
-    def _activated(
-        self,
-        nodes: tuple[Node, ...],
-        kind: str,
-        x: str,
-        anchor: Node | None,
-        axis: int,
-        **fields: object,
-    ) -> Region:
-        activation = self._free(after(self.survey, nodes[-1].outputs[0], axis, patterns.activation))
-        nodes += activation.nodes if activation else ()
-        return Region(nodes, kind, x, anchor, axis, activation=activation, **fields)  # type: ignore[arg-type]
+    def _activated(self, region: Region) -> Region:
+        activation = self._free(after(self.survey, region.output, region.axis, patterns.activation))
+        if activation is None:
+            return region
+        return replace(region, nodes=region.nodes + activation.nodes, activation=activation)

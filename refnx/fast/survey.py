@@ -21,6 +21,9 @@ from ..values import dtype_of, to_array, to_value
 
 Shape = tuple[int, ...]
 
+# The most elements of a float tensor that is computed in case it decides a shape.
+_MAY_DECIDE = 64
+
 
 @dataclass(frozen=True)
 class Kind:
@@ -34,9 +37,8 @@ class Survey:
 
     def __init__(self, plan: Plan, inputs: Mapping[str, Kind], dynamic: Collection[Node]) -> None:
         self.constants = {name: x for name, x in plan.graph.weights.items() if name not in inputs}
-        self.kinds = {name: Kind(x.dtype, x.shape) for name, x in self.constants.items()} | dict(
-            inputs
-        )
+        self.kinds = {name: Kind(x.dtype, x.shape) for name, x in self.constants.items()}
+        self.kinds.update(inputs)
         # The constants that would be others for inputs of other shapes.
         self.shaped: set[str] = set()
         # The steps that are left to run.
@@ -68,7 +70,7 @@ class Survey:
         )
 
     def readers(self, name: str) -> list[Node]:
-        """None, if it is an output of the graph: then it cannot vanish inside a fused region."""
+        """Empty if it is an output of the graph: then it cannot vanish inside a fused region."""
         return [] if name in self._outputs else self._readers.get(name, [])
 
     def sole_reader(self, name: str, *ops: str) -> Node | None:
@@ -131,17 +133,14 @@ class _BlankEngine(NativeEngine):
 
     def apply(self, name: str, *operands: Tensor) -> Tensor:
         shape = np.broadcast_shapes(*(x.shape for x in operands))
-        return (
-            self._zeros(shape, operands[0].format)
-            if prod(shape) > 64
-            else super().apply(name, *operands)
-        )
+        if prod(shape) <= _MAY_DECIDE:
+            return super().apply(name, *operands)
+        return self._zeros(shape, operands[0].format)
 
     def reduce(self, name: str, *rows: Tensor) -> Tensor:
-        shape = (*rows[0].shape[:-1], 1)
-        return (
-            self._zeros(shape, rows[0].format) if rows[0].size > 64 else super().reduce(name, *rows)
-        )
+        if rows[0].size <= _MAY_DECIDE:
+            return super().reduce(name, *rows)
+        return self._zeros((*rows[0].shape[:-1], 1), rows[0].format)
 
     def matmul(self, a: Tensor, b: Tensor, bias: Tensor, depth_axes: int) -> Tensor:
         return self._zeros(bias.shape, a.format)

@@ -19,11 +19,8 @@ from .regions import Region
 
 def add_matmul(place: Placement, region: Region) -> None:
     machine, (left, right) = place.machine, region.nodes[0].inputs
-    a, b, y = (
-        place.strided(left, unit_rows=True),
-        place.strided(right),
-        View.dense(place.survey.shape(region.output)),
-    )
+    a, b = place.strided(left, unit_rows=True), place.strided(right)
+    y = View.dense(place.survey.shape(region.output))
 
     def bind(frame: Frame) -> Call:
         operands = (np.broadcast_to(frame.array(x), (*y.shape[:-2], *x.shape[-2:])) for x in (a, b))
@@ -35,11 +32,8 @@ def add_matmul(place: Placement, region: Region) -> None:
 
 def add_attention(place: Placement, region: Attention) -> None:
     machine, shape = place.machine, place.survey.shape(region.output)
-    q, k, v = (
-        place.strided(region.q, unit_rows=True),
-        place.strided(region.k),
-        place.strided(region.v),
-    )
+    q = place.strided(region.q, unit_rows=True)
+    k, v = place.strided(region.k), place.strided(region.v)
     mask = place.strided(region.mask, unit_rows=True) if region.mask else None
     # With the heads side by side, which is how the next layer reads them.
     y = View.dense(shape, (0, 2, 1, 3) if len(shape) == 4 else (1, 0, 2))
@@ -62,14 +56,8 @@ def add_attention(place: Placement, region: Attention) -> None:
             machine.tuned.attention, machine.ffi.new("refnx_attention *", fields), machine.threads
         )
 
-    place.add(
-        "attention",
-        region.nodes,
-        bind,
-        [q, k, v, mask],
-        y,
-        (prod(q.shape) + prod(shape)) * v.shape[-2],
-    )
+    work = (prod(q.shape) + prod(shape)) * v.shape[-2]
+    place.add("attention", region.nodes, bind, [q, k, v, mask], y, work)
 
 
 def add_rows(place: Placement, region: Region) -> None:
@@ -98,13 +86,10 @@ def add_pool(place: Placement, region: Region) -> None:
     window = window_fields(node, shape, kernel, outputs)
     divisors = None
     if "Max" not in node.op:
-        declared, padding = (
-            window_of(node.attributes, shape[2:], kernel),
-            bool(node.attributes.get("count_include_pad")),
-        )
-        divisors = np.ascontiguousarray(
-            tap_counts(declared, shape[2:], outputs[2:], padding=padding), np.float32
-        )
+        declared = window_of(node.attributes, shape[2:], kernel)
+        padding = bool(node.attributes.get("count_include_pad"))
+        counts = tap_counts(declared, shape[2:], outputs[2:], padding=padding)
+        divisors = np.ascontiguousarray(counts, np.float32)
 
     def bind(frame: Frame) -> Call:
         pointer, new = machine.pointer, machine.ffi.new

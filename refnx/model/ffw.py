@@ -1,4 +1,4 @@
-"""FastFace's FFW files, which hold ArcFace IResNets. docs/fast.md describes the format."""
+"""FastFace's FFW files, which hold ArcFace IResNets. docs/fast.md gives their meaning."""
 
 from __future__ import annotations
 
@@ -88,11 +88,9 @@ class _Reader:
         values = np.frombuffer(self._take(prod(shape)), np.uint8).reshape(shape[0], -1)
         integers = softfloat.from_integer(np.arange(256, dtype=np.uint8).view(np.int8))
         result = np.empty(values.shape, np.float32)
-        for start, scales in enumerate(
-            np.array_split(self.floats(shape[0]), range(256, shape[0], 256))
-        ):
-            table = softfloat.from_bits(softfloat.mul(softfloat.to_bits(scales)[:, None], integers))
-            rows = slice(256 * start, 256 * start + 256)
+        scales = softfloat.to_bits(self.floats(shape[0]))
+        for rows in (slice(start, start + 256) for start in range(0, shape[0], 256)):
+            table = softfloat.from_bits(softfloat.mul(scales[rows, None], integers))
             result[rows] = np.take_along_axis(table, values[rows], 1)
         return result.reshape(shape)
 
@@ -169,11 +167,8 @@ class _Network:
 
     def _batch_norm(self) -> None:
         scale, offset = self._per_channel("scale", "offset")
-        self._then(
-            "Add",
-            self._builder.node("Mul", f"{self._name}.scaled", self._current[0], scale),
-            offset,
-        )
+        scaled = self._builder.node("Mul", f"{self._name}.scaled", self._current[0], scale)
+        self._then("Add", scaled, offset)
 
     def _prelu(self) -> None:
         self._then("PRelu", self._current[0], *self._per_channel("slope"))
