@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from softfloat.formats import BF16, F16, F32, TF32, Format
+from softfloat.formats import BF16, F16, F32, F64, TF32, Format
 
 from ..errors import RefnxError, listed
 
@@ -49,7 +49,9 @@ class Assumptions:
         normal = 2.0 ** (1 - format.bias)
         floor = normal if self.flush_to_zero else max(2.0 ** (format.lowest_exponent - 1), 5e-324)
         largest = 2.0**format.bias * (2 - 2.0**-format.fraction_bits)
-        return Precision(format, 2.0**-format.precision, floor, normal, largest)
+        # True values are computed in binary64, so there they err as much as the kernel does.
+        unit = 2.0**-format.precision * (2 if format == F64 else 1)
+        return Precision(format, unit, floor, normal, largest)
 
 
 @dataclass(frozen=True)

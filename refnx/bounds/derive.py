@@ -23,6 +23,11 @@ from .engine import BoundsEngine
 
 # A kernel may apply the scaling in these operators to the terms of a sum, and not to its result.
 _SCALING = re.compile("^(Div|Mul)$|Attention|Average|Mean|Norm")
+# Horner's rule on Keys' cubic rounds partial results of up to 4.5, and multiplies them by up to 4.
+# That costs each outer weight 32 units, and each inner one 8.
+_HORNER_UNITS = 80
+# The most that the four weights' magnitudes add up to.
+_CUBIC_GAIN = 1.375
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,8 @@ def run_step(step: Step, engine: BoundsEngine, inputs: Sequence[Any]) -> dict[st
         made[name] = channels_at_end(y)
     elif node.op == "CumSum":
         made[name] = _with_scan(engine, step, y, *inputs)
+    elif node.op == "GridSample" and node.attributes.get("mode", "").endswith("cubic"):
+        made[name] = _with_horner(engine, y, inputs[0])
     return made
 
 
@@ -73,6 +80,15 @@ def _with_scan(engine: BoundsEngine, step: Step, y: Tensor, x: Tensor, axis: Arr
     sizes, unit = finite_size(parts.value) + parts.worst, engine.assumptions.working(x.format).unit
     additions = np.maximum(running((sizes > 0) * 1.0) - 1, 0)
     error = np.expm1(additions * np.log1p(unit)) * running(sizes)
+    return engine.tensor(Bounded.of(y.data).plus(error), y.format)
+
+
+def _with_horner(engine: BoundsEngine, y: Tensor, x: Tensor) -> Tensor:
+    """A cubic sample, with room for weights by Horner's rule, which cancels where they are small."""
+    parts, space = Bounded.of(x.data), tuple(range(2, x.ndim))
+    largest = (finite_size(parts.value) + parts.worst).max(space, keepdims=True, initial=0)
+    units = len(space) * _HORNER_UNITS * _CUBIC_GAIN ** (len(space) - 1)
+    error = units * engine.assumptions.working(x.format).unit * largest
     return engine.tensor(Bounded.of(y.data).plus(error), y.format)
 
 

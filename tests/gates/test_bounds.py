@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from onnx import helper
 
 import refnx
 from refnx.bounds import arithmetic, functions, winograd
@@ -11,12 +12,14 @@ from refnx.bounds.assumptions import Assumptions
 from refnx.bounds.derive import derive
 from refnx.bounds.judge import judge
 from refnx.model import layers
+from refnx.model.sources import load_model
 from refnx.plan import Plan
 from refnx.testing import strategies
 from refnx.testing.operations import OPERATIONS
 from softfloat.engine import ELEMENTWISE
 from tests.gates.planted import tf32, toward_zero
 from tests.support import plain_kernels as plain
+from tests.support.models import model_of
 
 
 def bounds_of(problem, **assumptions):
@@ -97,3 +100,26 @@ def test_a_scale_moved_inside_a_sum_may_underflow():
     x = np.abs(normal(1, 3, 7, 7)) * np.float32(1e-43)
     y = (plain.windows(x, 7, 1, 0) / np.float32(49)).sum((-2, -1))
     assert judge(y, bounds_of(layers.avg_pool2d(x, 7, 1))).failed == []
+
+
+def test_binary64_bounds_allow_for_the_error_of_their_true_values():
+    a, b = np.abs(np.random.default_rng(0).standard_normal((2, 300, 3)))
+    bounds = bounds_of(layers.matmul(a, b.T))
+    for order in ([0, 1, 2], [2, 1, 0], [0, 2, 1]):
+        assert judge(plain.in_order(a[:, order], b.T[order]), bounds).failed == []
+    assert "worst-case" in judge(a @ b.T * (1 + 2**-49), bounds).failed
+
+
+def test_a_cubic_grid_sample_whose_weights_cancel():
+    def sampled(x, grid, a):
+        place = ((grid + 1) * 7 - 1) / 2
+        d = np.abs(place[..., None] - np.arange(7, dtype=np.float32))
+        near, far = ((a + 2) * d - (a + 3)) * d * d + 1, ((a * d - 5 * a) * d + 8 * a) * d - 4 * a
+        weights = np.where(d < 1, near, np.where(d < 2, far, 0))
+        return np.einsum("ncyx,nhwx,nhwy->nchw", x, weights[..., 0, :], weights[..., 1, :])
+
+    feeds = {"x": normal(1, 2, 7, 7), "grid": normal(1, 60, 60, 2)}
+    model = model_of([helper.make_node("GridSample", list(feeds), ["y"], mode="cubic")], feeds)
+    bounds = bounds_of(layers.Problem(load_model(model), feeds))
+    assert judge(sampled(*feeds.values(), -0.75), bounds).failed == []
+    assert judge(sampled(*feeds.values(), -0.749), bounds).failed

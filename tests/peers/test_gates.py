@@ -4,12 +4,14 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from onnx import helper
 
 from refnx.model.onnx_writer import to_message
 from refnx.testing import assert_matches, gate
 from refnx.testing.examples import Call
 from refnx.testing.operations import OPERATIONS
 from tests.support import plain_kernels as plain
+from tests.support.models import model_of
 from tools.benchmark.models import as_pytorch_exports
 
 pytestmark = pytest.mark.slow
@@ -106,3 +108,17 @@ def test_onnx_runtime_s_group_normalization_node_is_really_wrong():
     (y,) = kernel(x, 1, ones, 0 * ones, 1e-5)
     # The mean is 10000 and the variance 1/4, so the true square is 1/4 / (1/4 + eps), below 1.
     assert not (np.abs(y) < 1.01).any()
+
+
+@pytest.mark.parametrize("corners", [0, 1])
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("size", [2, 7, 300])
+def test_grid_sample_with_positions_in_f32(size, mode, padding, corners):
+    torch, rng = pytest.importorskip("torch"), np.random.default_rng(size)
+    x = rng.standard_normal((1, 2, size, size), np.float32)
+    grid = np.float32(rng.uniform(-1.2, 1.2, (1, 100, 100, 2)))
+    options = {"mode": mode, "padding_mode": padding, "align_corners": corners}
+    node = helper.make_node("GridSample", ["x", "grid"], ["y"], **options)
+    y = torch.nn.functional.grid_sample(*map(torch.tensor, (x, grid)), mode, padding, bool(corners))
+    assert_matches(y, model_of([node], {"x": x, "grid": grid}, opset=16), x, grid)
