@@ -6,15 +6,16 @@ import os
 from pathlib import Path
 
 from ..errors import RefnxError, about
-from .onnx_writer import write_model
-from .sources import ModelSource, load_model
+from .onnx_writer import data_path, write_model
+from .sources import ModelSource, files_of, load_model
 
 
 def convert(model: ModelSource, out: str | os.PathLike[str]) -> Path:
-    """Write an FFW file or a built-in to `out`. Its larger weights go beside it, in OUT.data."""
+    """Write a model to `out`, and return that. Its larger weights go beside it, in OUT.data."""
     loaded, path = load_model(model), Path(out)
     with about(path):
-        if isinstance(loaded.source, Path) and path.exists() and path.samefile(loaded.source):
-            raise RefnxError("a model cannot be converted over itself")
+        own = files_of(loaded.source) if isinstance(loaded.source, Path) else []
+        if any(new.exists() and any(map(new.samefile, own)) for new in (path, data_path(path))):
+            raise RefnxError("a model cannot be converted over itself, or over its own weights")
     write_model(loaded, path)
     return path

@@ -23,11 +23,15 @@ _INLINE_BYTES = 1024
 _ALIGNMENT = 4096
 
 
+def data_path(path: Path) -> Path:
+    return path.parent / f"{path.name}.data"
+
+
 class FileWriter:
     """Streams weights to PATH.data: `add` each, then `finish`. Nothing shows before that."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._data_path = path, path.parent / f"{path.name}.data"
+        self._path, self._data_path = path, data_path(path)
         self._hidden = path.parent / f".refnx-partial-{secrets.token_hex(6)}"
         self._tensors: list[onnx.TensorProto] = []
 

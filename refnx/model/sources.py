@@ -70,10 +70,19 @@ def download(name: str) -> Path:
             raise RefnxError(f"cannot download {file[-1]!r}: {printable(reason)}") from error
 
     path = fetch(*parts[2:])
-    for location in [] if _is_ffw(path) else external_files(onnx_reader.parse(path.read_bytes())):
+    for location in _locations(path):
         if not location.is_absolute() and ".." not in location.parts:
             fetch(*parts[2:-1], *location.parts)
     return path
+
+
+def files_of(path: Path) -> list[Path]:
+    """A model's file, and those beside it that hold its weights."""
+    return [path, *(path.parent / location for location in _locations(path))]
+
+
+def _locations(path: Path) -> list[Path]:
+    return [] if _is_ffw(path) else external_files(onnx_reader.parse(path.read_bytes()))
 
 
 def external_files(proto: onnx.ModelProto) -> list[Path]:

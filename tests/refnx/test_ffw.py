@@ -119,3 +119,12 @@ def test_a_damaged_file_is_refused_or_runs(changes):
         return
     (y,) = refnx.fast.Interpreter(model).run(None, {"input": np.ones((1, 3, 112, 112), np.float32)})
     assert y.shape == model.graph.outputs[0].shape
+
+
+@pytest.mark.parametrize("out", ["new.onnx", "old.onnx.data", "old.onnx"])
+def test_converting_never_overwrites_the_model_s_own_files(out, tmp_path):
+    model = refnx.convert("iresnet-tiny", tmp_path / "old.onnx").rename(tmp_path / "new.onnx")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(RefnxError, match="over itself"):
+        refnx.convert(model, tmp_path / out)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
