@@ -84,7 +84,7 @@ def _with_scan(engine: BoundsEngine, step: Step, y: Tensor, x: Tensor, axis: Arr
 
 
 def _with_horner(engine: BoundsEngine, y: Tensor, x: Tensor) -> Tensor:
-    """A cubic sample, with room for weights by Horner's rule, which cancels where they are small."""
+    """A cubic sample, with room for weights by Horner's rule, which cancels in small ones."""
     parts, space = Bounded.of(x.data), tuple(range(2, x.ndim))
     largest = (finite_size(parts.value) + parts.worst).max(space, keepdims=True, initial=0)
     units = len(space) * _HORNER_UNITS * _CUBIC_GAIN ** (len(space) - 1)

@@ -30,7 +30,7 @@ class _Graph(Builder):
         self.feeds: dict[str, Array] = {}
 
     def given(self, **arrays: Array | None) -> list[str]:
-        self.feeds.update((name, array) for name, array in arrays.items() if array is not None)
+        self.feeds.update((name, np.asarray(x)) for name, x in arrays.items() if x is not None)
         return [name if name in self.feeds else "" for name in arrays]
 
     def ending(self, op: str, *inputs: str, **attributes: Any) -> Problem:

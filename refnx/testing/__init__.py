@@ -1,6 +1,12 @@
 """Test a kernel against the reference, with derived tolerances. docs/gates.md is the guide."""
 
+from importlib.util import find_spec
+
+if not find_spec("hypothesis"):
+    raise ModuleNotFoundError("gates need Hypothesis: pip install hypothesis", name="hypothesis")
+
+from . import strategies
 from .checks import Report, assert_matches
 from .search import gate, replay
 
-__all__ = ["Report", "assert_matches", "gate", "replay"]
+__all__ = ["Report", "assert_matches", "gate", "replay", "strategies"]

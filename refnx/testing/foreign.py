@@ -1,7 +1,8 @@
-"""Reading the arrays of other libraries."""
+"""Reading a kernel's arguments and results, whichever library's arrays they are."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,10 @@ import numpy as np
 from softfloat.protocol import Array
 
 from ..values import DTYPES, native_order
+from .examples import Call
 
 
-def as_array(value: Any) -> Array:
+def _as_array(value: Any) -> Array:
     """A copy of anything that NumPy or DLPack can read."""
     if hasattr(value, "detach"):
         value = value.detach().cpu()
@@ -24,8 +26,21 @@ def as_array(value: Any) -> Array:
     return native_order(np.asarray(value).copy())
 
 
-def as_argument(value: Any) -> Any:
+def _as_argument(value: Any) -> Any:
     """Arrays as NumPy's, and settings as they are."""
     if isinstance(value, np.generic):
         return value.item()
-    return value if value is None or isinstance(value, int | float | str) else as_array(value)
+    return value if value is None or isinstance(value, int | float | str) else _as_array(value)
+
+
+def copied_call(args: Iterable[Any], kwargs: Mapping[str, Any]) -> Call:
+    keywords = {name: _as_argument(value) for name, value in kwargs.items()}
+    return Call(tuple(map(_as_argument, args)), keywords)
+
+
+def outputs_of(returned: Any, count: int) -> list[Array]:
+    """A list is the outputs in order, unless it is one output's own rows."""
+    several = isinstance(returned, list | tuple) and (
+        count > 1 or (len(returned) == 1 and hasattr(returned[0], "shape"))
+    )
+    return [_as_array(value) for value in (returned if several else [returned])]

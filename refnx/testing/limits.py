@@ -8,7 +8,7 @@ from typing import Any
 from hypothesis import reject
 from hypothesis import strategies as st
 
-from ..errors import RefnxError, listed
+from ..errors import RefnxError, about, listed
 
 # Every remainder of a tile or vector up to 64 wide, then the edges of common blocks.
 SIZES = (*range(1, 73), 96, 127, 128, 129, 197, 255, 256, 257)
@@ -40,7 +40,8 @@ class Limits:
                 self.choices.update({name: optional[name]} if value else {})
                 continue
             many = isinstance(value, Iterable) and not isinstance(value, str)
-            self.choices[name] = sorted(set(value)) if many else [value]
+            with about(name):
+                self.choices[name] = sorted(set(value)) if many else [value]
             usual = {**defaults, **optional}[name]
             least = min(usual[0], 1) if type(usual[0]) is int else None
             if not self.choices[name] or any(

@@ -30,6 +30,7 @@ class Operation:
     # Settings that reach the kernel as keywords, and only if the gate asks for them.
     optional: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     kinds: Sequence[str] = tuple(kind for kind in KINDS if kind != "masked")
+    # The user's own graph, if the operation is not a named one.
     graph: Model | None = None
 
     def problem_of(self, call: Call) -> Problem:
@@ -72,13 +73,7 @@ OPERATIONS = dict(
             for function in (layers.silu, layers.sigmoid, layers.gelu, layers.gelu_tanh)
         ),
         _named(layers.softmax, examples.softmax, _ROWS, kinds=(*_UNWEIGHTED, "masked")),
-        _named(
-            layers.attention,
-            examples.attention,
-            _HEADS,
-            {"mask": (True,)},
-            kinds=_UNWEIGHTED,
-        ),
+        _named(layers.attention, examples.attention, _HEADS, {"mask": (True,)}, kinds=_UNWEIGHTED),
         _named(layers.max_pool2d, examples.pool2d, _POOL, kinds=_UNWEIGHTED),
         _named(
             layers.avg_pool2d, examples.pool2d, _POOL, {"count_include_pad": (False, True)},
@@ -123,13 +118,8 @@ def _of_graph(model: Model) -> Operation:
         given = {}
         for port in floats:
             shape = shape_of(port, sizes)
-            role = (
-                values.data
-                if port is floats[0]
-                else values.weight
-                if len(shape) > 1
-                else values.bias
-            )
+            parameter = values.weight if len(shape) > 1 else values.bias
+            role = values.data if port is floats[0] else parameter
             given[port.name] = role(*shape).astype(port.dtype)
         feeds = gather(model, given, 0, sizes).feeds
         return Call(tuple(feeds[port.name] for port in ports))

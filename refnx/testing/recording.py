@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import tempfile
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -27,12 +26,11 @@ def save(checker: Checker, call: Call, folder: str | os.PathLike[str] | None) ->
     arrays = {
         f"argument{i}": x for i, x in enumerate(arguments.values()) if isinstance(x, np.ndarray)
     }
-    options = {"bit_exact": checker.bit_exact, "deterministic": checker.deterministic}
     case = {
         "format": _FORMAT,
         "op": None if operation.graph else operation.name,
         "kind": call.kind,
-        "options": asdict(checker.assumptions) | options,
+        "options": checker.options,
         "positional": len(call.args),
         "arguments": {n: _ARRAY if isinstance(x, np.ndarray) else x for n, x in arguments.items()},
     }

@@ -7,6 +7,7 @@ import math
 import os
 import pickle
 from collections.abc import Callable, Iterable
+from numbers import Integral
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -19,8 +20,9 @@ from ..bounds.assumptions import WINOGRAD_TILES
 from ..errors import RefnxError
 from ..model.sources import ModelSource
 from . import recording
-from .checks import VACUOUS, Checker, Outcome, Report, reported
+from .checks import Checker, Report, reported
 from .examples import Call
+from .outcomes import VACUOUS, Outcome
 from .strategies import calls_of, chosen_kinds
 
 Kernel = Callable[..., Any]
@@ -47,10 +49,10 @@ def gate(
     waive `deterministic`, or limit a size to one value or several. See docs/gates.md.
     """
     __tracebackhide__ = True
-    if not callable(kernel) or examples < 1:
-        raise RefnxError(
-            "gate(op, kernel) needs a function as its kernel, and examples of 1 or more"
-        )
+    if not callable(kernel):
+        raise RefnxError(f"gate(op, kernel) needs a function as its kernel, not {kernel!r}")
+    if not isinstance(examples, Integral) or examples < 1:
+        raise RefnxError(f"examples must be a whole number of 1 or more, not {examples!r}")
     checker = Checker.taking_options(op, options)
     if checker.operation.name == "conv2d" and checker.assumptions.algorithm in WINOGRAD_TILES:
         options = {"kernel_size": 3, "stride": 1} | options
@@ -65,10 +67,8 @@ def gate(
     )
     # One search for each kind: left to itself, Hypothesis dwells on some and may skip others.
     for kind in chosen:
-        strategy, random = (
-            calls_of(checker.operation, dtype, [kind], options),
-            Random(f"{seed} {kind}"),
-        )
+        strategy = calls_of(checker.operation, dtype, [kind], options)
+        random = Random(f"{seed} {kind}")
         try:
             smallest = hypothesis.find(strategy, search.fails, settings=settings, random=random)
         except (NoSuchExample, Unsatisfiable):
@@ -81,10 +81,7 @@ def replay(file: str | os.PathLike[str], kernel: Kernel) -> None:
     """Run a kernel on the case that a gate saved, under the same options."""
     __tracebackhide__ = True
     checker, call = recording.load(Path(file))
-    outcome = checker.run(kernel, call)
-    if outcome.failure or outcome.vacuous:
-        shown = outcome if outcome.failure else Outcome(f"the check is vacuous: {VACUOUS}")
-        raise AssertionError("\n".join(checker.describe(call, shown))) from outcome.raised
+    checker.require(call, checker.run(kernel, call))
 
 
 class _Search:

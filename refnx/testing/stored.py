@@ -11,10 +11,9 @@ from ..golden.compare import compare_arrays
 from ..golden.create import write_golden
 from ..golden.store import open_tensors
 from ..model.sources import ModelSource
-from .checks import bit_outcome, outputs_of
-from .examples import Call
-from .foreign import as_argument
+from .foreign import copied_call, outputs_of
 from .operations import find_operation
+from .outcomes import bit_outcome
 
 
 class StoredGoldens:
@@ -34,10 +33,7 @@ class StoredGoldens:
         __tracebackhide__ = True
         self._calls += 1
         folder = self._stem if self._calls == 1 else Path(f"{self._stem}-{self._calls}")
-        call = Call(
-            tuple(map(as_argument, args)), {name: as_argument(x) for name, x in kwargs.items()}
-        )
-        problem = find_operation(op).problem_of(call)
+        problem = find_operation(op).problem_of(copied_call(args, kwargs))
         if self._update:
             write_golden(problem.model, folder, inputs=problem.feeds, arithmetic=arithmetic)
         hint = "run pytest with --refnx-update to write it from the reference"

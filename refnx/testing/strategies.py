@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from softfloat.protocol import Array
 
-from ..errors import RefnxError, listed
+from ..errors import RefnxError, about, listed
 from ..model.sources import ModelSource
 from ..values import DTYPES, FORMAT_OF
 from .examples import Call
@@ -27,6 +27,8 @@ _SEEDS = st.integers(0, 1 << 16)
 
 def sizes(*, at_most: int = 257) -> st.SearchStrategy[int]:
     """1, every remainder of a tile or vector up to 64 wide, and the edges of larger blocks."""
+    if at_most < 1:
+        raise RefnxError(f"at_most must be 1 or more, not {at_most}")
     return spread_over([size for size in LONG if size <= at_most])
 
 
@@ -80,7 +82,8 @@ def float_type(dtype: DTypeLike) -> np.dtype[Any]:
 
 
 def chosen_kinds(wanted: Iterable[str] | None, usual: Sequence[str]) -> list[str]:
-    chosen = [wanted] if isinstance(wanted, str) else list(usual if wanted is None else wanted)
+    with about("kinds"):
+        chosen = [wanted] if isinstance(wanted, str) else list(usual if wanted is None else wanted)
     if not chosen or set(chosen) - set(KINDS):
         raise RefnxError(f"kinds must be among {listed(KINDS, 20)}, not {listed(chosen)}")
     return chosen

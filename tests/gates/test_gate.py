@@ -140,6 +140,11 @@ def test_an_f16_product_with_one_term_dropped():
         ("conv", {}, "unknown operator 'conv'"),
         ("matmul", {"rows": 3}, "unknown option 'rows'; this operator's own are 'm', 'k', 'n'"),
         ("matmul", {"k": 0}, "k cannot be 0"),
+        ("matmul", {"k": [1, "2"]}, "k: "),
+        ("matmul", {"order": "usual"}, "unknown option 'order'"),
+        ("matmul", {"examples": "3"}, "examples must be"),
+        ("matmul", {"kinds": 3}, "kinds: "),
+        ("matmul", {"flush_to_zero": "no"}, "must be True or False"),
         ("matmul", {"dtype": "int8"}, "dtype must be"),
         ("matmul", {"algorithm": "fft"}, "algorithm must be one of"),
         ("matmul", {"kinds": ["odd"]}, "kinds must be among"),
@@ -175,3 +180,8 @@ def test_calls_are_valid(call, size):
     x, weight, *_ = call.args
     assert (x.dtype, x.shape[1]) == (np.float16, weight.shape[1] * call.kwargs["groups"])
     assert 1 <= size <= 9
+
+
+def test_a_number_in_the_place_of_an_array():
+    with pytest.raises(RefnxError, match="matmul: "):
+        assert_matches(f32(3), "matmul", f32(1), 3)
