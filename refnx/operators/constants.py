@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from softfloat.formats import F32
+from softfloat.formats import F32, F64
 from softfloat.protocol import Array, Tensor
 
 from ..limits import require_size
@@ -58,8 +58,8 @@ def size_of(x: Value) -> Array:
 def range_(
     context: Context, start: Value, limit: Value, delta: Value, *, stash_type: int = 1
 ) -> Value:
-    """fma(i, delta, start). The count is ceil((limit - start) / delta), with a float's sub and div
-    rounded as usual."""
+    """fma(i, delta, start), or i * delta + start in binary64. The count is
+    ceil((limit - start) / delta), with a float's sub and div rounded as usual."""
     start, limit, delta = (move(lambda data: data.reshape(()), x) for x in (start, limit, delta))
     (first,), (last,), (step,) = map(exact_values, (start, limit, delta))
     if not step:
@@ -69,9 +69,8 @@ def range_(
         (span,) = exact_values((limit - start) / delta)
     require_size([count := max(math.ceil(span), 0)])
     if isinstance(start, Tensor) and isinstance(delta, Tensor):
-        return context.engine.from_integer(np.arange(count), start.format).apply(
-            "fma", delta, start
-        )
+        i = context.engine.from_integer(np.arange(count), start.format)
+        return i * delta + start if i.format == F64 else i.apply("fma", delta, start)
     return (np.arange(count) * int(step) + int(first)).astype(dtype_of(start))
 
 

@@ -209,3 +209,8 @@ def test_a_mask_of_one_column_broadcasts_only_before_opset_24(column, past):
     assert_identical(run_node("Attention", q, k, v, column, *cache, opset=23), whole)
     # From opset 24 it is padded, which leaves the first key alone.
     assert_identical(run_node("Attention", q, k, v, column, *cache)[:, :, 0], v[:, :, 0])
+
+
+def test_a_range_in_binary64():
+    expected = np.array([i * 0.1 + 0.3 for i in range(7)])
+    assert_identical(run_node("Range", 0.3, 0.95, 0.1), expected)
