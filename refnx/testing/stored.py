@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from ..golden import manifest
 from ..golden.compare import compare_arrays
 from ..golden.create import write_golden
 from ..golden.store import open_tensors
@@ -39,6 +40,8 @@ class StoredGoldens:
         hint = "run pytest with --refnx-update to write it from the reference"
         if not folder.exists():
             raise AssertionError(f"there is no golden at {folder}; {hint}")
+        if (written := manifest.read(folder).arithmetic) != arithmetic:
+            raise AssertionError(f"the golden at {folder} is {written}, not {arithmetic}; {hint}")
         stored = open_tensors(folder)
         for name, array in problem.feeds.items():
             if name not in stored or not compare_arrays(name, stored[name], array).equal:

@@ -53,3 +53,6 @@ def test_the_golden_fixture(run):
     assert "up to 1 ULP" in run(STORED.format(input=4, error=1e-6), "--refnx-update")
     assert "1 passed" in run(STORED.format(input=4, error=0))
     assert "input 'b' is not that of the golden" in run(STORED.format(input=5, error=0))
+    assert "is stepwise, not exact" in run(
+        STORED.format(input=4, error=0).replace("stepwise", "exact")
+    )
