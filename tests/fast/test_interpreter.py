@@ -14,12 +14,8 @@ from refnx import RefnxError
 from refnx.inputs import gather
 from refnx.model.sources import load_model
 from tests.fast.kernels import ALGORITHMS
-from tests.support.models import assert_identical, f32, model_of
+from tests.support.models import assert_identical, f32, model_of, normal
 from tools.benchmark.models import as_pytorch_exports
-
-
-def normal(*shape):
-    return np.random.default_rng(sum(shape)).standard_normal(shape, np.float32)
 
 
 def assert_close(actual, expected, limit=2e-5):

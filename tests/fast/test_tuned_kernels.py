@@ -12,7 +12,7 @@ from refnx.testing import assert_matches, gate
 from refnx.testing.examples import Call
 from refnx.testing.operations import find_operation
 from tests.fast.kernels import ALGORITHMS, IRESNET_BLOCK, KERNELS, X, graph
-from tests.support.models import assert_identical
+from tests.support.models import assert_identical, normal
 
 
 @pytest.fixture(params=list(library().isas), autouse=True)
@@ -57,10 +57,6 @@ def test_gate(name, examples, isa):
     seed = list(library().isas).index(isa)
     # `run` has compared two runs already.
     gate(entry.op, kernel, examples=examples, seed=seed, deterministic=False, **entry.options)
-
-
-def normal(*shape):
-    return np.random.default_rng(sum(shape)).standard_normal(shape, np.float32)
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)

@@ -19,16 +19,12 @@ from refnx.testing.operations import OPERATIONS
 from softfloat.engine import ELEMENTWISE
 from tests.gates.planted import tf32, toward_zero
 from tests.support import plain_kernels as plain
-from tests.support.models import model_of
+from tests.support.models import model_of, normal
 
 
 def bounds_of(problem, **assumptions):
     plan = Plan(problem.model.graph, problem.model.opsets)
     return derive(plan, problem.feeds, Assumptions(**assumptions)).outputs[0]
-
-
-def normal(*shape):
-    return np.random.default_rng(sum(shape)).standard_normal(shape, np.float32)
 
 
 def test_every_primitive_has_a_rule():

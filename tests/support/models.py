@@ -53,3 +53,7 @@ def f32(*values):
 
 def f16(*values):
     return np.array(values, np.float16)
+
+
+def normal(*shape):
+    return np.random.default_rng(sum(shape)).standard_normal(shape, np.float32)
