@@ -20,12 +20,14 @@ from .axes import along, as_rows
 from .elements import choose, joined, order_keys
 from .reductions import row_max
 from .registry import Context, operator
-from .windows import require_window, rounded_up, sliding_window, tap_counts
+from .windows import auto_padded, explicit_window, require_window, rounded_up, tap_counts
 
 # Windows overlap, so they are written out about this many elements at a time.
 _BLOCK = 1 << 20
 # Up to this many taps, a pass over the image for each beats writing the windows out.
 _FEW_TAPS = 32
+# Up to this many, NumPy writes the windows out far sooner by taps than by rows.
+_SHORT_ROW = 16
 
 
 def _windows(
@@ -39,8 +41,10 @@ def _windows(
     strides: list[int] | None = None,
 ) -> tuple[Window, Window]:
     """The window as declared, and with what ceil_mode adds."""
-    declared = sliding_window(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
-    window = rounded_up(declared, x.shape[2:]) if ceil_mode else declared
+    space = x.shape[2:]
+    declared = explicit_window(space, kernel_shape, strides, dilations, pads, auto_pad)
+    declared = auto_padded(declared, space, auto_pad)
+    window = rounded_up(declared, space) if ceil_mode else declared
     require_window(x.shape, window, copied=True)
     return declared, window
 
@@ -51,8 +55,20 @@ def _pooled(x: Value, window: Window, fill: Value, rule: Callable[[Any], Value])
     view = move(window.slide, planes, fill)
     step = max(_BLOCK // math.prod(view.shape[2:]), 1)
     blocks = (view[:, start : start + step] for start in range(0, view.shape[1] or 1, step))
-    y = joined([rule(as_rows(block, range(2, x.ndim))) for block in blocks], 1)  # type: ignore[type-var]
+    y = joined([rule(move(_taps_last, block)) for block in blocks], 1)
     return y.reshape(*x.shape[:2], *view.shape[x.ndim :])
+
+
+def _taps_last(view: Array) -> Array:
+    """From [N, C, *kernel, *positions] to [N, C, *positions, taps]."""
+    first_position = view.ndim // 2 + 1
+    kernel, positions = view.shape[2:first_position], view.shape[first_position:]
+    if math.prod(kernel) > _SHORT_ROW:
+        return as_rows(view, range(2, first_position))
+    rows = np.empty((*view.shape[:2], *positions, math.prod(kernel)), view.dtype)
+    for index, tap in enumerate(np.ndindex(*kernel)):
+        rows[..., index] = view[:, :, *tap]
+    return rows
 
 
 @operator("MaxPool", attributes_of=_windows)
@@ -73,10 +89,8 @@ def _by_axis(window: Window) -> list[Window]:
     """A window for each axis, where that saves passes. A maximum is the same in any order."""
     if math.prod(window.kernel) <= 2 * sum(window.kernel):
         return [window]
-    fields, axes = (
-        list(zip(astuple(window), (1, 1, 1, 0, 0), strict=True)),
-        range(len(window.kernel)),
-    )
+    fields = list(zip(astuple(window), (1, 1, 1, 0, 0), strict=True))
+    axes = range(len(window.kernel))
     return [
         Window(*([field[i] if i == axis else idle for i in axes] for field, idle in fields))
         for axis in axes

@@ -14,12 +14,8 @@ from refnx import RefnxError
 from refnx.inputs import gather
 from refnx.model.sources import load_model
 from tests.fast.kernels import ALGORITHMS
-from tests.support.models import assert_identical, f32, model_of
+from tests.support.models import assert_identical, f32, model_of, normal
 from tools.benchmark.models import as_pytorch_exports
-
-
-def normal(*shape):
-    return np.random.default_rng(sum(shape)).standard_normal(shape, np.float32)
 
 
 def assert_close(actual, expected, limit=2e-5):
@@ -170,6 +166,11 @@ def test_the_layers_on_arrays():
     for name, args, options in [
         ("silu", [x], {}),
         ("conv2d", [x, normal(6, 2, 2, 3)], {"stride": 2, "padding": 1, "groups": 2}),
+        (
+            "conv2d",
+            [x, normal(6, 4, 2, 3)],
+            {"stride": (2, 1), "padding": (0, 2), "dilation": [1, 2]},
+        ),
         ("group_norm", [x, 2, *halves[:2]], {}),
         ("resblock", [x, *halves], {"groups": 2, **extras}),
     ]:
@@ -192,6 +193,11 @@ def test_the_layers_on_arrays():
         (lambda: refnx.fast.conv2d(normal(1, 3, 4, 4), normal(2, 3, 3, 3), normal(3)), "bias must"),
         (lambda: refnx.fast.group_norm(normal(1, 6, 2), 4, normal(6), normal(6)), "4 groups"),
         (lambda: refnx.fast.group_norm(normal(1, 6, 2), 2, normal(5), normal(6)), "one value per"),
+        (
+            lambda: refnx.fast.conv2d(normal(1, 3, 4, 4), normal(2, 3, 3, 3), stride=1.5),
+            "stride must",
+        ),
+        (lambda: refnx.fast.group_norm(normal(1, 6, 2), 2.5, normal(6), normal(6)), "integer"),
         (lambda: refnx.fast.Interpreter("resblock", algorithm="fft"), "algorithm must be"),
     ],
 )
@@ -223,3 +229,26 @@ def test_a_forked_child_does_not_hang(kind):
     child.start()
     child.join(120)
     assert child.exitcode == 0
+
+
+@pytest.mark.parametrize(
+    ("option", "kernel"),
+    [
+        ("right_window_size=0", "reference"),
+        ("left_window_size=0", "reference"),
+        ("left_window_size=-1", "attention"),
+    ],
+)
+def test_attention_with_a_window(option, kernel):
+    feeds = {"x": normal(1, 2, 5, 4)}
+    model = written(f"y = Attention x x x {option}", feeds, opset=25)
+    assert kernels_of(model, feeds) == [kernel]
+
+
+@pytest.mark.parametrize(
+    ("bias", "kernel"), [((), "gemm"), ((40,), "gemm"), ((3, 1), "reference")], ids=str
+)
+def test_the_bias_of_a_gemm_on_three_axes(bias, kernel):
+    feeds = {"x": normal(2, 3, 5)}
+    model = written("y = Gemm x w c", feeds, opset=29, w=normal(5, 40), c=normal(*bias))
+    assert kernels_of(model, feeds) == [kernel]
