@@ -27,6 +27,9 @@ _SAMPLES = ((6, 24), (2, 2), (1, 0))
 _BUDGET = 1 << 21
 # Through more products or nodes than these, bounds grow too wide to say anything.
 _MOST_PRODUCTS, _MOST_STEPS = 2, 48
+# Their recipes use tables that are rounded once, and kernels an FFT or an f32 cosine. Both err in
+# proportion to the whole result, even where an element is exactly zero.
+_SPECTRAL = ("DFT", "STFT", "Window")
 # How many times the error of an honest replay another honest run may have. It is more in f32,
 # where elementary functions and the order of sums matter more than the storing of results.
 _NARROW_MARGIN, _MARGIN = 4, 16
@@ -56,12 +59,14 @@ def by_bounds(
     accumulator: str = "float32",
     tape: Callable[[BoundsEngine], Tape] = Tape,
 ) -> Check | None:
-    """None if the region is too deep for bounds.
+    """None if the region is too deep for bounds, or they do not cover its kernels.
 
     With `blur`, inputs may have been rounded to that type, or held wider if it is their own.
     """
     lone = len(region.steps) == 1
     if region.products > _MOST_PRODUCTS or len(region.steps) > _MOST_STEPS:
+        return None
+    if region.count(*_SPECTRAL):
         return None
     assumptions = Assumptions(elementary="absolute", order="usual", accumulator=accumulator)
     engine = BoundsEngine(assumptions, rescaled=rescales(step.node for step in region.steps))
