@@ -26,17 +26,17 @@ class Manner(NamedTuple):
 
 
 class Deviation:
-    """Call it with NumPy's floating-point warnings off.
+    """Keeps every element's error, which `compare_arrays` only sums up over the finite ones.
 
     An error is infinite where just one side is finite. With `lenient`, a NaN in `expected` allows
-    anything.
+    anything. Use it with NumPy's floating-point warnings off.
     """
 
     def __init__(self, expected: Array, actual: Array, *, lenient: bool = False) -> None:
         self.shape = expected.shape
         # Images [N, C, H, W] get a row for each channel.
         columns = prod(self.shape[2:] if expected.ndim == 4 else self.shape[-1:])
-        kind = np.result_type(np.float32, "f8" if expected.itemsize == 8 else "f4")
+        kind = "f8" if expected.itemsize == 8 else "f4"
         a, b = (x.astype(kind, copy=False).reshape(-1, columns or 1) for x in (expected, actual))
         self.values, self.errors = a, b - a
         if not np.isfinite(self.errors).all():

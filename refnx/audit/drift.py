@@ -11,8 +11,8 @@ from ..errors import RefnxError, about, listed
 from ..feeds import checked_feeds
 from ..model.graph import Model, Node
 from ..plan import Plan
+from ..reports.content import Section
 from ..reports.outputs import OutputSummary, summarise
-from ..reports.report import Section
 from ..values import FORMAT_OF, to_array, to_value
 from .deviation import Deviation
 from .walk import Walk
@@ -37,7 +37,7 @@ def from_baseline(walk: Walk, baseline: Model) -> tuple[dict[Node, float], Secti
     """Each node's drift from the tensor of the same name in `baseline`, and a summary."""
     makers = {name: node for node in walk.plan.graph.nodes for name in node.outputs}
     graph, drifts, outputs = baseline.graph, {}, list[OutputSummary]()
-    with about(baseline):
+    with about(f"baseline {baseline}"):
         ports = (port for port in graph.inputs if port.name in walk.feeds)
         feeds = checked_feeds(graph, {p.name: coerced(p, walk.feeds[p.name]) for p in ports})
         for _, made in traced(Plan(graph, baseline.opsets), walk.engine, feeds):
@@ -55,4 +55,4 @@ def from_baseline(walk: Walk, baseline: Model) -> tuple[dict[Node, float], Secti
         worst = max(drifts, key=drifts.__getitem__)
         lines.append(f"{len(drifts)} nodes align; {worst} drifts most, by {drifts[worst]:.2g}")
     data = {"model": str(baseline), "aligned": len(drifts), "outputs": [o.data() for o in outputs]}
-    return drifts, Section("baseline", "baseline", lines, data)
+    return drifts, Section("baseline", lines, {"baseline": data})

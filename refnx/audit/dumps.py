@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -46,11 +47,14 @@ class Dump:
                     return converted.reshape(shape)
             raise RefnxError(f"it has type {array.dtype}, where the model gives {dtype}")
 
+    def inputs_of(self, model: Model) -> dict[str, Array]:
+        """Those of the model's inputs that it holds."""
+        ports = (port for port in model.graph.inputs if port.name in self.tensors)
+        return {port.name: self.tensors.read_as(port.name, port.dtype, None) for port in ports}
+
     def require_inputs(self, feeds: Mapping[str, Array]) -> None:
-        for name, array in feeds.items():
-            if name in self.tensors and not identical(
-                self.read(name, array.dtype, array.shape), array
-            ):
+        for name, x in feeds.items():
+            if name in self.tensors and not identical(self.read(name, x.dtype, x.shape), x):
                 with about(self.tensors.path):
                     raise RefnxError(f"its run had another value for input {name!r}")
 
@@ -64,6 +68,9 @@ def open_dumps(model: Model, source: FileName | Mapping[str, Any]) -> list[Dump]
     """One for each sample."""
     if isinstance(source, Mapping):
         dumps = [in_memory(source)]
+    elif not isinstance(source, str | os.PathLike):
+        kind = type(source).__name__
+        raise RefnxError(f"outputs are a file or folder, or map names to arrays, but got a {kind}")
     else:
         names = [port.name for port in model.graph.outputs]
         parts = (tensors.matched("output", names) for tensors in open_samples(Path(source)))

@@ -43,12 +43,14 @@ def fusions(last: Step, maker: Callable[[str], Step | None]) -> Iterator[set[str
 
 def excused(regions: Iterable[Region], held_in: Sequence[Format]) -> Finding | None:
     """`regions` are a fault's own, then wider ones. Other nodes compute in the types `held_in`."""
-    narrow = None
+    narrowed = None
     for fused, region in enumerate(regions):
         if not region.format:
             return None
         deviation, own = Deviation(region.expected, region.actual), region.coarsest
-        for blur in [*[own if region.narrow else None] * bool(fused), *(() if narrow else held_in)]:
+        # A fused kernel in its own types is tried first. The fault's own region has failed that.
+        blurs = [own if region.narrow else None] if fused else []
+        for blur in blurs if narrowed else [*blurs, *held_in]:
             # Bounds through many nodes can be too wide to say anything.
             if deviation.relative > _MOST_UNITS * 2.0 ** -(blur or own).precision:
                 continue
@@ -59,5 +61,5 @@ def excused(regions: Iterable[Region], held_in: Sequence[Format]) -> Finding | N
                 return Finding("ok", detail, limit=check.limit)
             assert blur
             detail = f"It is within the bounds of {NAMES[blur]}, which other nodes compute in."
-            narrow = Finding("precision", detail, (f"{NAMES[blur]}-operands",), "bounded")
-    return narrow
+            narrowed = Finding("precision", detail, (f"{NAMES[blur]}-operands",), "bounded")
+    return narrowed

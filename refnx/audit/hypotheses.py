@@ -69,7 +69,7 @@ def narrow_accumulator(region: Region) -> Iterator[Replay]:
             engine = engines.NarrowSums(format, steps, threads=region.threads)
             result = _rounded_array(region.replay(engine), format)
             how = f"{'every step' if steps else 'sums'} kept in {NAMES[format]}, term by term"
-            also = ("overflow",) * engine.overflowed
+            also = ("overflow",) if engine.overflowed else ()
             yield Replay(f"{NAMES[format]}-accumulation", how, result, (1 / 32, 3), also=also)
 
 
@@ -78,10 +78,8 @@ def narrow_operands(region: Region) -> Iterator[Replay]:
     for format in (BF16, TF32, F16):
         if format.precision >= region.coarsest.precision:
             continue
-        name, stored = (
-            NAMES[format],
-            format if format != TF32 and stored_as(region, format) else None,
-        )
+        name = NAMES[format]
+        stored = format if format != TF32 and stored_as(region, format) else None
         # Deep in a region, one flipped rounding changes all later ones.
         sizes = (1 / 4, 4) if region.products > 1 else None
         found = partial(Replay, f"{name}-operands", sizes=sizes, stored=stored)
@@ -92,10 +90,7 @@ def narrow_operands(region: Region) -> Iterator[Replay]:
             yield found(f"factors rounded to {name}, {how}", result)
         if format == TF32:
             continue
-
-        def narrowed(key: str, x: Tensor, to: Format = format, end: object = stored) -> Tensor:
-            return x if key == region.target and not end else rounded(x, to)
-
+        narrowed = partial(_narrowing, format, None if stored else region.target)
         result = region.replay(NativeEngine(threads=region.threads), narrowed)
         check = partial(by_bounds, region, blur=format) if stored else None
         yield found(f"tensors held in {name}", result, check=check)
@@ -136,13 +131,14 @@ def truncation(region: Region) -> Iterator[Replay]:
 
 @hypothesis
 def one_pass_variance(region: Region) -> Iterator[Replay]:
+    if not region.count("Norm"):
+        return
     check = partial(by_bounds, region, tape=engines.OnePassTape)
     for arithmetic, clamped in product(("stepwise", "exact"), (False, True)):
-        if region.count("Norm"):
-            engine = engines.OnePass(arithmetic, threads=region.threads)
-            engine.clamped = clamped
-            how = "the variance as mean(x²) - mean(x)²"
-            yield Replay("one-pass-variance", how, region.replay(engine), check=check)
+        engine = engines.OnePass(arithmetic, threads=region.threads)
+        engine.clamped = clamped
+        how = "the variance as mean(x²) - mean(x)²"
+        yield Replay("one-pass-variance", how, region.replay(engine), check=check)
 
 
 @hypothesis
@@ -175,6 +171,10 @@ def winograd(region: Region) -> Iterator[Replay]:
         ours, theirs = (Deviation(region.expected, x).typical for x in (region.actual, result))
         how, used = f"Winograd's F({tile}, 3)", ours >= theirs / 3
         yield Replay(None, how, result, (1 / 8, 3), check if used else None, verdict="ok")
+
+
+def _narrowing(format: Format, spared: str | None, name: str, x: Tensor) -> Tensor:
+    return x if name == spared else rounded(x, format)
 
 
 def _flushing(names: set[str], name: str, x: Tensor) -> Tensor:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from softfloat.protocol import Array
 
 from ..errors import listed
+from ..golden.create import Progress
 from ..model.graph import Model, Node
 from ..plan import Step
+from ..reports.content import FINDINGS, Chart, Content, NodeReport, Section, name_of
 from ..reports.outputs import OutputSummary, summarise
-from ..reports.pictures import pictures_of
-from ..reports.report import FINDINGS, Chart, NodeReport, Report, Section
+from ..reports.pictures import Pictures, pictures_of
+from ..runners.capture import doubts
 from .advice import advice_for
 from .drift import drift, from_baseline, traced
 from .dumps import foreign
@@ -21,9 +23,7 @@ from .walk import Outcome, Walk
 _PICTURES = 6
 
 
-def audited(
-    model: Model, walk: Walk, baseline: Model | None, progress: Callable[[int, int], None] | None
-) -> Report:
+def audited(model: Model, walk: Walk, baseline: Model | None, progress: Progress | None) -> Content:
     plan, dump = walk.plan, walk.dump
     drawn = {name: dump.tensors[name] for name in plan.random_outputs if name in dump.tensors}
     reference = traced(plan, walk.engine, {**walk.feeds, **drawn})
@@ -42,14 +42,17 @@ def audited(
     columns = {"error": "error added", "limit": "allowed", "drift": "drift"}
     series = {"error": "error that the node adds", "drift": "drift from the reference"}
     figures = {node: {"drift": distance} for node, distance in drifts.items()}
-    sections = [Section("run", "run", _described(dump.record), dump.record)] * bool(dump.record)
+    sections = []
+    if record := dump.record:
+        line = f"{record.get('runner')}: {record.get('device')}"
+        sections.append(Section("run", [line], {"run": record}))
     if baseline:
         distances, section = from_baseline(walk, baseline)
         sections.append(section)
         columns["baseline_drift"] = series["baseline_drift"] = "drift from the baseline"
         for node in figures:
             figures[node]["baseline_drift"] = distances.get(node)
-    report = Report(
+    content = Content(
         command="audit",
         model=str(model),
         nodes=[_node(node, outcome, figures[node]) for node, outcome in walk.outcomes.items()],
@@ -61,11 +64,7 @@ def audited(
             Chart("Relative L2 error along the graph", series, ("limit", "what rounding allows"))
         ],
     )
-    return _with_pictures(report, walk)
-
-
-def _name(node: Node) -> str:
-    return node.name or next(iter(node.outputs), "")
+    return replace(content, pictures=_pictures(content, walk))
 
 
 def _node(node: Node, outcome: Outcome, drifts: Mapping[str, float | None]) -> NodeReport:
@@ -76,7 +75,7 @@ def _node(node: Node, outcome: Outcome, drifts: Mapping[str, float | None]) -> N
     if ends_region:
         detail += f" This covers a region of {len(steps)} nodes, from {steps[0].node}."
     return NodeReport(
-        name=_name(node),
+        name=name_of(node),
         op=node.op,
         verdict=finding.verdict,
         cause=cause,
@@ -89,44 +88,27 @@ def _node(node: Node, outcome: Outcome, drifts: Mapping[str, float | None]) -> N
             **drifts,
             "evidence": evidence,
             "match": finding.match,
-            "region": [_name(step.node) for step in steps] if ends_region else None,
+            "region": [name_of(step.node) for step in steps] if ends_region else None,
         },
     )
 
 
-def _with_pictures(report: Report, walk: Walk) -> Report:
+def _pictures(content: Content, walk: Walk) -> dict[int, Pictures]:
     """For the first bad node, and the first of a few other kinds."""
-    nodes, outcomes, kinds = list(report.nodes), list(walk.outcomes.values()), set()
-    first = report.first_bad
-    for index in sorted(range(len(nodes)), key=lambda index: nodes[index] is not first):
-        node = nodes[index]
+    pictures, kinds, first = {}, set(), content.first_bad
+    for index, node in sorted(enumerate(content.nodes), key=lambda item: item[0] != first):
         kind = node.verdict, node.op, node.cause
         if node.verdict in FINDINGS and node.figures["error"] and kind not in kinds:
-            region = walk.region(outcomes[index].target)
-            nodes[index] = replace(node, pictures=pictures_of(region.expected, region.actual))
+            region = walk.region_of(index)
+            pictures[index] = pictures_of(region.expected, region.actual)
             kinds.add(kind)
-        if len(kinds) == _PICTURES:
+        if len(pictures) == _PICTURES:
             break
-    return replace(report, nodes=nodes)
-
-
-def _described(record: Mapping[str, object]) -> list[str]:
-    return [f"{record.get('runner')}: {record.get('device')}"]
+    return pictures
 
 
 def _notes(model: Model, walk: Walk) -> list[str]:
-    notes, record, outcomes = [], walk.dump.record, walk.outcomes.values()
-    if isinstance(changed := record.get("changed_by_exposing"), dict) and changed:
-        name, summary = next(iter(changed.items()))
-        notes.append(
-            f"Exposing the intermediates changes output {name!r} ({summary}), so a plain run "
-            "computes otherwise. Audit that too, with --keep outputs."
-        )
-    if isinstance(names := record.get("contradicted"), list) and names:
-        notes.append(
-            f"The dump contradicts itself: {listed(names, 3)} is not finite, but a later node "
-            "read finite values."
-        )
+    notes, outcomes = doubts(walk.dump.record), walk.outcomes.values()
     if together := sum(len(outcome.steps) > 1 for outcome in outcomes):
         notes.append(
             f"The dump lacks tensors, so {together} nodes are judged in regions. That is weaker "

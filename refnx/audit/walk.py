@@ -16,7 +16,7 @@ from ..errors import about
 from ..model.graph import Node
 from ..operators.containers import TENSORS
 from ..plan import Plan, Step
-from ..reports.report import VERDICTS
+from ..reports.content import VERDICTS
 from ..values import FORMAT_OF, to_array, to_value
 from .dumps import Dump
 from .engines import Wide
@@ -114,6 +114,10 @@ class Walk:
         return replace(
             region, expected=region.replay(self.engine) if expected is None else expected
         )
+
+    def region_of(self, index: int) -> Region:
+        """The one on which the node at that place in the graph was judged."""
+        return self.region(self.outcomes[self.plan.steps[index].node].target)
 
     def _value(self, live: Mapping[str, Any], name: str) -> Any:
         return live[name] if name in live else to_value(self.engine, self._given[name])

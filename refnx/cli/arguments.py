@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, ArgumentTypeError
 
-RUNNERS = "fast, cpu, cuda[:N], directml[:N], webgpu[:N], openvino or openvino:bf16"
+RUNNERS = "fast, cpu, cuda, directml, webgpu or openvino, with any options, as in directml:1"
 
 
 def parser() -> ArgumentParser:
@@ -55,20 +55,28 @@ def parser() -> ArgumentParser:
     _inputs(run)
     run.add_argument("--on", default="fast", metavar="RUNNER", help=f"{RUNNERS} (default: fast)")
     _threads(run)
-    choices = ["auto", "direct", "winograd2", "winograd4", "winograd6"]
-    text = "how the fast runner computes 3x3 convolutions (default: auto)"
-    run.add_argument("--algorithm", choices=choices, default="auto", help=text)
     run.add_argument("--plan", action="store_true", help="print the fast runner's plan")
     _keep(run)
     run.add_argument("--out", required=True, metavar="DIR", help="a new folder, or an earlier dump")
 
-    convert = command("convert", "conversion", "write an FFW model or a built-in as ONNX")
-    convert.add_argument("model", metavar="MODEL", help="an FFW2 or FFW3 file, or a built-in")
-    convert.add_argument("--out", required=True, metavar="M.onnx", help="weights go in M.onnx.data")
+    audit = command("audit", "audits", "find which node of a run is wrong, and why")
+    _model(audit)
+    _inputs(audit)
+    source = audit.add_mutually_exclusive_group(required=True)
+    text = "the tensors of a run, in any format that inputs may have"
+    source.add_argument("--outputs", metavar="DUMP", help=text)
+    source.add_argument("--on", metavar="RUNNER", help=RUNNERS)
+    text = "with --on, outputs audits the run as it is in use, with nothing exposed (default: all)"
+    audit.add_argument("--keep", choices=["outputs", "all"], default="all", help=text)
+    audit.add_argument("--baseline", metavar="M", help="the model that this one was converted from")
+    _threads(audit)
+    _reports(audit)
+    audit.add_argument("--extract", metavar="DIR", help="write the first bad node as a model")
+    choices = ["precision", "range", "fault", "never"]
+    text = "the mildest verdict that gives exit status 1 (default: precision)"
+    audit.add_argument("--fail-on", choices=choices, default="precision", help=text)
 
-    forecast = command(
-        "forecast", "forecast", "predict what fp16 will do to a model, and repair it"
-    )
+    forecast = command("forecast", "audits", "predict what fp16 will do to a model, and repair it")
     _model(forecast)
     _inputs(forecast)
     forecast.add_argument("--to", choices=["fp16", "bf16"], default="fp16", help="default: fp16")
@@ -78,11 +86,14 @@ def parser() -> ArgumentParser:
     forecast.add_argument("--budget", type=float, default=1e-2, metavar="REL_L2", help=text)
     text = "write a mixed-precision model that meets the budget"
     forecast.add_argument("--repair", metavar="OUT.onnx", help=text)
-    forecast.add_argument("--json", metavar="F", help="write the report as JSON")
-    forecast.add_argument("--html", metavar="F", help="write the report as one HTML file")
+    _reports(forecast)
     _threads(forecast)
 
-    vit = command("vit", "vit", "build the backbone of ViTPose, HMR2 or WiLoR as an ONNX file")
+    convert = command("convert", "conversion", "write an FFW model or a built-in as ONNX")
+    convert.add_argument("model", metavar="MODEL", help="an FFW2 or FFW3 file, or a built-in")
+    convert.add_argument("--out", required=True, metavar="M.onnx", help="weights go in M.onnx.data")
+
+    vit = command("vit", "conversion", "write the backbone of ViTPose, HMR2 or WiLoR as ONNX")
     text = "a PyTorch zip checkpoint or a safetensors file; no code in it is run"
     vit.add_argument("--checkpoint", required=True, metavar="F", help=text)
     vit.add_argument("--variant", required=True, choices=["tokens", "heatmaps", "wilor", "hmr2"])
@@ -93,24 +104,6 @@ def parser() -> ArgumentParser:
     text = "the original models have 2 (the default), and some ports 0"
     vit.add_argument("--patch-padding", type=int, default=2, metavar="N", help=text)
     vit.add_argument("--out", required=True, metavar="M.onnx", help="weights go in M.onnx.data")
-
-    audit = command("audit", "audits", "find which node of a run is wrong, and why")
-    _model(audit)
-    _inputs(audit)
-    source = audit.add_mutually_exclusive_group(required=True)
-    text = "the tensors of a run, in any format that inputs may have"
-    source.add_argument("--outputs", metavar="DUMP", help=text)
-    source.add_argument("--on", metavar="RUNNER", help=RUNNERS)
-    text = "with --on, outputs audits the run as it is in use, with nothing exposed (default: all)"
-    audit.add_argument("--keep", choices=["outputs", "all"], help=text)
-    audit.add_argument("--baseline", metavar="M", help="the model that this one was converted from")
-    _threads(audit)
-    audit.add_argument("--json", metavar="F", help="write the report for programs")
-    audit.add_argument("--html", metavar="F", help="write the report as one page")
-    audit.add_argument("--extract", metavar="DIR", help="write the first bad node as a model")
-    choices = ["precision", "range", "fault", "never"]
-    text = "the mildest verdict that gives exit status 1 (default: precision)"
-    audit.add_argument("--fail-on", choices=choices, default="precision", help=text)
 
     command("devices", "runners", "list the runners and adapters, and try each")
     return top
@@ -146,6 +139,11 @@ def _threads(sub: ArgumentParser) -> None:
 def _keep(sub: ArgumentParser) -> None:
     text = "all also stores every intermediate tensor (default: outputs)"
     sub.add_argument("--keep", choices=["outputs", "all"], default="outputs", help=text)
+
+
+def _reports(sub: ArgumentParser) -> None:
+    sub.add_argument("--json", metavar="F", help="write the report as JSON")
+    sub.add_argument("--html", metavar="F", help="write the report as one HTML file")
 
 
 def _dim(text: str) -> tuple[str, int]:

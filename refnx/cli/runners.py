@@ -7,33 +7,40 @@ from argparse import Namespace
 import refnx
 
 from ..errors import RefnxError, printable
+from ..golden.store import open_samples
+from ..runners.choice import open_runner, parse
+from ..runners.fast import Fast
+from ..tensor_files.tensors import Tensors
 from .display import print_table
 
 
 def run(arguments: Namespace) -> int:
-    on = arguments.on
-    if arguments.algorithm != "auto":
-        if on != "fast":
-            raise RefnxError("--algorithm goes with --on fast")
-        on += f":{arguments.algorithm}"
+    if arguments.plan and parse(arguments.on).name != "fast":
+        raise RefnxError("only the fast runner has a plan to show")
     dump = refnx.run(
         arguments.model,
         arguments.out,
-        on=on,
+        on=arguments.on,
         inputs=arguments.inputs,
         seed=arguments.seed,
         dims=dict(arguments.dim),
         threads=arguments.threads,
         keep=arguments.keep,
-        plan=_show if arguments.plan else None,
     )
+    if arguments.plan:
+        _show_plan(arguments, open_samples(dump.folder)[0])
     record, count = dump.records[0], len(dump.records)
     print(printable(f"ran on {record['runner']}: {record['device']}"))
-    print(f"wrote {f'{count} samples to ' * (count > 1)}{printable(dump.folder)}")
+    samples = f"{count} samples to " if count > 1 else ""
+    print(f"wrote {samples}{printable(dump.folder)}")
     return 0
 
 
-def _show(plan: str) -> None:
+def _show_plan(arguments: Namespace, tensors: Tensors) -> None:
+    """For the shapes of one sample of the dump."""
+    with open_runner(arguments.on, arguments.model, threads=arguments.threads) as runner:
+        assert isinstance(runner, Fast)
+        plan = runner.interpreter.plan({name: tensors[name] for name in tensors.with_role("input")})
     print(*map(printable, plan.rstrip("\n").split("\n")), sep="\n")
 
 

@@ -147,12 +147,3 @@ def _names(graph: Graph) -> Iterator[str]:
         yield node.name
         for subgraph in node.subgraphs():
             yield from _names(subgraph)
-
-
-def errors_of(
-    subject: Subject, kept: Collection[Node], samples: Collection[int] | None = None
-) -> list[float]:
-    """For each sample, with a wide accumulator."""
-    plan = Mixed(subject, kept).plan()
-    chosen = range(len(subject.samples)) if samples is None else samples
-    return [subject.error(index, subject.outputs(plan, index)) for index in chosen]

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from ..errors import about
 from ..model import onnx_reader
-from ..model.graph import Node
 from ..model.onnx_writer import to_message, write_model
+from ..reports.content import name_of
 from ..reports.files import write_whole
 from .mixed import Mixed
 from .subject import Subject
@@ -21,18 +21,13 @@ _SINGLE_FILE_BYTES = 1_900_000_000
 class Repair:
     """`error` is that of the worst output in the worst sample, with a wide accumulator."""
 
-    path: str
-    budget: float
+    path: Path
     error: float
     met: bool
     # The names of the nodes in f32, with the Constant nodes that they read.
     kept: list[str]
     # The share of the products' multiply-adds that are narrow, if there are any products.
     narrow_work: float | None
-
-
-def name_of(node: Node) -> str:
-    return node.name or next(filter(None, node.outputs), "")
 
 
 def write_repair(subject: Subject, mixed: Mixed, error: float, budget: float, path: Path) -> Repair:
@@ -54,4 +49,4 @@ def write_repair(subject: Subject, mixed: Mixed, error: float, budget: float, pa
     names = [name_of(node) for node in subject.model.graph.nodes if node in kept]
     total = subject.work.total()
     narrow = 1 - sum(subject.work[node] for node in mixed.wide) / total if total else None
-    return Repair(str(path), budget, error, error <= budget, names, narrow)
+    return Repair(path, error, error <= budget, names, narrow)

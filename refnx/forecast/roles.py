@@ -32,10 +32,6 @@ def only_moves(node: Node, dtypes: Dtypes) -> bool:
     return node.op in _MOVERS
 
 
-def wide_among(names: Sequence[str], dtypes: Dtypes) -> list[str]:
-    return [name for name in names if name in dtypes and dtypes[name] == WIDE]
-
-
 def narrow_inputs(step: Step, dtypes: Dtypes, opset: int, target: Target) -> list[int] | None:
     """The inputs that change type when the node is narrowed, or None if it cannot be.
 

@@ -1,33 +1,30 @@
-"""`refnx forecast` as a function."""
+"""The function under `refnx forecast`."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
 import numpy as np
 
-from softfloat.protocol import Array
 from softfloat.tensor_cores import TENSOR_CORES
 
-from ..engines import make_engine
 from ..errors import RefnxError, about
 from ..inputs import FileName, InputSource, samples
-from ..model.graph import Model
 from ..model.sources import ModelSource, load_model
-from ..reports.files import require_writable, write_report
-from ..reports.outputs import OutputSummary, summarise
+from ..reports.files import published, require_writable
 from ..reports.report import Report
 from .diagnosis import diagnose
+from .expected import expected
 from .mixed import Mixed
 from .repair import Repair, write_repair
 from .search import search
 from .subject import Subject
-from .targets import TARGETS, WIDE, Target
-from .wording import report_of
+from .targets import TARGETS, Target
+from .wording import content_of
 
 # A problem is what uses a tenth of the budget by itself, within these limits. Below the first, a
 # few subnormals cost no more than any rounding does.
@@ -53,24 +50,24 @@ def run_forecast(
     json: FileName | None = None,
     html: FileName | None = None,
     threads: int | None = None,
-    progress: Callable[[int], None] | None = None,
+    progress: Callable[[int, None], None] | None = None,
 ) -> Forecast:
-    """What converting an f32 model will do to it. `progress` is told the number of runs so far.
+    """What converting an f32 model will do to it.
 
     `repair` names a file for a mixed-precision model whose outputs' relative L2 is within `budget`.
+    `progress` is called with the runs of the model so far, and None for their unknown total.
     """
     target = _target(to, gpu)
     if not isinstance(budget, int | float) or not 0 < budget < math.inf:
         raise RefnxError(f"the budget must be a positive number, not {budget!r}")
-    require_writable(repair, json, html)
+    require_writable(repair, json=json, html=html, sources=(model, inputs))
     loaded = load_model(model)
-    _require_distinct(loaded, repair, json, html)
     read = [sample() for sample in samples(loaded, inputs, seed, dims or {})]
     runs = count(1)
 
     def tick() -> None:
         if progress:
-            progress(next(runs))
+            progress(next(runs), None)
 
     with about(loaded), np.errstate(all="ignore"):
         subject = Subject(loaded, [sample.feeds for sample in read], target, threads, tick)
@@ -79,19 +76,19 @@ def run_forecast(
                 f"it has no f32 node that its opset allows in {to}, outside of subgraphs"
             )
         diagnosis = diagnose(subject, min(max(budget / 10, _NOTICEABLE[0]), _NOTICEABLE[1]))
-        choice = search(subject, diagnosis.kept, budget)
-        mixed = Mixed(subject, choice.kept)
-        arithmetics = {"wide": "exact", "narrow": "stepwise", "tensor_cores": gpu}
-        plain, outputs = _expected(subject, Mixed(subject, ()), arithmetics, threads)
-        repaired = _expected(subject, mixed, arithmetics, threads)[0] if choice.kept else plain
-    written = write_repair(subject, mixed, choice.error, budget, Path(repair)) if repair else None
+        selection = search(subject, diagnosis.kept, budget)
+        mixed = Mixed(subject, selection.kept)
+        plain, outputs = expected(subject, Mixed(subject, ()), gpu, threads)
+        repaired = expected(subject, mixed, gpu, threads)[0] if selection.kept else plain
+    written = (
+        write_repair(subject, mixed, selection.error, budget, Path(repair)) if repair else None
+    )
     with np.errstate(all="ignore"):
-        report = report_of(
-            subject, diagnosis, choice, outputs, {"plain": plain, "repaired": repaired}, written,
+        content = content_of(
+            subject, diagnosis, selection, outputs, {"plain": plain, "repaired": repaired}, written,
             gpu=gpu, budget=budget, seeded=any(sample.rules for sample in read),
         )  # fmt: skip
-    write_report(report, json=json, html=html)
-    return Forecast(report, written)
+    return Forecast(published(content, json=json, html=html), written)
 
 
 def _target(to: str, gpu: str) -> Target:
@@ -101,39 +98,3 @@ def _target(to: str, gpu: str) -> Target:
     if TARGETS[to].format not in TENSOR_CORES[gpu].formats:
         raise RefnxError(f"the {gpu} has no tensor cores for {to}")
     return TARGETS[to]
-
-
-def _require_distinct(model: Model, *paths: FileName | None) -> None:
-    seen = {model.source.resolve()} if isinstance(model.source, Path) else set()
-    for path in map(Path, filter(None, paths)):
-        with about(path):
-            if path.resolve() in seen:
-                raise RefnxError("that would overwrite the model, or another result")
-        seen.add(path.resolve())
-
-
-def _expected(
-    subject: Subject, mixed: Mixed, arithmetics: Mapping[str, str], threads: int | None
-) -> tuple[dict[str, float], list[OutputSummary]]:
-    """The error in each arithmetic, and the outputs of the first one's worst sample."""
-    plan, errors, summaries = mixed.plan(), dict[str, float](), []
-    for key, arithmetic in arithmetics.items():
-        engine = make_engine("native", arithmetic, threads)
-        runs = [subject.outputs(plan, index, engine) for index in range(len(subject.samples))]
-        each = [subject.error(index, outputs) for index, outputs in enumerate(runs)]
-        worst = each.index(max(each))
-        if not errors and (outputs := runs[worst]):
-            summaries = [
-                _summary(subject, n, x, outputs[n]) for n, x in subject.expected[worst].items()
-            ]
-        errors[key] = each[worst]
-    return errors, summaries
-
-
-def _summary(subject: Subject, name: str, expected: Array, actual: Array) -> OutputSummary:
-    """With ULPs of the narrow type, although the output comes back in f32."""
-    summary = summarise(name, expected, actual)
-    if expected.dtype != WIDE:
-        return summary
-    narrow = (subject.target.rounded(subject.engine, x) for x in (expected, actual))
-    return replace(summary, max_ulps=summarise(name, *narrow).max_ulps)

@@ -10,6 +10,7 @@ import numpy as np
 
 from softfloat.protocol import Array, Engine
 
+from ..audit.deviation import Deviation, norm
 from ..operators.containers import TENSORS
 from ..plan import Plan, Step
 from ..values import FORMAT_OF, to_array, to_value
@@ -59,10 +60,9 @@ def distance(expected: Array, actual: Array, limit: float = math.inf) -> float:
         return math.inf
     if expected.dtype not in FORMAT_OF:
         return np.count_nonzero(expected != actual) / max(expected.size, 1)
-    a, b = expected.astype(np.float64).ravel(), actual.astype(np.float64).ravel()
-    if not (counted := np.abs(a) < limit).all():
-        if limit == math.inf and not np.array_equal(a[~counted], b[~counted], equal_nan=True):
-            return math.inf
-        a, b = a[counted], b[counted]
-    error = float(np.linalg.norm(a - b) / (np.linalg.norm(a) or 1))
-    return math.inf if math.isnan(error) else error
+    if limit < math.inf:
+        counted = np.abs(expected) < limit
+        expected, actual = expected[counted], actual[counted]
+    deviation = Deviation(expected, actual)
+    # Against nothing but zeros, only the absolute error means anything.
+    return deviation.relative if deviation.values.any() else float(norm(deviation.errors))

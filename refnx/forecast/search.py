@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from ..model.graph import Node
-from .mixed import errors_of
+from .mixed import Mixed
 from .subject import Subject
 
 # A repair aims at this share of the budget, to leave room for inputs that it has not seen.
@@ -26,7 +26,7 @@ _OTHERS = 0.1
 
 
 @dataclass(frozen=True)
-class Choice:
+class Selection:
     kept: frozenset[Node]
     # The error with these kept, and with only those that the search was given.
     error: float
@@ -40,17 +40,17 @@ class _Part:
     cost: float
 
 
-def search(subject: Subject, kept: Collection[Node], budget: float) -> Choice:
+def search(subject: Subject, kept: Collection[Node], budget: float) -> Selection:
     """The least that meets the budget, or else the best that leaves one product narrow."""
-    errors = errors_of(subject, kept)
+    errors = _errors_of(subject, kept)
     before, aim = max(errors), _AIM * budget
     free = [n for n in subject.narrowable if n not in kept and subject.wide(n.outputs)]
     if before <= (aim if kept else budget) or not free:
-        return Choice(frozenset(kept), before, before)
+        return Selection(frozenset(kept), before, before)
     worst, work = errors.index(before), max(subject.work.total(), 1)
 
     def measured(nodes: Sequence[Node]) -> _Part:
-        (error,) = errors_of(subject, subject.narrowable.keys() - set(nodes), [worst])
+        (error,) = _errors_of(subject, subject.narrowable.keys() - set(nodes), [worst])
         cost = sum(subject.work[node] / work + _OTHERS / len(free) for node in nodes)
         return _Part(nodes, error, cost)
 
@@ -60,7 +60,7 @@ def search(subject: Subject, kept: Collection[Node], budget: float) -> Choice:
 
     @cache
     def error_with(more: frozenset[Node]) -> float:
-        return max(errors_of(subject, {*kept, *more}))
+        return max(_errors_of(subject, {*kept, *more}))
 
     products = [node for node in free if subject.work[node]]
     others = [node for node in free if not subject.work[node]]
@@ -80,11 +80,11 @@ def search(subject: Subject, kept: Collection[Node], budget: float) -> Choice:
         last = next(part for part in reversed(pair) if matter.intersection(part.nodes))
     if best == math.inf:
         # A model that gives NaN is of no use, however narrow.
-        return Choice(frozenset({*kept, *free}), error_with(frozenset(free)), before)
+        return Selection(frozenset({*kept, *free}), error_with(frozenset(free)), before)
     parts.remove(last)
     goal = aim if best <= aim else max(best, budget)
     more = _fewest(parts, error_with, goal)
-    return Choice(more | set(kept), error_with(more), before)
+    return Selection(more | set(kept), error_with(more), before)
 
 
 def _by_worth(parts: Sequence[_Part]) -> list[_Part]:
@@ -110,3 +110,12 @@ def _fewest(
         if math.hypot(part.error, error_with(nodes)) <= goal and error_with(rest) <= goal:
             nodes = rest
     return nodes
+
+
+def _errors_of(
+    subject: Subject, kept: Collection[Node], samples: Collection[int] | None = None
+) -> list[float]:
+    """For each sample, with a wide accumulator."""
+    plan = Mixed(subject, kept).plan()
+    chosen = range(len(subject.samples)) if samples is None else samples
+    return [subject.error(index, subject.outputs(plan, index)) for index in chosen]

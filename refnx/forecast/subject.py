@@ -17,7 +17,7 @@ from ..errors import RefnxError
 from ..model.graph import Graph, Model, Node
 from ..plan import Plan
 from ..values import to_array
-from .roles import narrow_inputs, only_moves, wide_among
+from .roles import narrow_inputs, only_moves
 from .running import Changes, distance, outputs_of, walk
 from .targets import WIDE, Target
 
@@ -65,7 +65,7 @@ class Subject:
         self._narrow_weights: dict[str, Array] = {}
 
     def wide(self, names: Sequence[str]) -> list[str]:
-        return wide_among(names, self.dtypes)
+        return [name for name in names if name in self.dtypes and self.dtypes[name] == WIDE]
 
     def peak(self, names: Iterable[str]) -> float:
         return max((x for name in names for x in self.peaks.get(name, {}).values()), default=0.0)

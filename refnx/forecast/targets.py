@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from softfloat.formats import BF16, F16, F32, Format
 from softfloat.protocol import Array, Engine
 
+from ..bounds.assumptions import Assumptions
 from ..values import DTYPE_OF, to_array
 
 WIDE = DTYPE_OF[F32]
@@ -24,13 +26,13 @@ class Target:
     def dtype(self) -> np.dtype[Any]:
         return DTYPE_OF[self.format]
 
-    @property
+    @cached_property
     def largest(self) -> float:
-        return float((2 - 2.0**-self.format.fraction_bits) * 2.0**self.format.bias)
+        return Assumptions().precision(self.format).largest
 
-    @property
+    @cached_property
     def smallest_normal(self) -> float:
-        return float(2.0 ** (1 - self.format.bias))
+        return Assumptions().precision(self.format).smallest_normal
 
     def saturated(self, x: Array) -> Array:
         """Still in f32, with finite values brought into range, as converters do to constants."""

@@ -9,12 +9,12 @@ from dataclasses import asdict
 from typing import Any
 
 from ..model.graph import Node
+from ..reports.content import Chart, Content, NodeReport, Section, name_of
 from ..reports.outputs import OutputSummary
-from ..reports.report import Chart, NodeReport, Report, Section
 from .diagnosis import Diagnosis
 from .flips import guilty_constant
-from .repair import Repair, name_of
-from .search import Choice
+from .repair import Repair
+from .search import Selection
 from .subject import Subject
 from .suspects import Suspect, cost_of
 
@@ -26,10 +26,10 @@ _ADVICE = {
 }
 
 
-def report_of(
+def content_of(
     subject: Subject,
     diagnosis: Diagnosis,
-    choice: Choice,
+    selection: Selection,
     outputs: Sequence[OutputSummary],
     expected: Mapping[str, Mapping[str, float]],
     repair: Repair | None,
@@ -37,7 +37,7 @@ def report_of(
     gpu: str,
     budget: float,
     seeded: bool,
-) -> Report:
+) -> Content:
     target = subject.target.name
     details = {
         suspect: _detail(subject, suspect, diagnosis)
@@ -46,7 +46,7 @@ def report_of(
     by_node = defaultdict(list)
     for suspect in details:
         by_node[suspect.node].append(suspect)
-    rounding = choice.kept - diagnosis.kept if choice.before > budget else ()
+    rounding = selection.kept - diagnosis.kept if selection.before > budget else ()
     nodes = [
         _node(subject, diagnosis, node, {s: details[s] for s in by_node[node]}, rounding)
         for node in subject.model.graph.nodes
@@ -54,23 +54,22 @@ def report_of(
     labels = {"wide": "wide accumulator", "narrow": f"{target} accumulator", "tensor_cores": gpu}
     lines = [
         f"{name}: " + ", ".join(f"{labels[key]} {_error(x)}" for key, x in errors.items())
-        for name, errors in list(expected.items())[: 2 if choice.kept else 1]
+        for name, errors in list(expected.items())[: 2 if selection.kept else 1]
     ]
     close = sorted(diagnosis.close, key=lambda suspect: -subject.peak([suspect.tensor]))
     settings = {"to": target, "gpu": gpu, "budget": budget, "samples": len(subject.samples)}
     sections = [
-        Section("settings", "", [], settings),
-        _causes(subject, diagnosis, choice, details),
+        Section(data={"settings": settings}),
+        _causes(subject, diagnosis, selection, details),
         Section(
-            "close",
             "close to overflow",
             [f"{name_of(s.node)} ({s.node.op}): {details[s]}" for s in close],
-            [name_of(suspect.node) for suspect in close],
+            {"close": [name_of(suspect.node) for suspect in close]},
         ),
-        Section("expected_error", "relative L2", lines, expected),
-        Section("repair", "repair", _repair(repair, target), repair and asdict(repair)),
+        Section("relative L2", lines, {"expected_error": expected}),
+        _repair(repair, target, budget),
     ]
-    return Report(
+    return Content(
         command="forecast",
         model=str(subject.model),
         nodes=nodes,
@@ -151,7 +150,7 @@ def _node(
 
 
 def _causes(
-    subject: Subject, diagnosis: Diagnosis, choice: Choice, details: Mapping[Suspect, str]
+    subject: Subject, diagnosis: Diagnosis, selection: Selection, details: Mapping[Suspect, str]
 ) -> Section:
     """Like problems are measured together. An error beyond 1 has lost all, and counts as 1."""
     groups = defaultdict(list)
@@ -168,28 +167,29 @@ def _causes(
         causes.append({"cause": cause, "op": op, "nodes": names, "error": error, "detail": text})
     text = "rounding in all the other nodes"
     causes.append(
-        {"cause": "rounding", "op": None, "nodes": [], "error": choice.before, "detail": text}
+        {"cause": "rounding", "op": None, "nodes": [], "error": selection.before, "detail": text}
     )
     causes.sort(key=lambda cause: -cause["error"])
     total = sum(min(cause["error"], 1) ** 2 for cause in causes)
     for entry in causes:
         entry["share"] = min(entry["error"], 1) ** 2 / total if total else 0.0
     lines = [f"{c['share']:.0%} (alone: {_error(c['error'])}) {c['detail']}" for c in causes]
-    return Section("causes", "share of error", lines if groups else [], causes)
+    return Section("share of error", lines if groups else [], {"causes": causes})
 
 
-def _repair(repair: Repair | None, target: str) -> list[str]:
+def _repair(repair: Repair | None, target: str, budget: float) -> Section:
     if repair is None:
-        return []
-    lines = [f"wrote {repair.path}, with {len(repair.kept)} of its nodes in f32"]
+        return Section(data={"repair": None})
+    wrote = f"wrote {repair.path}, with {len(repair.kept)} of its nodes in f32"
     if repair.narrow_work is not None:
-        lines[0] += f" and {repair.narrow_work:.1%} of the products' work in {target}"
+        wrote += f" and {repair.narrow_work:.1%} of the products' work in {target}"
     if repair.met:
-        return [*lines, f"its error of {repair.error:.2g} meets the budget of {repair.budget:g}"]
-    return [
-        *lines,
-        f"the budget of {repair.budget:g} cannot be met: the best found is {_error(repair.error)}",
-    ]
+        result = f"its error of {repair.error:.2g} meets the budget of {budget:g}"
+    else:
+        result = f"the budget of {budget:g} cannot be met: the best found is {_error(repair.error)}"
+    return Section(
+        "repair", [wrote, result], {"repair": asdict(repair) | {"path": str(repair.path)}}
+    )
 
 
 def _notes(

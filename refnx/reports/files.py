@@ -4,37 +4,76 @@ from __future__ import annotations
 
 import os
 import secrets
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ..errors import RefnxError, about
+from ..golden.manifest import NAME, SAMPLES
 from ..golden.staging import PREFIX
 from ..inputs import FileName
+from .content import Content
 from .html import html as html_of
+from .html import require_jinja
 from .report import Report
 
 
-def require_writable(*paths: FileName | None) -> None:
-    """Call it before the work, so that a mistyped path costs nothing."""
-    for path in map(Path, filter(None, paths)):
+def require_writable(
+    *others: FileName | None,
+    json: FileName | None,
+    html: FileName | None,
+    sources: Iterable[object],
+) -> None:
+    """Call it before the work, so that a mistyped path costs nothing and destroys nothing.
+
+    `sources` are the arguments that say what is read: models, inputs and dumps.
+    """
+    taken = {os.path.realpath(path) for source in sources for path in _files_of(source)}
+    for path in map(Path, filter(None, (json, html, *others))):
         with about(path):
             if path.is_dir():
                 raise RefnxError("it is a folder, where a file's name is needed")
-            if not path.parent.is_dir():
+            if _is_stream(path):
+                continue
+            real = Path(os.path.realpath(path))
+            if not real.parent.is_dir():
                 raise RefnxError("its folder does not exist")
+            if not os.access(real.parent, os.W_OK):
+                raise RefnxError("its folder cannot be written to")
+            if str(real) in taken:
+                raise RefnxError("that would overwrite a file that is read, or another result")
+            taken.add(str(real))
+    if html:
+        require_jinja()
 
 
-def write_report(
-    report: Report, *, json: FileName | None = None, html: FileName | None = None
-) -> None:
-    for path, render in ((json, Report.json), (html, html_of)):
+def _files_of(source: object) -> Iterator[str]:
+    """The files that an argument may stand for, with a model's usual weights and a manifest."""
+    if isinstance(source, list | tuple):
+        for item in source:
+            yield from _files_of(item)
+    elif isinstance(source, str | os.PathLike):
+        text = os.fspath(source)
+        for name in (text, os.path.expanduser(text.partition("=")[2]), text.rpartition("#")[0]):
+            beside = (f"{name}.data", f"{name}_data", f"{name}/{NAME}", f"{name}/{SAMPLES}")
+            yield from filter(os.path.isfile, (name, *beside)) if name else ()
+
+
+def _is_stream(path: Path) -> bool:
+    """A pipe or a device is written to, and never replaced."""
+    return path.exists() and not path.is_file()
+
+
+def published(content: Content, *, json: FileName | None, html: FileName | None) -> Report:
+    """The report for the caller, once the files that were asked for are written."""
+    for path, render in ((json, Content.json), (html, html_of)):
         if path:
-            write_whole(Path(path), render(report).encode())
+            write_whole(Path(path), render(content).encode())
+    return Report(content)
 
 
 def write_whole(path: Path, content: bytes) -> None:
     with about(path):
-        if path.exists() and not path.is_file():
-            # A pipe or a device is written to, and never replaced.
+        if _is_stream(path):
             path.write_bytes(content)
             return
         path = path.resolve()

@@ -6,8 +6,10 @@ import math
 from importlib.resources import files
 from typing import Any
 
+import numpy as np
+
 from ..errors import RefnxError, printable
-from .report import VERDICTS, Chart, Report, shown
+from .content import VERDICTS, Chart, Content
 from .screen import headline, rows
 
 # The area that a chart's data cover, in the units of its SVG.
@@ -15,24 +17,36 @@ _WIDTH, _HEIGHT = 1000, 220
 _DECADES = 12
 
 
-def html(report: Report) -> str:
+def require_jinja() -> Any:
     try:
         import jinja2
     except ImportError:
         raise RefnxError("an HTML report needs Jinja2: pip install jinja2") from None
+    return jinja2
+
+
+def html(report: Content) -> str:
+    jinja2 = require_jinja()
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters.update(shown=shown, printable=printable)
+    environment.filters.update(shown=_shown, printable=printable)
     template = environment.from_string((files(__package__) / "report.html").read_text("utf-8"))
     charts = filter(None, (_laid_out(report, chart) for chart in report.charts))
-    return template.render(
+    page: str = template.render(
         report=report, headline=headline(report), rows=rows(report), charts=list(charts),
         verdicts=VERDICTS, width=_WIDTH, height=_HEIGHT,
     )  # fmt: skip
+    return page
 
 
-def _laid_out(report: Report, chart: Chart) -> dict[str, Any] | None:
+def _shown(figure: Any) -> str:
+    if isinstance(figure, float | np.floating):
+        return f"{figure:.3g}"
+    return "" if figure is None else str(figure)
+
+
+def _laid_out(report: Content, chart: Chart) -> dict[str, Any] | None:
     """Zeros lie on the bottom edge of a chart, and infinities and NaN on the top one."""
     keys = [*chart.series, *(chart.band or ())[:1]]
     values = {

@@ -1,128 +1,30 @@
-"""A report as plain data, and its JSON."""
+"""The report that users hold. Every name here without an underscore is public."""
 
 from __future__ import annotations
 
-import json
-import math
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from rich.table import Table
 
-import numpy as np
-
-from .outputs import OutputSummary
-from .pictures import Pictures
-
-FORMAT = 1
-# From the mildest to the worst.
-VERDICTS = ("unjudged", "ok", "precision", "range", "fault")
-FINDINGS = VERDICTS[2:]
+from .content import Content
+from .screen import headline, screen
 
 
-@dataclass(frozen=True, kw_only=True)
-class NodeReport:
-    name: str
-    op: str
-    verdict: str
-    # The likeliest cause, and the others that fit.
-    cause: str | None = None
-    other_causes: Sequence[str] = ()
-    # Whole sentences: what was seen, and what to do about it.
-    detail: str = ""
-    advice: str = ""
-    # Further keys of the node in the JSON. A report's columns and chart name some of them.
-    figures: Mapping[str, Any] = field(default_factory=dict)
-    pictures: Pictures | None = None
-
-
-@dataclass(frozen=True)
-class Section:
-    """`data` goes into the JSON under `key`. People see `lines`, if any, under `title`."""
-
-    key: str
-    title: str
-    lines: Sequence[str]
-    data: Any
-
-
-@dataclass(frozen=True)
-class Chart:
-    """Figures of the nodes along the graph, on a logarithmic scale."""
-
-    title: str
-    # From a figure's key to its label. The first is drawn as dots in the colours of the verdicts.
-    series: Mapping[str, str]
-    # The key and label of a figure that is drawn as a band from below.
-    band: tuple[str, str] | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
 class Report:
-    """`nodes` are in graph order."""
+    """What an audit or a forecast found. `rich.print` shows it as the command does."""
 
-    command: str
-    model: str
-    nodes: Sequence[NodeReport]
-    outputs: Sequence[OutputSummary] = ()
-    # Sentences that qualify the verdict.
-    notes: Sequence[str] = ()
-    sections: Sequence[Section] = ()
-    # From a figure's key to its heading in the table of nodes.
-    columns: Mapping[str, str] = field(default_factory=dict)
-    charts: Sequence[Chart] = ()
-
-    @property
-    def verdict(self) -> str:
-        return max((node.verdict for node in self.nodes), key=VERDICTS.index, default="unjudged")
-
-    @property
-    def counts(self) -> dict[str, int]:
-        """How many nodes have each verdict, from the worst to the mildest."""
-        counts = Counter(node.verdict for node in self.nodes)
-        return {verdict: counts[verdict] for verdict in reversed(VERDICTS)}
-
-    @property
-    def findings(self) -> list[NodeReport]:
-        return [node for node in self.nodes if node.verdict in FINDINGS]
-
-    @property
-    def first_bad(self) -> NodeReport | None:
-        """The first node that has the overall verdict, if that is a finding."""
-        verdict = self.verdict
-        return next((node for node in self.findings if node.verdict == verdict), None)
+    def __init__(self, content: Content) -> None:
+        self._content = content
+        self.verdict = content.verdict
+        self.nodes = list(content.nodes)
+        self.findings = content.findings
+        self.first_bad = None if content.first_bad is None else self.nodes[content.first_bad]
+        self.notes = list(content.notes)
 
     def json(self) -> str:
-        fields = ("name", "op", "verdict", "cause", "other_causes", "detail", "advice")
-        content = {
-            "format": FORMAT,
-            "command": self.command,
-            "model": self.model,
-            "verdict": self.verdict,
-            "counts": self.counts,
-            "notes": self.notes,
-            "outputs": [output.data() for output in self.outputs],
-            **{section.key: section.data for section in self.sections},
-            "nodes": [
-                {**{name: getattr(node, name) for name in fields}, **node.figures}
-                for node in self.nodes
-            ],
-        }
-        return json.dumps(_plain(content), indent=1, allow_nan=False) + "\n"
+        """The text that `--json` writes."""
+        return self._content.json()
 
+    def __repr__(self) -> str:
+        return f"<Report: {self.verdict} ({headline(self._content)})>"
 
-def shown(figure: Any) -> str:
-    if isinstance(figure, float | np.floating):
-        return f"{figure:.3g}"
-    return "" if figure is None else str(figure)
-
-
-def _plain(value: Any) -> Any:
-    """JSON has no infinity or NaN, so they become the strings "inf" and "nan"."""
-    if isinstance(value, np.generic | np.ndarray):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_plain, value))
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+    def __rich__(self) -> Table:
+        return screen(self._content)

@@ -9,22 +9,23 @@ from rich.table import Table
 from rich.text import Text
 
 from ..errors import printable
-from .report import Report
+from .content import Content
 
 _STYLES = {"fault": "red", "range": "magenta", "precision": "yellow", "ok": "green"}
 _MOST_LINES = 4
 
 
-def headline(report: Report) -> str:
+def headline(report: Content) -> str:
     counts = report.counts
     parts = (f"{n} {verdict}" for verdict, n in counts.items() if n or verdict == "unjudged")
     return f"{len(report.nodes)} node{'s' * (len(report.nodes) != 1)}: {', '.join(parts)}"
 
 
-def rows(report: Report) -> list[tuple[str, list[str]]]:
+def rows(report: Content) -> list[tuple[str, list[str]]]:
     """The summary under the verdict, as lines under labels. The HTML begins with the same."""
     found: list[tuple[str, Sequence[str]]] = []
-    if bad := report.first_bad:
+    if report.first_bad is not None:
+        bad = report.nodes[report.first_bad]
         also = f" (also fits: {', '.join(bad.other_causes)})" if bad.other_causes else ""
         kinds = Counter((n.verdict, n.op, n.cause) for n in report.findings if n is not bad)
         found += [
@@ -39,7 +40,7 @@ def rows(report: Report) -> list[tuple[str, list[str]]]:
     return [(label, [*map(printable, filter(None, x))]) for label, x in found if any(x)]
 
 
-def screen(report: Report) -> Table:
+def screen(report: Content) -> Table:
     """For a rich console. Names are shown as text, never read as markup."""
     table = Table.grid(padding=(0, 2))
     table.add_column(style="dim", no_wrap=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -42,11 +43,16 @@ def parse(text: str) -> Choice:
     return Choice(name, next(iter(numbers), None), frozenset(flags))
 
 
+def require_threads(threads: int | None) -> None:
+    with about("threads"):
+        if threads is not None and operator.index(threads) < 1:
+            raise RefnxError(f"there must be at least 1, not {threads}")
+
+
 def open_runner(on: str, model: ModelSource, *, threads: int | None = None) -> Runner:
     """`on` is `NAME[:OPTION,...]`, such as `fast`, `directml:1` or `openvino:bf16`."""
     choice, loaded = parse(on), load_model(model)
-    if threads is not None and threads < 1:
-        raise RefnxError(f"threads must be at least 1, not {threads}")
+    require_threads(threads)
     with about(f"runner {choice}"):
         return RUNNERS[choice.name][0](choice, loaded, threads)
 
@@ -62,16 +68,15 @@ class Device:
 
 def devices() -> list[Device]:
     """Every runner and adapter. One is usable if it multiplies two matrices correctly."""
-    names = []
-    for name in RUNNERS:
-        found = []
-        # Opening the runner will give the reason.
-        with suppress(RefnxError):
-            found = (
-                [f"{name}:{adapter.index}" for adapter in adapters(name)] if name in GPUS else []
-            )
-        names += found or [name]
-    return [tried(on) for on in (*names, "openvino:bf16")]
+    return [tried(on) for name in (*RUNNERS, "openvino:bf16") for on in _on_each_adapter(name)]
+
+
+def _on_each_adapter(name: str) -> list[str]:
+    # Where none is found, opening the runner will give the reason.
+    with suppress(RefnxError):
+        if name in GPUS and (found := adapters(name)):
+            return [f"{name}:{adapter.index}" for adapter in found]
+    return [name]
 
 
 def tried(on: str) -> Device:

@@ -7,14 +7,13 @@ from typing import Any
 
 from softfloat.protocol import Array
 
+from ..fast import Interpreter
 from ..model.graph import Model
 from .base import Choice, Runner
 
 
 class Fast(Runner):
     def __init__(self, choice: Choice, model: Model, threads: int | None) -> None:
-        from ..fast import Interpreter
-
         super().__init__(choice, model, threads)
         (algorithm,) = choice.flags or ["auto"]
         self.interpreter = Interpreter(model, threads=threads, algorithm=algorithm)

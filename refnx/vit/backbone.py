@@ -19,8 +19,8 @@ from ..errors import RefnxError, about
 from ..feeds import checked_feeds
 from ..runners.adapters import adapters, onnx_runtime
 from ..runners.base import Runner
-from ..runners.choice import GPUS, open_runner, parse, tried
-from ..runners.dump import version
+from ..runners.capture import version
+from ..runners.choice import GPUS, open_runner, parse, require_threads, tried
 from .cache import Cache, default_folder
 from .graph import Options
 from .probe import require_finite
@@ -59,6 +59,7 @@ class Backbone:
         cache: str | os.PathLike[str] | None = None,
         threads: int | None = None,
     ) -> None:
+        require_threads(threads)
         self._options, self._threads = Options(variant, "mixed", heads, patch_padding), threads
         gpu = _gpu_for(device or os.environ.get("REFNX_VIT_DEVICE") or "auto")
         self._cache = Cache(Path(cache) if cache else default_folder(), Path(checkpoint))
@@ -76,7 +77,7 @@ class Backbone:
         """For looking up stored results. It covers the checkpoint, the options and the device."""
         return self._place[1]
 
-    def run(self, x: ArrayLike) -> Result:
+    def run(self, x: ArrayLike, /) -> Result:
         """`x` is the variant's input, `image` or `tokens`, in float32."""
         with self._turn:
             graph = self._runner.model.graph
@@ -157,7 +158,7 @@ def _turn_off(on: str, error: RefnxError) -> bool:
 
 
 def _gpu_for(device: str) -> str | None:
-    if device in ("cpu", "fast"):
+    if device == "cpu":
         return None
     if device != "auto":
         with about(f"device {device!r}"):

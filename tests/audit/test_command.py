@@ -3,13 +3,15 @@
 import base64
 import io
 import json
+import os
+import sys
 
 import numpy as np
 import onnx
 import pytest
 
 import refnx
-from tests.audit.test_verdicts import node, normal
+from tests.audit.support import node, normal
 from tests.support.command import assert_refused, refnx_command
 from tests.support.models import assert_identical, model_of
 
@@ -88,9 +90,58 @@ def test_polygraphy_s_file_with_two_samples(tmp_path):
     runs = [{"outputs": {name: encoded(x) for name, x in run.items()}} for run in (GOOD, BAD)]
     (tmp_path / "p.json").write_text(json.dumps({"lst": [["trt", runs]]}))
     found = refnx.run_audit("m.onnx", inputs=["x.npz"] * 2, outputs="p.json", extract="case")
-    assert (found.verdict, len(found.outputs)) == ("fault", 2)
+    outputs = [(each["sample"], each["name"]) for each in json.loads(found.json())["outputs"]]
+    assert (found.verdict, outputs) == ("fault", [(0, "y"), (1, "y")])
     with pytest.raises(refnx.RefnxError, match="1 samples, and the outputs 2"):
         refnx.run_audit("m.onnx", inputs="x.npz", outputs="p.json")
+
+
+def test_of_several_samples_the_first_bad_node_is_extracted_and_drawn(tmp_path):
+    (tmp_path / "runs").mkdir()
+    for index, tensors in enumerate([{**GOOD, "y": BAD["y"]}, BAD, GOOD]):
+        np.savez(f"runs/{index}.npz", x=X, **tensors)
+    steps = []
+    found = refnx.run_audit(
+        "m.onnx", outputs="runs", extract="case", html="r.html", progress=lambda *x: steps.append(x)
+    )
+    assert (found.first_bad.name, len(found.findings)) == ("h", 2)
+    assert_identical(onnx.numpy_helper.to_array(onnx.load_tensor("case/actual_0.pb")), BAD["h"])
+    assert (tmp_path / "r.html").read_text("utf-8").count('class="histogram') == 2
+    assert steps == [(done, 6) for done in range(1, 7)]
+
+
+@pytest.mark.parametrize("path", ["m.onnx", "./x.npz", "dump/manifest.json", "link", "old.onnx"])
+def test_a_report_never_replaces_what_is_read(path, tmp_path):
+    refnx.run("m.onnx", "dump", inputs="x.npz")
+    os.symlink("m.onnx", "link")
+    (tmp_path / "old.onnx").write_bytes((tmp_path / "m.onnx").read_bytes())
+    before = (tmp_path / path).read_bytes()
+    given = ("--model", "m.onnx", "--inputs", "x=x.npz", "--outputs", "dump")
+    outcome = refnx_command("audit", *given, "--baseline", "old.onnx", "--json", path)
+    assert_refused(outcome, "overwrite")
+    assert (tmp_path / path).read_bytes() == before
+
+
+def test_a_missing_jinja_is_found_before_any_work(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "jinja2", None)
+    assert_refused(audit(BAD, "--json", "r.json", "--html", "r.html"), "pip install jinja2")
+    assert not (tmp_path / "r.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({}, "either"),
+        ({"outputs": GOOD, "on": "fast"}, "either"),
+        ({"outputs": list(GOOD.values())}, "but got a list"),
+        ({"outputs": GOOD, "keep": "outputs"}, "keep is for a runner"),
+        ({"on": "fast", "keep": "some"}, "keep must be"),
+        ({"on": "fast", "threads": "2"}, "threads"),
+    ],
+)
+def test_bad_arguments(options, words):
+    with pytest.raises(refnx.RefnxError, match=words):
+        refnx.run_audit("m.onnx", inputs="x.npz", **options)
 
 
 def test_a_stored_run_gives_the_verdicts_of_a_direct_one():

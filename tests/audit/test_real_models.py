@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 def test_no_false_alarm_in_f32(name, on):
     report = refnx.run_audit(model_path(name), on=on)
     assert report.findings == []
-    assert report.counts["ok"] > 0.95 * len(report.nodes)
+    assert sum(node.verdict == "ok" for node in report.nodes) > 0.95 * len(report.nodes)
 
 
 def test_no_false_alarm_where_f16_is_held_wider_than_shown():

@@ -1,5 +1,6 @@
 """Small runs whose verdict is known. NumPy plays the kernel under audit."""
 
+import json
 import math
 
 import ml_dtypes
@@ -7,18 +8,10 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from onnx import TensorProto
-from onnx.helper import make_node
 
 import refnx
+from tests.audit.support import node, normal
 from tests.support.models import f16, f32, model_of
-
-
-def node(op, inputs, output, **attributes):
-    return make_node(op, inputs.split(), [output], name=output, **attributes)
-
-
-def normal(*shape, dtype="f4", seed=0):
-    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
 
 
 def audit(nodes, feeds, outputs=None, weights=None):
@@ -311,5 +304,18 @@ def test_random_numbers_are_taken_from_the_dump():
     x, noise = normal(2, 9)
     report = audit(nodes, {"x": x}, {"noise": noise, "y": x + noise})
     assert [each.verdict for each in report.nodes] == ["unjudged", "ok"]
-    assert report.outputs[0].max_error == 0
+    assert json.loads(report.json())["outputs"][0]["max_error"] == 0
     assert audit(nodes, {"x": x}, {"y": x + noise}).verdict == "unjudged"
+
+
+def test_an_fft_and_a_window_in_f32_are_no_fault():
+    # The reference gives exact zeros for much of a ramp's spectrum, and an FFT its rounding errors.
+    x = np.arange(100, dtype="f4").reshape(1, 100, 1)
+    spectrum = np.fft.fft(x.astype("c8") * np.complex64(1 + 1j) / 3, axis=1) * 3 / (1 + 1j)
+    y = np.concatenate([spectrum.real, spectrum.imag], -1).astype("f4")
+    assert of_one("DFT", y, x)[0] == "ok"
+    assert of_one("DFT", y * f32(1.0001), x)[0] == "fault"
+    angles = np.arange(10, dtype="f4") * f32(2 * np.pi / 10)
+    y = f32(0.42) - f32(0.5) * np.cos(angles) + f32(0.08) * np.cos(2 * angles)
+    assert of_one("BlackmanWindow", y, np.array(10))[0] == "ok"
+    assert of_one("BlackmanWindow", y + f32(1e-4), np.array(10))[0] == "fault"

@@ -10,10 +10,6 @@ import refnx
 from tests.support.models import model_of
 
 
-def node(op, inputs, output, **attributes):
-    return helper.make_node(op, inputs.split(), [output], name=output, **attributes)
-
-
 def normal(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
 

@@ -5,12 +5,12 @@ import pytest
 from onnx import TensorProto
 
 import refnx
+from tests.audit.support import node
 from tests.forecast.support import (
     assert_well_formed,
     data_of,
     error_of,
     findings,
-    node,
     normal,
     typed_model,
 )

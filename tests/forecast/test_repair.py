@@ -16,7 +16,8 @@ from refnx.forecast.subject import Subject
 from refnx.forecast.targets import TARGETS
 from refnx.model.onnx_writer import to_message
 from refnx.model.sources import load_model
-from tests.forecast.support import assert_well_formed, error_of, node, normal, typed_model
+from tests.audit.support import node
+from tests.forecast.support import assert_well_formed, error_of, normal, typed_model
 from tests.forecast.test_findings import NORM
 from tests.support.command import assert_refused, refnx_command
 from tests.support.models import f16, f32
@@ -132,6 +133,7 @@ def test_a_budget_that_cannot_be_met(tmp_path):
         (["--budget", "nan"], "positive"),
         (["--to", "bf16", "--gpu", "v100"], "no tensor cores"),
         (["--repair", "./m.onnx"], "overwrite"),
+        (["--json", "x.npz"], "overwrite"),
         (["--repair", "r", "--json", "r"], "overwrite"),
         (["--repair", "missing/r.onnx"], "does not exist"),
     ],

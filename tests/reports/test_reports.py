@@ -9,11 +9,12 @@ from rich.console import Console
 
 from refnx import RefnxError
 from refnx.reports import outputs
-from refnx.reports.files import require_writable, write_report
+from refnx.reports.content import Chart, Content, NodeReport, Section
+from refnx.reports.files import published, require_writable
 from refnx.reports.html import html
 from refnx.reports.pictures import pictures_of
-from refnx.reports.report import Chart, NodeReport, Report, Section
-from refnx.reports.screen import screen
+from refnx.reports.remarks import Remark
+from refnx.reports.report import Report
 
 NAME = '"><img src=x onerror="document.title=1">[red]\x1b[2J\ud800'
 
@@ -30,23 +31,23 @@ def example():
             verdict=verdict,
             detail=NAME,
             figures={"error": error, "limit": np.float32(1e-6)},
-            pictures=pictures_of(expected, actual) if verdict == "fault" else None,
         )
         for verdict, error in errors.items()
     ]
-    return Report(
+    return Content(
         command="audit",
         model=NAME,
         nodes=nodes,
         outputs=[outputs.summarise(NAME, expected, actual)],
-        sections=[Section("extra", "extra", [NAME], {"count": np.int64(3)})],
+        sections=[Section("extra", [NAME], {"extra": {"count": np.int64(3)}})],
         columns={"error": "error"},
         charts=[Chart("Errors", {"error": "error"}, ("limit", "limit"))],
+        pictures={2: pictures_of(expected, actual)},
     )
 
 
 def test_json_is_strict_and_has_the_worst_verdict(tmp_path):
-    write_report(example(), json=tmp_path / "r.json")
+    published(example(), json=tmp_path / "r.json", html=None)
     content = json.loads((tmp_path / "r.json").read_text(), parse_constant=pytest.fail)
     assert (content["format"], content["verdict"], content["extra"]) == (1, "fault", {"count": 3})
     assert [node["error"] for node in content["nodes"]] == [1e-7, 1e-3, "inf", None]
@@ -57,11 +58,11 @@ def test_json_is_strict_and_has_the_worst_verdict(tmp_path):
 def test_a_path_that_cannot_be_written_is_refused(tmp_path):
     for path in (tmp_path, tmp_path / "missing" / "r.json"):
         with pytest.raises(RefnxError, match="folder"):
-            require_writable(None, path)
+            require_writable(json=path, html=None, sources=())
 
 
 def test_outputs_are_summarised_with_remarks(monkeypatch):
-    remark = outputs.Remark("looked at", {"seen": 1})
+    remark = Remark("looked at", {"seen": 1})
     monkeypatch.setattr(outputs, "REMARKS", [lambda name, a, b: remark if name == "y" else None])
     a, b = np.float32([[3, 4], [1, 0]]), np.float32([[4, 3], [1, 0]])
     data = outputs.summarise("y", a, b).data()
@@ -70,8 +71,13 @@ def test_outputs_are_summarised_with_remarks(monkeypatch):
     assert not outputs.summarise("z", a, b).remarks
 
 
+def test_outputs_that_cannot_be_compared_have_no_figures():
+    summary = outputs.summarise("y", np.ones(0, "f4"), np.ones(2, "f4"))
+    assert (summary.data()["relative_l2"], summary.lines()) == (None, ["y: shapes [0] and [2]"])
+
+
 def test_pictures_count_and_place_the_errors():
-    pictures = example().nodes[2].pictures
+    pictures = example().pictures[2]
     assert pictures.histogram == [42, 0, 0, 0, 6]
     assert pictures.map == [[0] * 6] * 3 + [[1] * 6]
 
@@ -79,7 +85,7 @@ def test_pictures_count_and_place_the_errors():
 def test_names_stay_text_on_the_screen():
     console = Console(width=200)
     with console.capture() as captured:
-        console.print(screen(example()))
+        console.print(Report(example()))
     assert r"[red]\x1b[2J" in captured.get()
     assert "1 fault, 1 precision, 1 ok, 1 unjudged" in captured.get()
 

@@ -11,7 +11,6 @@ import refnx
 from refnx.golden.store import open_tensors
 from refnx.model.onnx_writer import FileWriter, write_model
 from refnx.model.sources import load_model
-from refnx.runners.dump import read_record
 from tests.support.command import assert_refused, refnx_command
 from tests.support.fake_ort import CUDA, DML, FakeOrt, Session, gpu
 
@@ -36,6 +35,10 @@ def out(tmp_path):
 
 def run(out, on, *options):
     return refnx_command("run", *SMALL, "--on", on, "--out", out, *options)
+
+
+def read_record(folder):
+    return json.loads((folder / "manifest.json").read_text()).get("run")
 
 
 def test_a_dump_has_the_tensors_of_a_golden_and_a_record(ort, out, tmp_path):
@@ -122,6 +125,18 @@ def test_exposing_that_changes_the_output_is_reported(ort, out):
     assert "relative L2 6" in read_record(out)["changed_by_exposing"]["y"]
 
 
+def test_a_change_of_a_few_ulps_is_noise(ort, out):
+    ort.tamper = lambda results: [results[0] * (1 + 4e-7 * (len(results) > 1)), *results[1:]]
+    assert run(out, "cpu", "--keep", "all").err == ""
+    assert read_record(out)["changed_by_exposing"] == {}
+
+
+def test_an_audit_tells_of_a_change_once(ort):
+    ort.tamper = lambda results: [results[0] * len(results), *results[1:]]
+    outcome = refnx_command("audit", *SMALL, "--on", "cpu")
+    assert (outcome.out + outcome.err).count("changes output 'y'") == 1
+
+
 def test_a_dump_that_contradicts_itself_is_reported(ort, out):
     ort.tamper = lambda results: [*results[:6], *(x * np.inf for x in results[6:])]
     assert "contradicts itself: 'conv2'" in run(out, "cpu", "--keep", "all").err
@@ -159,7 +174,7 @@ def test_an_unfinished_file_leaves_the_old_one(tmp_path):
 
 def test_the_fast_runner_is_the_default_and_shows_its_plan(out, tmp_path):
     options = ("--keep", "all", "--plan", "--threads", 1, "--out", out)
-    outcome = refnx_command("run", *SMALL, "--algorithm", "winograd2", *options)
+    outcome = refnx_command("run", *SMALL, "--on", "fast:winograd2", *options)
     assert "winograd2" in outcome.out.split("ran on")[0]
     record = read_record(out)
     assert (record["runner"], record["changed_by_exposing"]) == ("fast:winograd2", {})
@@ -168,7 +183,6 @@ def test_the_fast_runner_is_the_default_and_shows_its_plan(out, tmp_path):
     assert {"conv1", "y"} <= {row.name for row in rows}
     assert 0 < max(row.relative_l2 for row in rows) < 1e-5
     assert_refused(run(out, "cpu", "--plan"), "only the fast runner")
-    assert_refused(run(out, "cpu", "--algorithm", "direct"), "--on fast")
 
 
 def test_devices_are_tried(ort, monkeypatch):

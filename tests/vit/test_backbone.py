@@ -145,6 +145,12 @@ def test_bad_input_is_not_held_against_the_gpu(ort, checkpoint, x):
     assert running.run(X).device == "directml:2"
 
 
+def test_a_bad_thread_count_is_not_held_against_the_gpu(ort, checkpoint):
+    with pytest.raises(refnx.RefnxError, match="threads"):
+        opened(checkpoint, threads=0)
+    assert opened(checkpoint).device == "directml:2"
+
+
 @pytest.mark.parametrize(("value", "message"), [(1e5, "too large"), (6e4, "overflows f16")])
 def test_a_model_beyond_f16_runs_on_the_cpu(ort, checkpoint, tmp_path, caplog, value, message):
     weights = tiny_weights()

@@ -1,0 +1,52 @@
+"""From the audits of the samples to one report, with its nodes ranked by their errors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..reports.content import FINDINGS, VERDICTS, Content, NodeReport, Section
+
+
+def worst_of(samples: Sequence[Content]) -> int:
+    """The sample in which the joined report's first bad node was seen."""
+    ranks = [(VERDICTS.index(each.verdict), -(each.first_bad or 0)) for each in samples]
+    return ranks.index(max(ranks))
+
+
+def joined(samples: Sequence[Content]) -> Content:
+    """Each node as it fared worst, and the sections of the worst sample."""
+    nodes, pictures = [], {}
+    for index in range(len(samples[0].nodes)):
+        source = max(samples, key=lambda sample: _badness(sample.nodes[index]))
+        nodes.append(source.nodes[index])
+        if index in source.pictures:
+            pictures[index] = source.pictures[index]
+    outputs = [
+        replace(output, sample=index if len(samples) > 1 else None)
+        for index, sample in enumerate(samples)
+        for output in sample.outputs
+    ]
+    notes = list(dict.fromkeys(note for sample in samples for note in sample.notes))
+    worst = samples[worst_of(samples)]
+    return _ranked(replace(worst, nodes=nodes, outputs=outputs, notes=notes, pictures=pictures))
+
+
+def _badness(node: NodeReport) -> tuple[int, float]:
+    # Among equal findings the first sample's stands, as in `worst_of`.
+    error = 0 if node.verdict in FINDINGS else node.figures["error"] or 0
+    return VERDICTS.index(node.verdict), error
+
+
+def _ranked(content: Content) -> Content:
+    errors = {i: error for i, node in enumerate(content.nodes) if (error := node.figures["error"])}
+    order = sorted(errors, key=lambda index: -errors[index])
+    ranks = {index: rank for rank, index in enumerate(order, 1)}
+    nodes = [
+        replace(node, figures={**node.figures, "rank": ranks.get(index)})
+        for index, node in enumerate(content.nodes)
+    ]
+    lines = [f"{errors[index]:.1e}  {nodes[index].name} ({nodes[index].op})" for index in order[:3]]
+    return replace(
+        content, nodes=nodes, sections=[Section("most error added", lines), *content.sections]
+    )

@@ -1,0 +1,129 @@
+"""All that a report holds, as plain data, and its JSON."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..model.graph import Node
+from .outputs import OutputSummary
+from .pictures import Pictures
+
+FORMAT = 1
+# From the mildest to the worst.
+VERDICTS = ("unjudged", "ok", "precision", "range", "fault")
+FINDINGS = VERDICTS[2:]
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeReport:
+    """Users get these, so every field is public."""
+
+    name: str
+    op: str
+    verdict: str
+    # The likeliest cause, and the others that fit.
+    cause: str | None = None
+    other_causes: Sequence[str] = ()
+    # Whole sentences: what was seen, and what to do about it.
+    detail: str = ""
+    advice: str = ""
+    # Further keys of the node in the JSON. A report's columns and chart name some of them.
+    figures: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Section:
+    """People see `lines`, if any, under `title`. The keys of `data` join those of the JSON."""
+
+    title: str = ""
+    lines: Sequence[str] = ()
+    data: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Figures of the nodes along the graph, on a logarithmic scale."""
+
+    title: str
+    # From a figure's key to its label. The first is drawn as dots in the colours of the verdicts.
+    series: Mapping[str, str]
+    # The key and label of a figure that is drawn as a band from below.
+    band: tuple[str, str] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Content:
+    """`nodes` are in graph order."""
+
+    command: str
+    model: str
+    nodes: Sequence[NodeReport]
+    outputs: Sequence[OutputSummary] = ()
+    # Sentences that qualify the verdict.
+    notes: Sequence[str] = ()
+    sections: Sequence[Section] = ()
+    # From a figure's key to its heading in the table of nodes.
+    columns: Mapping[str, str] = field(default_factory=dict)
+    charts: Sequence[Chart] = ()
+    # For a few of the nodes, by their index.
+    pictures: Mapping[int, Pictures] = field(default_factory=dict)
+
+    @property
+    def verdict(self) -> str:
+        return max((node.verdict for node in self.nodes), key=VERDICTS.index, default="unjudged")
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """How many nodes have each verdict, from the worst to the mildest."""
+        counts = Counter(node.verdict for node in self.nodes)
+        return {verdict: counts[verdict] for verdict in reversed(VERDICTS)}
+
+    @property
+    def findings(self) -> list[NodeReport]:
+        return [node for node in self.nodes if node.verdict in FINDINGS]
+
+    @property
+    def first_bad(self) -> int | None:
+        """The index of the first node that has the overall verdict, if that is a finding."""
+        verdict = self.verdict
+        return [n.verdict for n in self.nodes].index(verdict) if verdict in FINDINGS else None
+
+    def json(self) -> str:
+        fields = ("name", "op", "verdict", "cause", "other_causes", "detail", "advice")
+        content = {
+            "format": FORMAT,
+            "command": self.command,
+            "model": self.model,
+            "verdict": self.verdict,
+            "counts": self.counts,
+            "notes": self.notes,
+            "outputs": [output.data() for output in self.outputs],
+            **{key: value for section in self.sections for key, value in section.data.items()},
+            "nodes": [
+                {**{name: getattr(node, name) for name in fields}, **node.figures}
+                for node in self.nodes
+            ],
+        }
+        return json.dumps(_plain(content), indent=1, allow_nan=False) + "\n"
+
+
+def name_of(node: Node) -> str:
+    return node.name or next(filter(None, node.outputs), "")
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no infinity or NaN, so they become the strings "inf" and "nan"."""
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

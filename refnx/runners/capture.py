@@ -1,0 +1,96 @@
+"""One sample's run on a runner, with a record of how it ran and whether it shows that run."""
+
+from __future__ import annotations
+
+import platform
+from collections.abc import Mapping
+from importlib import metadata
+from typing import Any
+
+import numpy as np
+
+from softfloat.protocol import Array
+
+from ..errors import RefnxError, listed
+from ..golden.compare import compare_arrays
+from ..model.graph import Graph
+from ..values import FORMAT_OF
+from .base import Runner
+
+# Undoing a fusion reorders f32 sums, which moves a deep model's outputs by up to about 1e-6. One
+# more rounding to f16 moves them by 1e-4.
+_NOISE = 1e-5
+# Their output cannot be all finite when an input is not.
+_PROPAGATING = {
+    *("Abs", "Add", "Cast", "Concat", "Flatten", "Identity", "LayerNormalization", "MatMul"),
+    *("Mul", "Neg", "ReduceMean", "ReduceSum", "Reshape", "Sqrt", "Squeeze", "Sub", "Transpose"),
+    "Unsqueeze",
+}
+
+
+def exposes(keep: str) -> bool:
+    if keep not in ("outputs", "all"):
+        raise RefnxError(f"keep must be 'outputs' or 'all', not {keep!r}")
+    return keep == "all"
+
+
+def capture(
+    runner: Runner, feeds: Mapping[str, Array], *, expose: bool
+) -> tuple[dict[str, Array], dict[str, Any]]:
+    """(tensors, record). With `expose`, a second run gives all the tensors."""
+    tensors, checks = runner.run(feeds), dict[str, Any]()
+    if lacking := [name for name in runner.output_names if name not in tensors]:
+        raise RefnxError(f"a dump holds only tensors, and {listed(lacking)} is not")
+    if expose:
+        plain, tensors = tensors, runner.run(feeds, expose=True)
+        checks["changed_by_exposing"] = _changed(plain, tensors)
+        checks["contradicted"] = _contradicted(runner.model.graph, tensors)
+    record = {"runner": str(runner.choice), "system": platform.platform(), **runner.record()}
+    record["versions"] = {"refnx": version(), **record["versions"]}
+    return tensors, record | checks
+
+
+def doubts(record: Mapping[str, Any]) -> list[str]:
+    """A sentence for each reason to distrust a run's tensors. The record may be from any file."""
+    found = []
+    if isinstance(changed := record.get("changed_by_exposing"), dict) and changed:
+        name, summary = next(iter(changed.items()))
+        more = f" and {len(changed) - 1} more" if len(changed) > 1 else ""
+        found.append(
+            f"Exposing the intermediates changes output {name!r} ({summary}){more}, so a plain "
+            "run computes otherwise. Audit that too, with --keep outputs."
+        )
+    if isinstance(names := record.get("contradicted"), list) and names:
+        found.append(
+            f"The dump contradicts itself: {listed(names, 3)} is not finite, but a later node "
+            "read finite values."
+        )
+    return found
+
+
+def version() -> str | None:
+    """refnx's own. None in a source tree that is not installed."""
+    return next((found.version for found in metadata.distributions(name="refnx-onnx")), None)
+
+
+def _changed(plain: Mapping[str, Array], exposed: Mapping[str, Array]) -> dict[str, str]:
+    """For each output that exposing the intermediates changed beyond noise, by how much."""
+    found = {}
+    for name, array in plain.items():
+        row = compare_arrays(name, array, exposed[name])
+        noise = array.dtype in FORMAT_OF and row.relative_l2 <= _NOISE and not row.non_finite
+        if row.note or (row.differing and not noise):
+            found[name] = row.summary()
+    return found
+
+
+def _contradicted(graph: Graph, tensors: Mapping[str, Array]) -> list[str]:
+    """The tensors shown with an infinity or NaN that a later node cannot have been given."""
+    with np.errstate(invalid="ignore"):
+        finite = {
+            name: bool(np.isfinite(array).all())
+            for name, array in tensors.items()
+            if array.dtype in FORMAT_OF and array.size
+        }
+    nodes = (n for n in graph.nodes if n.op in _PROPAGATING and finite.get(n.outputs[0]))
+    return list(dict.fromkeys(x for node in nodes for x in node.inputs if finite.get(x) is False))
