@@ -33,7 +33,7 @@ def build(
     with about(path):
         if any(p.exists() and p.samefile(source) for p in (path, Path(f"{path}.data"))):
             raise RefnxError("writing it would replace the checkpoint")
-        home = next(folder for folder in path.absolute().parents if folder.exists())
+        home = next(folder for folder in (*path.absolute().parents, path) if folder.exists())
         needed, free = network.size + _MARGIN, shutil.disk_usage(home).free
         if free < needed:
             raise RefnxError(f"it needs {needed >> 20} MB, and the disk has {free >> 20} MB free")

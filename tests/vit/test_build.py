@@ -72,6 +72,7 @@ def test_bad_requests(tmp_path, monkeypatch):
     assert_refused(vit(checkpoint, "--patch-padding", 8), "0 to 7")
     assert_refused(vit(checkpoint, "--out", checkpoint), "would replace the checkpoint")
     assert_refused(vit(checkpoint, "--out", tmp_path), "a folder is in the way")
+    assert_refused(vit(checkpoint, "--out", tmp_path.anchor), "a folder is in the way")
     assert_refused(vit(checkpoint, "--variant", "hmr2"), "'smpl_head.transformer.")
     assert_refused(vit(tmp_path / "absent"), "no such file")
     with pytest.raises(refnx.RefnxError, match="no multiple of 64"):
