@@ -89,10 +89,13 @@ class OnnxRuntime(CompilingRunner):
             if not placement[self._provider]:
                 raise RefnxError(f"{self._provider} takes none of its nodes")
             left = [node for provider, node in nodes if provider == _CPU]
-            self._on_cpu |= dict.fromkeys(node.name or node.op_type for node in left)
-            kinds = listed(sorted({node.op_type for node in left}))
-            text = "%s leaves %d of %d nodes to the CPU: %s"
-            log.warning(text, self.choice, len(left), len(nodes), kinds)
+            names = dict.fromkeys(node.name or node.op_type for node in left)
+            # The run with its tensors exposed mostly leaves the same ones again.
+            if names.keys() - self._on_cpu.keys():
+                kinds = listed(sorted({node.op_type for node in left}))
+                text = "%s leaves %d of %d nodes to the CPU: %s"
+                log.warning(text, self.choice, len(left), len(nodes), kinds)
+            self._on_cpu |= names
 
     def call(self, compiled: Any, feeds: Mapping[str, Array]) -> Sequence[Array | None]:
         foreign = any(npy_type(array.dtype) != array.dtype for array in feeds.values())

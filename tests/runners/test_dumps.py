@@ -113,6 +113,12 @@ def test_nodes_on_the_cpu_are_reported(ort, out):
     assert read_record(out)["on_cpu"] == ["silu1", "silu2"]
 
 
+def test_the_same_nodes_on_the_cpu_are_reported_once(ort, out, caplog):
+    ort.unsupported = ("Swish",)
+    refnx.run("resblock", out, on="directml", dims={"H": 4, "W": 4}, keep="all")
+    assert len(caplog.messages) == 1
+
+
 def test_a_version_that_cannot_tell_may_not_use_the_cpu(ort, out, monkeypatch):
     monkeypatch.delattr(Session, "get_provider_graph_assignment_info")
     assert run(out, "directml").status == 0
