@@ -77,11 +77,14 @@ class NarrowOperands(NativeEngine):
 
 
 class NarrowSums(NativeEngine):
-    """Keeps sums in `format`, and with `steps` every other result too."""
+    """Keeps sums in `format`, and with `steps` every other result too.
 
-    def __init__(self, format: Format, steps: bool, **options: Any) -> None:
+    With `channels_last`, a convolution takes all the channels of one tap before the next tap.
+    """
+
+    def __init__(self, format: Format, steps: bool, channels_last: bool, **options: Any) -> None:
         super().__init__("stepwise", **options)
-        self._format, self._steps = format, steps
+        self._format, self._steps, self._channels_last = format, steps, channels_last
         self.overflowed = False
 
     def apply(self, name: str, *operands: Tensor) -> Tensor:
@@ -98,6 +101,12 @@ class NarrowSums(NativeEngine):
         return self.matmul(terms, ones, zeros, 1).reshape(*rows[0].shape[:-1], 1)
 
     def matmul(self, a: Tensor, b: Tensor, bias: Tensor, depth_axes: int) -> Tensor:
+        if self._channels_last and depth_axes > 1:
+            channel = a.ndim - 2
+            depth = b.shape[channel : channel + depth_axes]
+            order = np.moveaxis(np.arange(a.shape[-1]).reshape(depth), 0, -1).ravel()
+            a = a.move(lambda data: data[..., order])
+            b = b.move(lambda data: np.moveaxis(data, channel, channel + depth_axes - 1))
         left, right, addend = (x.to(self._format) for x in (a, b, bias))
         result = super().matmul(left, right, addend, depth_axes).to(a.format)
         self.overflowed |= bool(np.isinf(to_array(result)).any())

@@ -65,10 +65,13 @@ def narrow_accumulator(region: Region) -> Iterator[Replay]:
     for format in (F16, BF16):
         if not region.sums or not (region.coarsest == format or stored_as(region, format)):
             continue
-        for steps in (False,) if region.products == len(region.steps) else (False, True):
-            engine = engines.NarrowSums(format, steps, threads=region.threads)
+        stepping = (False,) if region.products == len(region.steps) else (False, True)
+        layouts = (False, True) if region.count("Conv") else (False,)
+        for steps, channels_last in product(stepping, layouts):
+            engine = engines.NarrowSums(format, steps, channels_last, threads=region.threads)
             result = _rounded_array(region.replay(engine), format)
             how = f"{'every step' if steps else 'sums'} kept in {NAMES[format]}, term by term"
+            how += " with channels last" if channels_last else ""
             also = ("overflow",) if engine.overflowed else ()
             yield Replay(f"{NAMES[format]}-accumulation", how, result, (1 / 32, 3), also=also)
 
@@ -152,7 +155,8 @@ def other_gelu(region: Region) -> Iterator[Replay]:
 
 @hypothesis
 def dropped_term(region: Region) -> Iterator[Replay]:
-    if len(region.steps) == region.products == 1 and region.expected.size > 1:
+    # Among thousands of terms, one fits the errors of a few outputs by chance.
+    if len(region.steps) == region.products == 1 and region.expected.size >= 8:
         errors = Deviation(region.expected, region.actual).errors
         engine = engines.Dropping(errors, threads=region.threads)
         result = region.replay(engine)

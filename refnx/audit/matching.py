@@ -18,7 +18,7 @@ MATCHES = {
     "bounded": "has bounds that hold it",
     "similar": "has errors of the same size and manner",
 }
-# Too few errors have no manner to speak of.
+# Fewer errors have no manner to speak of, unless the tensor has few elements too.
 ENOUGH = 16
 
 
@@ -51,7 +51,8 @@ def _match(region: Region, deviation: Deviation, replay: Replay) -> Match | None
         return Match(replay, "close", left)
     if replay.check and (check := replay.check(deviation)) and check.passed:
         return Match(replay, "bounded", left)
-    if replay.sizes and (deviation.count >= ENOUGH or replay.verdict == "ok"):
+    widespread = deviation.count >= min(ENOUGH, deviation.errors.size / 2)
+    if replay.sizes and (widespread or replay.verdict == "ok"):
         theirs = Deviation(region.expected, replay.result)
         if theirs.count and deviation.resembles(theirs, *replay.sizes):
             return Match(replay, "similar", abs(np.log(deviation.manner.size / theirs.manner.size)))

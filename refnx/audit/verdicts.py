@@ -90,12 +90,15 @@ def _explained(region: Region, deviation: Deviation, found: list[Match]) -> Find
     detail = f"A replay with {best.replay.how} {MATCHES[best.kind]}."
     # Most runtimes flush f32, and it matters only to a tensor that lies mostly down there.
     rare = not region.narrow and deviation.relative < 2.0**-24 and deviation.errors.size >= 1024
-    if best.replay.verdict == "ok" or (best.replay.cause == "flush-to-zero" and rare):
-        return Finding("ok", detail, match=best.kind)
     if best.kind in ("bit-exact", "close"):
         found = [match for match in found if match.kind in ("bit-exact", "close")]
     causes = (cause for match in found for cause in (match.replay.cause, *match.replay.also))
     distinct = tuple(dict.fromkeys(filter(None, causes)))
+    if best.replay.cause == "flush-to-zero" and rare:
+        return Finding("ok", detail, match=best.kind)
+    if best.replay.verdict == "ok":
+        detail += f" It may instead be {' or '.join(distinct)}." if distinct else ""
+        return Finding("ok", detail, match=best.kind)
     return Finding(best.replay.verdict, detail, distinct, best.kind)
 
 

@@ -34,6 +34,13 @@ def test_webgpu_s_f16_accumulator_is_confirmed_bit_for_bit(webgpu):
     assert report.verdict == "precision"
 
 
+def test_webgpu_s_f16_convolutions_are_confirmed_bit_for_bit(webgpu, tmp_path):
+    refnx.run_forecast("iresnet-tiny", repair=tmp_path / "half.onnx")
+    report = refnx.run_audit(tmp_path / "half.onnx", on="webgpu")
+    found = {(n.cause, n.figures["match"]) for n in report.nodes if n.op == "Conv"}
+    assert (report.verdict, found) == ("precision", {("fp16-accumulation", "bit-exact")})
+
+
 def test_openvino_s_bf16_is_named():
     if "no bf16" in tried("openvino:bf16").detail:
         pytest.skip("this CPU has no bf16")

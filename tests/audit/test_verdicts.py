@@ -85,6 +85,33 @@ def test_f16_accumulation_in_a_known_order_and_in_another():
         assert of_one("MatMul", y, a, b) == ("precision", "fp16-accumulation", match)
 
 
+@pytest.mark.parametrize("classes", [2, 10, 16])
+def test_f16_accumulation_in_a_classifier_s_few_outputs_is_no_fault(classes):
+    a, b = normal(1, 2048, dtype="f2"), normal(2048, classes, dtype="f2")
+    y = term_by_term(a[:, ::-1], b[::-1])
+    y[0, 0] = wide(a, b)[0, 0]
+    assert of_one("MatMul", y, a, b) == ("precision", "fp16-accumulation", "similar")
+    y[0, 1] += 30
+    assert of_one("MatMul", y, a, b)[0] == "fault"
+
+
+def test_an_f16_accumulator_that_passes_for_winograd_is_named_beside_it():
+    x, weight = normal(1, 64, 6, 6, dtype="f2"), normal(8, 64, 3, 3, dtype="f2") / 16
+    windows = sliding_window_view(x[0], (3, 3), (1, 2)).transpose(0, 3, 4, 1, 2).reshape(-1, 16)
+    y = term_by_term(weight.reshape(8, -1)[:, ::-1], windows[::-1]).reshape(1, 8, 4, 4)
+    (found,) = audit([node("Conv", "x w", "y")], {"x": x, "w": weight}, {"y": y}).nodes
+    assert found.verdict == "ok"
+    assert found.detail.endswith("It may instead be fp16-accumulation.")
+
+
+def test_a_channels_last_f16_accumulator_is_not_taken_for_winograd():
+    x, weight = normal(1, 64, 6, 6, dtype="f2"), normal(8, 64, 3, 3, dtype="f2") / 16
+    windows = sliding_window_view(x[0], (3, 3), (1, 2)).transpose(3, 4, 0, 1, 2)
+    y = term_by_term(weight.transpose(0, 2, 3, 1).reshape(8, -1), windows.reshape(-1, 16))
+    found = of_one("Conv", y.reshape(1, 8, 4, 4), x, weight)
+    assert found == ("precision", "fp16-accumulation", "bit-exact")
+
+
 def test_a_sum_kept_in_f16():
     x = np.ones((1, 1, 64, 64), "f2")
     assert of_one("GlobalAveragePool", x[..., :1, :1] / 2, x)[1] == "fp16-accumulation"
