@@ -17,8 +17,8 @@ from ..model.graph import Graph
 from ..values import FORMAT_OF
 from .base import Runner
 
-# Undoing a fusion reorders f32 sums, which moves a deep model's outputs by up to about 1e-6. One
-# more rounding to f16 moves them by 1e-4.
+# Undoing a fusion reorders f32 sums, which moves the outputs by a few times 1e-7. One more
+# rounding to f16 moves them by 1e-4.
 _NOISE = 1e-5
 # Their output cannot be all finite when an input is not.
 _PROPAGATING = {

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -149,6 +150,13 @@ def test_a_stored_run_gives_the_verdicts_of_a_direct_one():
     stored = refnx.run_audit("resblock", outputs="dump")
     assert stored.nodes == refnx.run_audit("resblock", on="fast", seed=3).nodes
     assert stored.verdict == "ok"
+
+
+def test_a_dump_of_format_1_is_still_read():
+    # refnx run --model resblock --dim H=2 --dim W=2 --on cpu --keep all. Never write it again.
+    found = refnx.run_audit("resblock", outputs=Path(__file__).with_name("format-1"))
+    assert [(n.verdict, n.figures["evidence"]) for n in found.nodes] == [("ok", "node")] * 7
+    assert json.loads(found.json())["run"]["runner"] == "cpu"
 
 
 def test_what_the_runner_noticed_is_told(tmp_path):

@@ -71,6 +71,12 @@ def test_it_needs_no_onnx_runtime(checkpoint, monkeypatch):
     assert opened(checkpoint).device == "cpu"
 
 
+def test_only_the_documented_names_are_public(checkpoint):
+    with opened(checkpoint, device="cpu") as running:
+        names = [[n for n in dir(each) if n[0] != "_"] for each in (running, running.run(X))]
+    assert names == [["cache_key", "close", "device", "run"], ["cache_key", "device", "outputs"]]
+
+
 def test_a_device_can_be_forced(ort, checkpoint, monkeypatch):
     monkeypatch.setenv("REFNX_VIT_DEVICE", "directml:0")
     assert opened(checkpoint).device == "directml:0"
