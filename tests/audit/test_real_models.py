@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 def test_no_false_alarm_in_f32(name, on):
     report = refnx.run_audit(model_path(name), on=on)
     assert report.findings == []
-    assert report.counts["ok"] > 0.95 * len(report.nodes)
+    assert sum(node.verdict == "ok" for node in report.nodes) > 0.95 * len(report.nodes)
 
 
 def test_no_false_alarm_where_f16_is_held_wider_than_shown():
@@ -32,6 +32,13 @@ def test_webgpu_s_f16_accumulator_is_confirmed_bit_for_bit(webgpu):
     # Its Softmax also sums in f16. Every other node only inherits.
     assert {node.op for node in report.findings} <= {"MatMul", "Softmax"}
     assert report.verdict == "precision"
+
+
+def test_webgpu_s_f16_convolutions_are_confirmed_bit_for_bit(webgpu, tmp_path):
+    refnx.run_forecast("iresnet-tiny", repair=tmp_path / "half.onnx")
+    report = refnx.run_audit(tmp_path / "half.onnx", on="webgpu")
+    found = {(n.cause, n.figures["match"]) for n in report.nodes if n.op == "Conv"}
+    assert (report.verdict, found) == ("precision", {("fp16-accumulation", "bit-exact")})
 
 
 def test_openvino_s_bf16_is_named():

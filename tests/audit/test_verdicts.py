@@ -1,5 +1,6 @@
 """Small runs whose verdict is known. NumPy plays the kernel under audit."""
 
+import json
 import math
 
 import ml_dtypes
@@ -7,18 +8,10 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from onnx import TensorProto
-from onnx.helper import make_node
 
 import refnx
+from tests.audit.support import node, normal
 from tests.support.models import f16, f32, model_of
-
-
-def node(op, inputs, output, **attributes):
-    return make_node(op, inputs.split(), [output], name=output, **attributes)
-
-
-def normal(*shape, dtype="f4", seed=0):
-    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
 
 
 def audit(nodes, feeds, outputs=None, weights=None):
@@ -90,6 +83,33 @@ def test_f16_accumulation_in_a_known_order_and_in_another():
     lanes = sum(term_by_term(a[:, lane::4], b[lane::4]) for lane in range(4))
     for y, match in ((term_by_term(a, b), "bit-exact"), (lanes, "similar")):
         assert of_one("MatMul", y, a, b) == ("precision", "fp16-accumulation", match)
+
+
+@pytest.mark.parametrize("classes", [2, 10, 16])
+def test_f16_accumulation_in_a_classifier_s_few_outputs_is_no_fault(classes):
+    a, b = normal(1, 2048, dtype="f2"), normal(2048, classes, dtype="f2")
+    y = term_by_term(a[:, ::-1], b[::-1])
+    y[0, 0] = wide(a, b)[0, 0]
+    assert of_one("MatMul", y, a, b) == ("precision", "fp16-accumulation", "similar")
+    y[0, 1] += 30
+    assert of_one("MatMul", y, a, b)[0] == "fault"
+
+
+def test_an_f16_accumulator_that_passes_for_winograd_is_named_beside_it():
+    x, weight = normal(1, 64, 6, 6, dtype="f2"), normal(8, 64, 3, 3, dtype="f2") / 16
+    windows = sliding_window_view(x[0], (3, 3), (1, 2)).transpose(0, 3, 4, 1, 2).reshape(-1, 16)
+    y = term_by_term(weight.reshape(8, -1)[:, ::-1], windows[::-1]).reshape(1, 8, 4, 4)
+    (found,) = audit([node("Conv", "x w", "y")], {"x": x, "w": weight}, {"y": y}).nodes
+    assert found.verdict == "ok"
+    assert found.detail.endswith("It may instead be fp16-accumulation.")
+
+
+def test_a_channels_last_f16_accumulator_is_not_taken_for_winograd():
+    x, weight = normal(1, 64, 6, 6, dtype="f2"), normal(8, 64, 3, 3, dtype="f2") / 16
+    windows = sliding_window_view(x[0], (3, 3), (1, 2)).transpose(3, 4, 0, 1, 2)
+    y = term_by_term(weight.transpose(0, 2, 3, 1).reshape(8, -1), windows.reshape(-1, 16))
+    found = of_one("Conv", y.reshape(1, 8, 4, 4), x, weight)
+    assert found == ("precision", "fp16-accumulation", "bit-exact")
 
 
 def test_a_sum_kept_in_f16():
@@ -311,5 +331,18 @@ def test_random_numbers_are_taken_from_the_dump():
     x, noise = normal(2, 9)
     report = audit(nodes, {"x": x}, {"noise": noise, "y": x + noise})
     assert [each.verdict for each in report.nodes] == ["unjudged", "ok"]
-    assert report.outputs[0].max_error == 0
+    assert json.loads(report.json())["outputs"][0]["max_error"] == 0
     assert audit(nodes, {"x": x}, {"y": x + noise}).verdict == "unjudged"
+
+
+def test_an_fft_and_a_window_in_f32_are_no_fault():
+    # The reference gives exact zeros for much of a ramp's spectrum, and an FFT its rounding errors.
+    x = np.arange(100, dtype="f4").reshape(1, 100, 1)
+    spectrum = np.fft.fft(x.astype("c8") * np.complex64(1 + 1j) / 3, axis=1) * 3 / (1 + 1j)
+    y = np.concatenate([spectrum.real, spectrum.imag], -1).astype("f4")
+    assert of_one("DFT", y, x)[0] == "ok"
+    assert of_one("DFT", y * f32(1.0001), x)[0] == "fault"
+    angles = np.arange(10, dtype="f4") * f32(2 * np.pi / 10)
+    y = f32(0.42) - f32(0.5) * np.cos(angles) + f32(0.08) * np.cos(2 * angles)
+    assert of_one("BlackmanWindow", y, np.array(10))[0] == "ok"
+    assert of_one("BlackmanWindow", y + f32(1e-4), np.array(10))[0] == "fault"

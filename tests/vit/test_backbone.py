@@ -71,6 +71,12 @@ def test_it_needs_no_onnx_runtime(checkpoint, monkeypatch):
     assert opened(checkpoint).device == "cpu"
 
 
+def test_only_the_documented_names_are_public(checkpoint):
+    with opened(checkpoint, device="cpu") as running:
+        names = [[n for n in dir(each) if n[0] != "_"] for each in (running, running.run(X))]
+    assert names == [["cache_key", "close", "device", "run"], ["cache_key", "device", "outputs"]]
+
+
 def test_a_device_can_be_forced(ort, checkpoint, monkeypatch):
     monkeypatch.setenv("REFNX_VIT_DEVICE", "directml:0")
     assert opened(checkpoint).device == "directml:0"
@@ -143,6 +149,12 @@ def test_bad_input_is_not_held_against_the_gpu(ort, checkpoint, x):
     with pytest.raises(refnx.RefnxError):
         running.run(x)
     assert running.run(X).device == "directml:2"
+
+
+def test_a_bad_thread_count_is_not_held_against_the_gpu(ort, checkpoint):
+    with pytest.raises(refnx.RefnxError, match="threads"):
+        opened(checkpoint, threads=0)
+    assert opened(checkpoint).device == "directml:2"
 
 
 @pytest.mark.parametrize(("value", "message"), [(1e5, "too large"), (6e4, "overflows f16")])
