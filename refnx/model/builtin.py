@@ -100,6 +100,7 @@ BUILT_INS: dict[str, Callable[[str], Model]] = {
     "resblock": partial(_resblock, 64, 16),
     "resblock-128": partial(_resblock, 128, 128),
     "resblock-512": partial(_resblock, 512, 64),
+    "vit-micro": _vit,
     "vit-tiny": _vit,
     "vit-h": _vit,
     "iresnet50": partial(_iresnet, {64: 3, 128: 4, 256: 14, 512: 3}, 512),

@@ -1,4 +1,4 @@
-"""`vit-tiny` and `vit-h`: the heatmaps variant in mixed precision, with seeded weights."""
+"""The built-in ViTs, in mixed precision, with seeded weights."""
 
 from __future__ import annotations
 
@@ -9,19 +9,22 @@ from ..model.graph import Model
 from .checkpoint import Checkpoint, Weight
 from .graph import PATCH, TOKENS, Network, Options
 
-# Width, blocks and the channels of the head. Attention's heads are 80 wide in both.
-SIZES = {"vit-tiny": (160, 2, 32), "vit-h": (1280, 32, 256)}
+# Width, blocks, attention's heads, and the channels of the heatmaps' head. One with no such head is
+# the tokens variant. Heads of 24 leave a tensor core's last block partly filled.
+_SIZES = {"vit-micro": (48, 2, 2, 0), "vit-tiny": (160, 2, 2, 32), "vit-h": (1280, 32, 16, 256)}
 _KEYPOINTS = 17
 
 
 def built_in(name: str) -> Model:
-    network = Network(seeded_checkpoint(name), Options("heatmaps", heads=SIZES[name][0] // 80))
+    *_, heads, channels = _SIZES[name]
+    options = Options("heatmaps" if channels else "tokens", heads=heads)
+    network = Network(seeded_checkpoint(name), options)
     network.weights.update(network.read())
     return network.outline(name)
 
 
 def seeded_checkpoint(model: str) -> Checkpoint:
-    width, blocks, channels = SIZES[model]
+    width, blocks, _, channels = _SIZES[model]
     checkpoint = {}
 
     def draw(name: str, shape: tuple[int, ...], shift: int, centre: int = 0) -> None:
@@ -47,6 +50,8 @@ def seeded_checkpoint(model: str) -> Checkpoint:
         for name, (rows, columns) in layers.items():
             product(f"{block}.{name}", (rows * width, columns * width), columns * width)
     norm("backbone.last_norm", width)
+    if not channels:
+        return checkpoint
     head = "keypoint_head.deconv_layers"
     for index, inputs in ((0, width), (3, channels)):
         product(f"{head}.{index}", (inputs, channels, 4, 4), 4 * inputs, bias=False)
