@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import onnx
 
-from ..errors import RefnxError, about, printable
+from ..errors import RefnxError, about, listed, printable
 from . import ffw, onnx_reader
 from .builtin import BUILT_INS
 from .graph import Model
@@ -37,6 +37,9 @@ def load_model(source: ModelSource) -> Model:
             return _read_file(download(source), source)
         path = Path(source)
         if not path.is_file():
+            if path.is_dir():
+                inside = listed(sorted(file.name for file in path.glob("*.onnx")))
+                raise RefnxError(f"it is a folder, not a model's file. Its ONNX files: {inside}")
             problem = "not a file" if path.exists() else "no such file"
             raise RefnxError(f"{problem}. The built-in models are {', '.join(BUILT_INS)}")
         return _read_file(path, path)
