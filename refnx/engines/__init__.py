@@ -8,6 +8,7 @@ from softfloat.reductions import ARITHMETICS
 
 from ..errors import RefnxError
 from .checked import CheckedEngine
+from .library import check_threads, falls_back
 from .native import NativeEngine
 
 
@@ -17,8 +18,9 @@ def make_engine(
     """With `checked`, the soft engine recomputes a sample of whatever the native one returns."""
     if arithmetic not in ARITHMETICS:
         raise RefnxError(f"unknown arithmetic {arithmetic!r}; choose from {', '.join(ARITHMETICS)}")
-    if name == "soft":
-        return SoftEngine(arithmetic)
-    if name != "native":
+    if name not in ("native", "soft"):
         raise RefnxError(f"unknown engine {name!r}; choose native or soft")
+    check_threads(threads)
+    if name == "soft" or falls_back():
+        return SoftEngine(arithmetic)
     return (CheckedEngine if checked else NativeEngine)(arithmetic, threads=threads)

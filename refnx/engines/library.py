@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import operator
 import os
 from functools import cache
@@ -18,16 +19,22 @@ from softfloat.protocol import Array
 from ..errors import RefnxError
 
 MAX_THREADS = 1024
+_NOT_BUILT = "this installation has no C library"
+_ONE_THREAD = "built without OpenMP, so it computes on one thread"
+_REMEDY = "install a C compiler, then refnx again"
+
+log = logging.getLogger("refnx")
 
 
 class Library:
     def __init__(self, path: Path) -> None:
-        header = path.with_name("refnx.h").read_text().splitlines()
+        header = path.with_name("refnx.h").read_text(encoding="utf-8").splitlines()
         self.ffi = FFI()
         self.ffi.cdef("\n".join(line for line in header if not line.startswith("#")))
         self.c = cast(Any, self.ffi.dlopen(str(path)))
         tables = takewhile(bool, map(self.c.refnx_isa_at, count()))
         self.isas = {os.fsdecode(self.ffi.string(table.name)): table for table in tables}
+        self.has_openmp = self.c.refnx_default_threads() > 0
         self._pointer, self._views = self.ffi.typeof("void *"), self.ffi.typeof("refnx_view[]")
 
     def kernels(self, isa: str | None = None) -> Any:
@@ -38,11 +45,11 @@ class Library:
         return self.isas[name]
 
     def threads(self, wanted: int | None) -> int:
-        if wanted is None:
-            return min(max(int(self.c.refnx_default_threads()), 1), MAX_THREADS)
-        if not 1 <= operator.index(wanted) <= MAX_THREADS:
-            raise RefnxError(f"threads must lie between 1 and {MAX_THREADS}, got {wanted}")
-        return int(wanted)
+        check_threads(wanted)
+        if not self.has_openmp and wanted != 1:
+            _say_once(f"the C library was {_ONE_THREAD}")
+            return 1
+        return int(wanted or min(self.c.refnx_default_threads(), MAX_THREADS))
 
     def views(self, itemsize: int, *arrays: Array, shape: tuple[int, ...] | None = None) -> Any:
         """A C array of refnx_view, broadcast to `shape` if given. The caller holds the arrays."""
@@ -74,19 +81,49 @@ class Library:
         return self.ffi.from_buffer(f"{element}[]", np.require(array, requirements=("C", "A")).data)
 
 
+def check_threads(wanted: int | None) -> None:
+    if wanted is not None and not 1 <= operator.index(wanted) <= MAX_THREADS:
+        raise RefnxError(f"threads must lie between 1 and {MAX_THREADS}, got {wanted}")
+
+
 @cache
 def library() -> Library:
     """The installed library, or the one at REFNX_LIBRARY."""
-    if chosen := os.environ.get("REFNX_LIBRARY"):
-        candidates = [Path(chosen)]
-    else:
-        # An editable install keeps the sources and the built files in different folders.
-        candidates = [path for home in refnx.__path__ for path in Path(home).glob("lib/librefnx.*")]
-    if not candidates:
-        raise RefnxError(
-            "the native engine is not built; install refnx with pip, or use the soft engine"
-        )
+    if not (path := _path()):
+        raise RefnxError(f"{_NOT_BUILT}, which the fast path needs; {_REMEDY}")
     try:
-        return Library(candidates[0])
+        return Library(path)
     except OSError as error:
-        raise RefnxError(f"cannot open the native library: {error}") from error
+        raise RefnxError(
+            f"cannot open the C library: {error}; install refnx again, or use the soft engine"
+        ) from error
+
+
+def falls_back() -> bool:
+    """Whether the soft engine must stand in for the native one. If so, the user is told."""
+    if _path():
+        return False
+    _say_once(f"{_NOT_BUILT}, so the soft engine stands in: the same bits, far slower; {_REMEDY}")
+    return True
+
+
+def description() -> str:
+    """What this installation computes with."""
+    if not _path():
+        return f"no C library, so no fast path, and only the slow soft engine; {_REMEDY}"
+    built = library()
+    threads = f"OpenMP, threads: {built.threads(None)}" if built.has_openmp else _ONE_THREAD
+    return f"C library: {', '.join(built.isas)}; {threads}"
+
+
+@cache
+def _path() -> Path | None:
+    if chosen := os.environ.get("REFNX_LIBRARY"):
+        return Path(chosen)
+    # An editable install keeps the sources and the built files in different folders.
+    return next((p for home in refnx.__path__ for p in Path(home).glob("lib/librefnx.*")), None)
+
+
+@cache
+def _say_once(notice: str) -> None:
+    log.warning(notice)

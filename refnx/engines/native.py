@@ -13,7 +13,8 @@ from softfloat.formats import BF16, F16, F32, F64, TF32, Format
 from softfloat.protocol import Array, Tensor
 from softfloat.tensor_cores import TensorCore
 
-from .library import library
+from .integers import by_numpy
+from .library import check_threads, falls_back, library
 
 _NARROW = (F16, BF16)
 _WIDE = (F32, F64)
@@ -27,6 +28,7 @@ class NativeEngine:
     """See `softfloat.protocol.Engine`. A tensor's data are its patterns, in `format.storage`.
 
     What has no kernel is left to the soft engine, which gives the same bits by definition.
+    In an installation with no C library, that is everything.
     """
 
     def __init__(
@@ -37,6 +39,10 @@ class NativeEngine:
         isa: str | None = None,
     ) -> None:
         self.soft = SoftEngine(arithmetic)
+        self._built = not falls_back()
+        if not self._built:
+            check_threads(threads)
+            return
         self._library = library()
         self._kernels = self._library.kernels(isa).reference
         self._threads = self._library.threads(threads)
@@ -60,13 +66,13 @@ class NativeEngine:
             sign = first.format.storage.type(1 << (first.format.width - 1))
             bits = first.data ^ sign if name == "neg" else first.data & ~sign
             return Tensor(self, first.format, np.asarray(bits))
-        code, format = self._maps[name], first.format
-        if format not in (_WIDE if code < self._maps["fma"] else (F32,)):
+        format, basic = first.format, self._built and self._maps[name] < self._maps["fma"]
+        if not self._built or format not in (_WIDE if basic else (F32,)):
             return self._adopt(self.soft.apply(name, *map(self._softened, operands)))
         if len(operands) != ELEMENTWISE[name].__code__.co_argcount:
             raise TypeError(f"{name} cannot take {len(operands)} operands")
         arrays = [operand.data for operand in operands]
-        out, undecided = self._map(code, arrays, format, format)
+        out, undecided = self._map(self._maps[name], arrays, format, format)
         if undecided:
             places = np.flatnonzero(out == self._library.c.REFNX_UNDECIDED)
             out.flat[places] = ELEMENTWISE[name](
@@ -75,6 +81,8 @@ class NativeEngine:
         return Tensor(self, format, out)
 
     def compare(self, name: str, a: Tensor, b: Tensor) -> Array:
+        if not self._built:
+            return self.soft.compare(name, self._softened(a), self._softened(b))
         format = F64 if a.format is F64 else F32
         arrays = [a.to(format).data, b.to(format).data]
         return self._map(self._code(f"map_{name}"), arrays, format, _BYTE)[0].view(np.bool_)
@@ -82,7 +90,7 @@ class NativeEngine:
     def convert(self, x: Tensor, format: Format) -> Tensor:
         if x.format in _NARROW and format is not F32:
             return x.to(F32).to(format)
-        if F32 in (x.format, format) and {x.format, format} <= {*_NARROW, *_WIDE}:
+        if self._built and F32 in (x.format, format) and {x.format, format} <= {*_NARROW, *_WIDE}:
             return Tensor(self, format, self._converted(x.data, x.format, format))
         return self._adopt(self.soft.convert(self._softened(x), format))
 
@@ -90,20 +98,20 @@ class NativeEngine:
         source = _BYTE if values.dtype.kind == "b" else values.dtype
         # Going through f32 rounds only once if it holds the value, or if f16 overflows anyway.
         direct = format in (*_WIDE, F16) or (format is BF16 and source.itemsize <= 2)
-        if source not in _INTEGERS or not direct:
+        if not self._built or source not in _INTEGERS or not direct:
             return self._adopt(self.soft.from_integer(values, format))
         wide = F64 if format is F64 else F32
         values = np.require(values, source, "A")
         return Tensor(self, wide, self._converted(values, source, wide)).to(format)
 
     def to_integer(self, x: Tensor, dtype: np.dtype[Any]) -> Array:
-        if dtype not in _INTEGERS:
+        if not self._built or dtype not in _INTEGERS:
             return self.soft.to_integer(self._softened(x), dtype)
         wide = F64 if x.format is F64 else F32
         return self._converted(x.to(wide).data, wide, dtype)
 
     def reduce(self, name: str, *rows: Tensor) -> Tensor:
-        if rows[0].format is not F32:
+        if not self._built or rows[0].format is not F32:
             return self._adopt(self.soft.reduce(name, *map(self._softened, rows)))
         *outer, length = rows[0].shape
         if rows[-1].shape != rows[0].shape:
@@ -119,7 +127,7 @@ class NativeEngine:
         return Tensor(self, F32, out)
 
     def matmul(self, a: Tensor, b: Tensor, bias: Tensor, depth_axes: int) -> Tensor:
-        if a.format not in (F32, *_NARROW):
+        if not self._built or a.format not in (F32, *_NARROW):
             a, b, bias = map(self._softened, (a, b, bias))
             return self._adopt(self.soft.matmul(a, b, bias, depth_axes))
         batch, split = a.shape[:-2], a.ndim - 2 + depth_axes
@@ -145,6 +153,8 @@ class NativeEngine:
 
     def integer_matmul(self, a: Array, b: Array, zeros: Array) -> Array:
         """As `integers.by_numpy`."""
+        if not self._built:
+            return by_numpy(a, b, zeros)
         items, rows, depth = a.shape
         if (b.shape[:2], zeros.shape) != ((items, depth), (items, *b.shape[2:])):
             raise ValueError(f"cannot multiply shapes {list(a.shape)} and {list(b.shape)}")
