@@ -16,8 +16,12 @@ from .arguments import parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = parser().parse_args(argv)
-    module, _, function = arguments.handler.partition(":")
+    grammar = parser()
+    arguments = grammar.parse_args(argv)
+    if not arguments.version and "handler" not in arguments:
+        grammar.error("the following arguments are required: COMMAND")
+    handler = ".version:version" if arguments.version else arguments.handler
+    module, _, function = handler.partition(":")
     try:
         with _notices(), _terminating_tidily():
             status: int = getattr(import_module(module, __name__), function)(arguments)

@@ -14,7 +14,9 @@ def parser() -> ArgumentParser:
         epilog="Exit status: 0 all well, 1 a mismatch or finding, 2 bad usage or input.",
         allow_abbrev=False,
     )
-    commands = top.add_subparsers(title="commands", required=True, metavar="COMMAND")
+    text = "show the version, and how the C library was built"
+    top.add_argument("--version", action="store_true", help=text)
+    commands = top.add_subparsers(title="commands", metavar="COMMAND")
 
     def command(name: str, module: str, summary: str) -> ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
