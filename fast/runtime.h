@@ -21,7 +21,12 @@
 #define UNROLLED
 #define prefetch(address) ((void)(address))
 #else
+#ifdef __OPTIMIZE__
 #define INLINE static inline __attribute__((always_inline))
+#else
+/* With no constants folded, forced inlining makes a library of 13 MB, slowly. */
+#define INLINE static inline
+#endif
 #ifdef _WIN32
 #define EXPORT __declspec(dllexport)
 #else
