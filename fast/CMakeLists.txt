@@ -17,6 +17,10 @@ else()
   add_compile_options(-ffp-contract=off -fno-math-errno -fno-trapping-math)
   add_compile_options(-Wall -Wextra -Wshadow -Wpedantic $<$<BOOL:${REFNX_WERROR}>:-Werror>)
   set(avx2_flags -mavx2 -mfma -mf16c)
+  if(MINGW AND CMAKE_C_COMPILER_ID STREQUAL "GNU")
+    # On Windows, GCC spills AVX vectors with aligned moves to a stack that it has not aligned.
+    list(APPEND avx2_flags -Wa,-muse-unaligned-vector-move)
+  endif()
   set(avx512_flags ${avx2_flags} -mavx512f -mavx512dq -mavx512bw -mavx512vl
                    -mprefer-vector-width=512)
 endif()
@@ -30,7 +34,11 @@ else()
 endif()
 
 find_package(OpenMP COMPONENTS C)
-if(OpenMP_C_FOUND)
+if(OpenMP_C_FOUND AND MINGW)
+  # Python does not search PATH for the DLLs that a library needs, and would miss libgomp's.
+  target_compile_options(refnx PRIVATE -fopenmp)
+  target_link_options(refnx PRIVATE -fopenmp -static)
+elseif(OpenMP_C_FOUND)
   target_link_libraries(refnx PRIVATE OpenMP::OpenMP_C)
 else()
   message(WARNING "OpenMP was not found, so refnx will run on one thread")
