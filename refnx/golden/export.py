@@ -17,7 +17,7 @@ from ..model.onnx_writer import to_message
 from ..model.sources import HUB, ModelSource, download, external_files
 from ..tensor_files.json_files import RAW_INDEX
 from . import manifest, npy
-from .staging import PREFIX, Staging
+from .staging import Staging, is_empty
 from .store import read_tensor, sample_folders
 from .verify import Models
 
@@ -39,7 +39,7 @@ def export(
         raise RefnxError(f"format must be 'onnx-test' or 'raw', not {format!r}")
     folders, target = sample_folders(Path(golden)), Path(out)
     with about(target):
-        if target.exists() and not all(path.name.startswith(PREFIX) for path in target.iterdir()):
+        if target.exists() and not is_empty(target):
             raise RefnxError("it is not empty, so it is left alone; choose another folder")
     with Staging(target) as staging:
         if format == "onnx-test":

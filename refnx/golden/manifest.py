@@ -5,14 +5,15 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from ..errors import RefnxError, about
+from ..errors import RefnxError, about, listed
 from ..tensor_files.json_files import field, read_json
 from ..values import DTYPES
+from .staging import current
 
 NAME = "manifest.json"
 # Beside the numbered subfolders of a golden of several samples.
@@ -20,7 +21,10 @@ SAMPLES = "samples.json"
 FORMAT = 1
 # The version of the recipes. It goes up when any result changes, and the old ones must stay.
 NUMERICS = 1
-TENSOR_FILE = re.compile(r"[0-9a-f]{32}\.npy")
+_TENSOR_FILE = re.compile(r"[0-9a-f]{32}\.npy")
+# Every path that a golden may have, from its folder.
+FILE = re.compile(rf"([0-9]+/)?({_TENSOR_FILE.pattern}|manifest\.json)|samples\.json")
+_KEYS = ("format", "numerics", "arithmetic", "seed", "model", "run", "digest", "tensors")
 _ROLES = ("input", "output", "intermediate")
 
 
@@ -78,24 +82,30 @@ def digest_of(tensors: Mapping[str, Entry]) -> str:
     return hashlib.sha256("".join(lines).encode()).hexdigest()
 
 
-def read(folder: Path) -> Manifest:
+def is_in(folder: Path, name: str = NAME) -> bool:
     with about(folder):
-        if not (folder / NAME).is_file():
+        return current(folder, name).is_file()
+
+
+def read(folder: Path) -> Manifest:
+    if not is_in(folder):
+        with about(folder):
             raise RefnxError(
                 f"not a golden: it has no {NAME}" if folder.exists() else "no such folder"
             )
     with about(folder / NAME):
-        content = _versioned(folder / NAME)
+        content = _versioned(current(folder, NAME), _KEYS)
         model, tensors = field(content, "model", dict), field(content, "tensors", dict)
+        _require_only(model, ("location", "sha256"))
         run = field(content, "run", dict) if "run" in content else None
         return Manifest(
-            numerics=field(content, "numerics", int) if run is None else None,
+            numerics=_integer(content, "numerics") if run is None else None,
             arithmetic=field(content, "arithmetic", str) if run is None else None,
-            seed=field(content, "seed", int | None),
+            seed=None if content.get("seed", 0) is None else _integer(content, "seed"),
             model_location=field(model, "location", str | None),
             model_sha256=field(model, "sha256", str),
             digest=field(content, "digest", str),
-            tensors={name: _entry(name, fields) for name, fields in tensors.items()},
+            tensors={name: _entry(name, entry) for name, entry in tensors.items()},
             run=run,
         )
 
@@ -114,26 +124,49 @@ def joint_digest(digests: Sequence[str]) -> str:
 def read_samples(folder: Path) -> list[str]:
     """The digests of the samples that the folder was written with."""
     with about(folder / SAMPLES):
-        digests: list[str] = field(_versioned(folder / SAMPLES), "samples", list)
+        content = _versioned(current(folder, SAMPLES), ("format", "digest", "samples"))
+        digests: list[str] = field(content, "samples", list)
         if not digests:
             raise RefnxError("it lists no samples")
+        if joint_digest(digests) != field(content, "digest", str):
+            raise RefnxError("its digest does not match the samples that it lists")
         return digests
 
 
-def _versioned(path: Path) -> Any:
+def _versioned(path: Path, keys: Collection[str]) -> Any:
     content = read_json(path)
-    version = field(content, "format", int)
+    version = _integer(content, "format")
     if version != FORMAT:
         raise RefnxError(f"format {version} is unknown to this refnx; a later one may read it")
+    _require_only(content, keys)
     return content
 
 
-def _entry(name: str, fields: Any) -> Entry:
+def _require_only(content: Mapping[str, Any], keys: Collection[str]) -> None:
+    """A damaged name of an optional key would otherwise read as its absence."""
+    if unknown := [key for key in content if key not in keys]:
+        raise RefnxError(f"format {FORMAT} has no key {listed(unknown)}")
+
+
+def _integer(content: Any, key: str) -> int:
+    value: int = field(content, key, int)
+    if isinstance(value, bool):
+        raise RefnxError(f"{key!r} is malformed")
+    return value
+
+
+def _entry(name: str, content: Any) -> Entry:
     with about(f"tensor {name!r}"):
-        role, file, dtype = (field(fields, key, str) for key in ("role", "file", "dtype"))
+        # JSON can spell half a surrogate pair, which has no UTF-8 for the digest.
+        name.encode()
+        role, file, dtype = (field(content, key, str) for key in ("role", "file", "dtype"))
+        shape, sha256 = field(content, "shape", list), field(content, "sha256", str)
+        _require_only(content, [known.name for known in fields(Entry)])
+        sizes = all(type(size) is int and size >= 0 for size in shape)
         # The pattern also keeps a manifest from naming a file outside its folder.
-        if role not in _ROLES or dtype not in DTYPES or not TENSOR_FILE.fullmatch(file):
-            raise RefnxError("its role, file or dtype is malformed")
-        seeded = field(fields, "seeded", dict) if "seeded" in fields else None
-        shape, sha256 = field(fields, "shape", list), field(fields, "sha256", str)
+        if not (role in _ROLES and dtype in DTYPES and sizes and _TENSOR_FILE.fullmatch(file)):
+            raise RefnxError("its role, file, dtype or shape is malformed")
+        if not re.fullmatch("[0-9a-f]{64}", sha256):
+            raise RefnxError("its sha256 is malformed")
+        seeded = field(content, "seeded", dict) if "seeded" in content else None
         return Entry(role, file, dtype, shape, sha256, seeded)

@@ -36,6 +36,11 @@ class Writer:
 
     def __enter__(self) -> Self:
         _replaceable_files(self.folder, self._kind)
+        with about(self.folder):
+            # What a killed writer left undone, here or in the golden that this is a sample of.
+            if self.folder.name.isdecimal():
+                staging.finish(self.folder.parent, manifest.FILE)
+            staging.finish(self.folder, manifest.FILE)
         self._staging.__enter__()
         return self
 
@@ -70,17 +75,13 @@ def _replaceable_files(folder: Path, kind: str) -> set[Path]:
         if not folder.exists():
             return set()
         if folder.is_dir():
-            names = [path.name for path in folder.iterdir()]
-            # What a killed writer leaves in an empty folder.
-            if all(
-                n.startswith(staging.PREFIX) or manifest.TENSOR_FILE.fullmatch(n) for n in names
-            ):
+            if staging.is_empty(folder):
                 return set()
             with suppress(RefnxError):
-                if manifest.NAME in names:
+                if manifest.is_in(folder):
                     return _files_of(folder, Path(), kind)
-                numbers = map(str, range(len(manifest.read_samples(folder))))
-                samples = (_files_of(folder, Path(n), kind) for n in numbers if n in names)
+                numbers = (Path(str(n)) for n in range(len(manifest.read_samples(folder))))
+                samples = (_files_of(folder, n, kind) for n in numbers if (folder / n).exists())
                 return {Path(manifest.SAMPLES)}.union(*samples)
         raise RefnxError(
             f"it exists and is not a {kind}, so it is left alone; choose another folder"
@@ -97,16 +98,16 @@ def _files_of(folder: Path, subfolder: Path, kind: str) -> set[Path]:
 
 def sample_folders(folder: Path) -> list[Path]:
     """The folder of a golden of one sample, or its numbered subfolders."""
-    if not folder.is_dir() or (folder / manifest.NAME).exists():
+    if manifest.is_in(folder) or not folder.is_dir():
         return [folder]
-    if (folder / manifest.SAMPLES).exists():
+    if manifest.is_in(folder, manifest.SAMPLES):
         return [folder / str(index) for index in range(len(manifest.read_samples(folder)))]
     return numbered_samples(folder) or [folder]
 
 
 def damage(folder: Path, entry: Entry) -> str | None:
     """What is wrong with a tensor's file, if anything."""
-    path = folder / entry.file
+    path = staging.current(folder, entry.file)
     if not path.is_file():
         return f"its file {entry.file} is missing"
     with about(path), path.open("rb") as file:
@@ -118,7 +119,7 @@ def read_tensor(folder: Path, name: str, entry: Entry) -> Array:
     with about(folder), about(f"tensor {name!r}"):
         if problem := damage(folder, entry):
             raise RefnxError(problem)
-    array = read_npy(folder / entry.file)
+    array = read_npy(staging.current(folder, entry.file))
     stored = npy_type(DTYPES[entry.dtype]).name
     if (array.dtype.name, list(array.shape)) != (stored, entry.shape):
         with about(folder):
@@ -145,10 +146,8 @@ def open_tensors(path: Path) -> Tensors:
 
 
 def _open(path: Path, runner: str) -> list[Tensors]:
-    if not path.is_dir():
-        return open_file(path, runner)
-    if not (path / manifest.NAME).exists():
-        return [open_folder(path)]
+    if not manifest.is_in(path):
+        return [open_folder(path)] if path.is_dir() else open_file(path, runner)
     entries = manifest.read(path).tensors.items()
     stored = {n: Stored(partial(read_tensor, path, n, entry), entry.role) for n, entry in entries}
     return [Tensors(path, stored)]

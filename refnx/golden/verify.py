@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,9 +47,10 @@ def verify(
     top, models = Path(golden), Models(model)
     folders, digests, problems = sample_folders(top), [], []
     several = folders != [top]
-    written = manifest.read_samples(top) if several and (top / manifest.SAMPLES).exists() else []
+    has_list = several and manifest.is_in(top, manifest.SAMPLES)
+    written = manifest.read_samples(top) if has_list else []
     for index, folder in enumerate(folders):
-        if several and not folder.exists():
+        if several and not manifest.is_in(folder) and not folder.exists():
             problems.append(f"sample {index} is missing")
             continue
         result = _verify_sample(
@@ -107,8 +108,9 @@ def _verify_sample(
     with about(loaded):
         plan = Plan(loaded.graph, loaded.opsets)
         feeds = checked_feeds(as_fed(plan), feeds)
-    outputs = [port.name for port in loaded.graph.outputs]
-    problems += [f"output {name!r} is not in the golden" for name in outputs if name not in entries]
+    problems.extend(_wrong_roles(content, [port.name for port in loaded.graph.outputs]))
+    if plan.draws and content.seed is None:
+        problems.append("the model has random operators, and the manifest no seed")
     pending = {name: entry for name, entry in entries.items() if name not in feeds}
     for name, array in results(plan, running, feeds, set(pending), progress, content.seed):
         entry = pending.pop(name, None)
@@ -131,13 +133,26 @@ def _damage(folder: Path, content: Manifest) -> Iterator[str]:
         yield "the manifest's digest does not match the tensors that it lists"
 
 
+def _wrong_roles(content: Manifest, outputs: Sequence[str]) -> Iterator[str]:
+    for name in outputs:
+        if name not in content.tensors:
+            yield f"output {name!r} is not in the golden"
+    for name, entry in content.tensors.items():
+        role = "output" if name in outputs else "intermediate"
+        if entry.role not in ("input", role):
+            yield f"tensor {name!r} is listed as an {entry.role}, and is the model's {role}"
+
+
 def _wrongly_seeded(content: Manifest, feeds: Mapping[str, Array]) -> Iterator[str]:
-    for name, array in feeds.items():
-        entry = content.tensors[name]
-        if entry.seeded is not None:
-            drawn = seeded.draw(entry.seeded, content.seed or 0, name, array.shape, array.dtype)
-            if npy.sha256(npy.encode(drawn)) != entry.sha256:
-                yield f"input {name!r} is not what seed {content.seed} gives"
+    for name, entry in content.tensors.items():
+        if entry.seeded is None:
+            continue
+        if name not in feeds or content.seed is None:
+            yield f"tensor {name!r} is listed as seeded, but is no input or has no seed"
+            continue
+        drawn = seeded.draw(entry.seeded, content.seed, name, feeds[name].shape, feeds[name].dtype)
+        if npy.sha256(npy.encode(drawn)) != entry.sha256:
+            yield f"input {name!r} is not what seed {content.seed} gives"
 
 
 def _locate(folder: Path, content: Manifest) -> ModelSource:
@@ -147,6 +162,8 @@ def _locate(folder: Path, content: Manifest) -> ModelSource:
     with about(folder):
         if location is None:
             raise RefnxError("it was made from a model in memory; give the model with --model")
-        if not (folder / location).is_file():
+        # A sample's folder may be yet to come, if its writer was killed.
+        path = folder / location if folder.exists() else (folder / location).resolve()
+        if not path.is_file():
             raise RefnxError(f"its model is not at {printable(location)}; give it with --model")
-    return folder / location
+    return path

@@ -1,6 +1,8 @@
 import hashlib
 import json
 import shutil
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import ml_dtypes
@@ -14,7 +16,9 @@ from refnx import RefnxError
 from refnx.engines.library import library
 from refnx.engines.native import NativeEngine
 from refnx.errors import EngineDisagreement
+from refnx.golden.manifest import digest_of, read
 from refnx.golden.store import open_tensors
+from softfloat.reductions import ARITHMETICS
 from tests.support.models import assert_identical, f16, f32, model_of
 
 COMMITTED = sorted((Path(__file__).parents[2] / "goldens").iterdir())
@@ -35,11 +39,20 @@ def golden(tmp_path):
 
 
 @pytest.mark.parametrize("folder", COMMITTED, ids=lambda path: path.name)
-def test_committed_goldens_verify_everywhere(folder, monkeypatch):
+def test_committed_goldens_verify_with_the_soft_engine(folder):
     assert refnx.verify(folder, engine="soft").problems == []
+
+
+@pytest.mark.parametrize("folder", COMMITTED, ids=lambda path: path.name)
+def test_committed_goldens_verify_on_each_isa(folder, monkeypatch):
     for isa in library().isas:
         monkeypatch.setenv("REFNX_ISA", isa)
         assert refnx.verify(folder, threads=3).problems == []
+
+
+def test_three_models_are_committed_in_every_arithmetic():
+    made = [(m["model"]["location"], m["arithmetic"]) for m in map(manifest_of, COMMITTED)]
+    assert made == sorted(product(["iresnet-tiny", "resblock", "vit-micro"], ARITHMETICS))
 
 
 def test_the_manifest_is_as_documented(golden):
@@ -121,6 +134,23 @@ def test_a_later_version_is_refused(golden, key):
     (golden / "manifest.json").write_text(json.dumps(manifest_of(golden) | {key: 99}))
     with pytest.raises(RefnxError, match=f"{key} 99 is unknown"):
         refnx.verify(golden)
+
+
+def test_a_later_format_is_refused_as_such_whatever_it_holds(golden):
+    (golden / "manifest.json").write_text('{"format": 2, "novel": []}')
+    with pytest.raises(RefnxError, match="format 2 is unknown to this refnx; a later one may"):
+        refnx.verify(golden)
+    with pytest.raises(RefnxError, match="left alone"):
+        refnx.write_golden("resblock", golden, dims=SMALL)
+
+
+def test_verify_checks_the_roles_against_the_model(golden):
+    content = read(golden)
+    tensors = content.tensors | {"y": replace(content.tensors["y"], role="intermediate")}
+    altered = replace(content, tensors=tensors, digest=digest_of(tensors))
+    (golden / "manifest.json").write_text(altered.text())
+    (problem,) = refnx.verify(golden).problems
+    assert "'y' is listed as an intermediate" in problem
 
 
 def test_replacing_removes_only_the_old_golden_s_files(golden):

@@ -105,9 +105,9 @@ def test_a_bad_last_sample_writes_nothing():
 
 
 @pytest.mark.parametrize("moves_that_work", [0, 5, 13, 15])
-def test_a_failure_while_replacing_restores_the_old_samples(monkeypatch, moves_that_work):
+def test_a_failure_while_replacing_leaves_the_new_samples_whole(monkeypatch, moves_that_work):
     write(SAMPLES[:2])
-    before, room, replace = tree(), iter(range(moves_that_work)), Path.replace
+    room, replace = iter(range(moves_that_work)), Path.replace
 
     def failing(source, target):
         if next(room, None) is None:
@@ -117,6 +117,17 @@ def test_a_failure_while_replacing_restores_the_old_samples(monkeypatch, moves_t
     monkeypatch.setattr(Path, "replace", failing)
     with pytest.raises(RefnxError, match="g: "):
         write(SAMPLES[4:7])
+    verified = refnx.verify("g")
+    assert (verified.problems, verified.digest) == ([], write(SAMPLES[4:7], "h").digest)
+    assert all(row.equal for row in refnx.diff("g", "h"))
+
+
+def test_a_file_with_a_sample_s_name_is_left_alone():
+    write(SAMPLES[0])
+    Path("g/1").write_text("mine")
+    before = tree()
+    with pytest.raises(RefnxError, match="1 is in the way"):
+        write(SAMPLES[:2])
     assert tree() == before
 
 
