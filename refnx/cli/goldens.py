@@ -8,6 +8,7 @@ from pathlib import Path
 import refnx
 
 from ..errors import printable
+from ..golden.compare import Difference
 from ..golden.store import sample_folders
 from .display import print_table, showing_progress
 
@@ -50,29 +51,23 @@ def verify(arguments: Namespace) -> int:
 
 def diff(arguments: Namespace) -> int:
     rows = refnx.diff(arguments.a, arguments.b)
-    print_table(
-        ["tensor", "differing", "max ULP", "max error", "relative L2", ""],
-        (
-            [
-                _label(row.sample, row.name),
-                f"{row.differing}/{row.size}",
-                row.max_ulps,
-                f"{row.max_absolute:.3g}",
-                f"{row.relative_l2:.3g}",
-                row.note or (f"{row.non_finite} not finite" if row.non_finite else ""),
-            ]
-            if row.size
-            else [_label(row.sample, row.name), "", "", "", "", row.note]
-            for row in rows
-        ),
-    )
-    unequal = sum(not row.equal for row in rows)
-    print(f"{unequal} of {len(rows)} tensors differ" if unequal else "equal bit for bit")
-    return 1 if unequal else 0
+    unequal = [row for row in rows if not row.equal]
+    if not unequal:
+        print(f"{len(rows)} of {len(rows)} tensors are equal bit for bit")
+        return 0
+    headings = ["tensor", "differing", "max ULP", "max error", "relative L2", ""]
+    print_table(headings, map(_cells, unequal))
+    print(f"{len(unequal)} of {len(rows)} tensors differ")
+    return 1
 
 
-def _label(sample: int | None, name: str) -> str:
-    return name if sample is None else f"{sample}: {name}"
+def _cells(row: Difference) -> list[object]:
+    label = row.name if row.sample is None else f"{row.sample}: {row.name}"
+    if not row.size:
+        return [label, "", "", "", "", row.note]
+    errors = [row.max_ulps, f"{row.max_absolute:.3g}", f"{row.relative_l2:.3g}"]
+    note = row.note or (f"{row.non_finite} not finite" if row.non_finite else "")
+    return [label, f"{row.differing}/{row.size}", *errors, note]
 
 
 def export(arguments: Namespace) -> int:

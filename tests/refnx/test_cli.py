@@ -41,6 +41,13 @@ def test_golden_verify_and_diff():
     assert "[red]y\\x1b[2J" in differing.out
 
 
+def test_diff_lists_only_what_differs():
+    np.savez("a", same=X, other=X)
+    np.savez("b", same=X, other=-X)
+    lines = refnx_command("diff", "a.npz", "b.npz").out.splitlines()
+    assert [line.split()[:2] for line in lines[1:]] == [["other", "6/6"], ["1", "of"]]
+
+
 def test_a_mismatch_is_status_1(folder):
     golden()
     (folder / "m.data").write_bytes(bytes(12))
@@ -108,6 +115,7 @@ def test_unsupported_operators_are_listed_at_once():
     ("options", "fragment"),
     [
         (["--model", "absent.onnx"], "absent.onnx: no such file"),
+        (["--model", "."], "a folder, not a model's file. Its ONNX files: 'm.onnx'"),
         (["--model", "hf://nothing"], "expected hf://owner/repo/path"),
         (["--arithmetic", "fuzzy"], "unknown arithmetic"),
         (["--threads", "0"], "threads must lie between"),
