@@ -1,52 +1,78 @@
 """Modes that another library left set, in the caller and in OpenMP's threads, change nothing."""
 
+import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import cffi
 import numpy as np
 import pytest
-from onnx.backend.test.loader import load_model_tests
 
 import refnx
+from refnx.engines.library import library
 from refnx.model import layers
-from tests.refnx.operators.test_node_tests import data_of, tensors
 
+# The compiler of the library under test, so that both use one OpenMP runtime and its threads.
+COMPILER = os.environ.get("REFNX_TEST_CC", "gcc")
 pytestmark = pytest.mark.skipif(
-    platform.machine() != "x86_64" or not shutil.which("gcc"), reason="sets x86's MXCSR with GCC"
+    sys.platform != "linux"
+    or platform.machine() not in ("x86_64", "aarch64")
+    or not shutil.which(COMPILER),
+    reason="sets the modes of x86-64 or aarch64 with a C compiler, on Linux",
 )
 
 MEDDLER = """
+#ifdef __x86_64__
 #include <xmmintrin.h>
-void set_modes(unsigned modes) {
-#pragma omp parallel num_threads(3)
-    _mm_setcsr(modes);
+static unsigned wanted(int rounding, int flush) { return 0x1F80 | rounding << 13 | flush * 0x8040; }
+static unsigned get(void) { return _mm_getcsr() & ~0x3Fu; }
+static void set(unsigned modes) { _mm_setcsr(modes); }
+#else
+static unsigned wanted(int rounding, int flush) {
+    return (int[]){0, 2, 1, 3}[rounding] << 22 | flush << 24;
 }
-int threads_with(unsigned modes) {
-    int count = 0;
+static unsigned get(void) {
+    unsigned long modes;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(modes));
+    return modes;
+}
+static void set(unsigned long modes) { __asm__ volatile("msr fpcr, %0" : : "r"(modes)); }
+#endif
+void set_modes(int rounding, int flush) {
+#pragma omp parallel num_threads(3)
+    set(wanted(rounding, flush));
+    set(wanted(rounding, flush));
+}
+int caller_and_threads_with(int rounding, int flush) {
+    int count = get() == wanted(rounding, flush);
 #pragma omp parallel num_threads(3) reduction(+ : count)
-    count += (_mm_getcsr() & ~0x3Fu) == modes;
+    count += get() == wanted(rounding, flush);
     return count;
 }
 """
-SCRIPT = """
-import sys, cffi
-from tests.fast import test_float_modes
-
-ffi = cffi.FFI()
-ffi.cdef("void set_modes(unsigned); int threads_with(unsigned);")
-meddler, results = ffi.dlopen(sys.argv[1]), getattr(test_float_modes, sys.argv[2])()
-expected = results()
-for modes in (int(text, 16) for text in sys.argv[3:]):
-    meddler.set_modes(modes)
-    differing = [name for name, result in results().items() if result != expected[name]]
-    assert not differing, (hex(modes), differing)
-    assert meddler.threads_with(modes) == 3, hex(modes)
-"""
 ROOT = Path(__file__).parents[2]
-FLUSH, DOWN, UP, TOWARD_ZERO, FLUSH_AND_DOWN = "9FC0", "3F80", "5F80", "7F80", "BFC0"
+ROUNDINGS = ("nearest", "down", "up", "toward-zero")
+
+
+def meddle(path, subject, *modes):
+    """Runs in a process of its own. A mode is a rounding, perhaps with "+flush"."""
+    ffi = cffi.FFI()
+    ffi.cdef("void set_modes(int, int); int caller_and_threads_with(int, int);")
+    meddler, results = ffi.dlopen(path), globals()[subject]()
+    expected = results()
+    runtimes = set(re.findall(r"/lib(g?omp)\b", Path("/proc/self/maps").read_text()))
+    assert len(runtimes) == 1, runtimes
+    for mode in modes:
+        rounding, _, flush = mode.partition("+")
+        setting = ROUNDINGS.index(rounding), bool(flush)
+        meddler.set_modes(*setting)
+        differing = [name for name, result in results().items() if result != expected[name]]
+        assert not differing, (mode, differing)
+        assert meddler.caller_and_threads_with(*setting) == 4, mode
 
 
 def goldens_and_subnormals():
@@ -55,17 +81,24 @@ def goldens_and_subnormals():
     weight = rng.standard_normal((32, 1, 3, 3), np.float32)
     problems = {"matmul": layers.matmul(tiny, np.ones((700, 64), "f4")), "silu": layers.silu(tiny)}
 
-    def results():
-        found = {path.name: refnx.verify(path, threads=3) for path in (ROOT / "goldens").iterdir()}
+    def on(isa):
+        os.environ["REFNX_ISA"] = isa
+        for path in (ROOT / "goldens").iterdir():
+            assert refnx.verify(path, threads=3).problems == [], (isa, path.name)
         for name, problem in problems.items():
             (y,) = refnx.Interpreter(problem.model, threads=3).run(None, problem.feeds)
-            found[name] = y.tobytes()
-        return found | {"fast": refnx.fast.conv2d(tiny[None, None], weight, threads=3).tobytes()}
+            yield name, y
+        yield "fast", refnx.fast.conv2d(tiny[None, None], weight, threads=3)
 
-    return results
+    isas = [os.environ["REFNX_ISA"]] if "REFNX_ISA" in os.environ else library().isas
+    return lambda: {(isa, name): y.tobytes() for isa in isas for name, y in on(isa)}
 
 
 def every_operator():
+    from onnx.backend.test.loader import load_model_tests
+
+    from tests.refnx.operators.test_node_tests import data_of, tensors
+
     cases = load_model_tests(kind="node")
 
     def result(case):
@@ -81,13 +114,14 @@ def every_operator():
 @pytest.mark.parametrize(
     "arguments",
     [
-        ["goldens_and_subnormals", FLUSH, DOWN, UP, TOWARD_ZERO],
-        pytest.param(["every_operator", FLUSH_AND_DOWN, UP], marks=pytest.mark.slow),
+        ["goldens_and_subnormals", "nearest+flush", "down", "up", "toward-zero"],
+        pytest.param(["every_operator", "down+flush", "up"], marks=pytest.mark.slow),
     ],
     ids=lambda arguments: arguments[0],
 )
 def test_results_stay_and_the_modes_are_restored(arguments, tmp_path):
-    library = tmp_path / "meddler.so"
-    command = ["gcc", "-shared", "-fPIC", "-fopenmp", "-x", "c", "-", "-o", library]
+    meddler = tmp_path / "meddler.so"
+    command = [COMPILER, "-shared", "-fPIC", "-fopenmp", "-x", "c", "-", "-o", meddler]
     subprocess.run(command, input=MEDDLER, text=True, check=True)
-    subprocess.run([sys.executable, "-c", SCRIPT, library, *arguments], cwd=ROOT, check=True)
+    script = f"import sys, {__name__} as this; this.meddle(*sys.argv[1:])"
+    subprocess.run([sys.executable, "-c", script, meddler, *arguments], cwd=ROOT, check=True)
