@@ -15,6 +15,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+EXTRAS = [line for name in ("gates", "reports") for line in PROJECT["optional-dependencies"][name]]
 GOLDENS = sorted(path.name for path in (ROOT / "goldens").iterdir())
 SMALL = ("--model", "resblock", "--dim", "H=8", "--dim", "W=8")
 GATES = """
@@ -122,8 +123,7 @@ def test_a_wheel_with_the_oldest_dependencies(sdist, sources, tmp_path):
     wheel = wheel_of(sdist, tmp_path)
     assert "-py3-none-linux_" in wheel.name
     assert packaged(wheel) == python_half(sources) | {"refnx/lib/librefnx.so", "refnx/lib/refnx.h"}
-    extras = PROJECT["optional-dependencies"]
-    declared = [*PROJECT["dependencies"], *extras["gates"], *extras["reports"]]
+    declared = PROJECT["dependencies"] + EXTRAS
     # Later Pythons have no builds of the oldest versions.
     oldest = [line.replace(">=", "==") for line in declared if sys.version_info < (3, 12)]
     installed = Installation(tmp_path, with_extras(wheel.as_uri()), *oldest)
@@ -149,7 +149,7 @@ def test_a_git_url_and_a_checkout_with_windows_line_ends(sources, tmp_path):
     git = ("git", "-c", "user.name=test", "-c", "user.email=test@example.com")
     for command in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "--message", "All"]):
         run(*git, *command, cwd=origin)
-    installed = Installation(tmp_path, with_extras(f"git+{origin.as_uri()}"))
+    installed = Installation(tmp_path, f"git+{origin.as_uri()}", *EXTRAS)
     assert installed.assert_works() == ""
     run(*git, "clone", "--config", "core.autocrlf=true", origin, clone, cwd=tmp_path)
     assert b"\r\n" in (clone / "README.md").read_bytes()
