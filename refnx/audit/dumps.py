@@ -98,7 +98,7 @@ def foreign(model: Model, dump: Dump) -> list[str]:
 
 
 def _record(model: Model, path: Path) -> Mapping[str, Any]:
-    if not (path / manifest.NAME).is_file():
+    if not manifest.is_in(path):
         return {}
     content = manifest.read(path)
     with about(path):

@@ -10,7 +10,7 @@ from onnx import numpy_helper
 from softfloat.protocol import Array
 
 from ..errors import RefnxError, about
-from ..golden.staging import PREFIX, Staging
+from ..golden.staging import Staging, is_empty
 from ..model.graph import Graph, Model, Port
 from ..model.onnx_writer import to_message
 from .regions import Region
@@ -18,7 +18,7 @@ from .regions import Region
 
 def require_empty(folder: Path) -> None:
     with about(folder):
-        if folder.exists() and not all(path.name.startswith(PREFIX) for path in folder.iterdir()):
+        if folder.exists() and not is_empty(folder):
             raise RefnxError("it is not empty, so it is left alone; choose another folder")
 
 

@@ -103,7 +103,9 @@ class BoundsEngine:
     def blur(self, x: Tensor, format: Format) -> Tensor:
         """For a kernel that may have read `x` with one rounding to `format` more, or one less."""
         parts, precision = Bounded.of(x.data), self.assumptions.precision(format)
-        error = precision.unit * np.abs(parts.value) + precision.floor
+        # An infinity may have been finite in a wider type, but stays one in a narrower.
+        size = np.abs(parts.value) if x.format == format else finite_size(parts.value)
+        error = precision.unit * size + precision.floor
         noise = np.hypot(parts.noise, error / np.sqrt(3))
         return self.tensor(parts._replace(worst=parts.worst + error, noise=noise), x.format)
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import operator
 from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
+from ..engines.library import check_threads
 from ..errors import RefnxError, about, listed
 from ..model.builder import Builder
 from ..model.graph import Port
@@ -43,16 +43,10 @@ def parse(text: str) -> Choice:
     return Choice(name, next(iter(numbers), None), frozenset(flags))
 
 
-def require_threads(threads: int | None) -> None:
-    with about("threads"):
-        if threads is not None and operator.index(threads) < 1:
-            raise RefnxError(f"there must be at least 1, not {threads}")
-
-
 def open_runner(on: str, model: ModelSource, *, threads: int | None = None) -> Runner:
     """`on` is `NAME[:OPTION,...]`, such as `fast`, `directml:1` or `openvino:bf16`."""
     choice, loaded = parse(on), load_model(model)
-    require_threads(threads)
+    check_threads(threads)
     with about(f"runner {choice}"):
         return RUNNERS[choice.name][0](choice, loaded, threads)
 

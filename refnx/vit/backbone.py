@@ -15,12 +15,13 @@ from numpy.typing import ArrayLike
 
 from softfloat.protocol import Array
 
+from ..engines.library import check_threads
 from ..errors import RefnxError, about
 from ..feeds import checked_feeds
 from ..runners.adapters import adapters, onnx_runtime
 from ..runners.base import Runner
 from ..runners.capture import version
-from ..runners.choice import GPUS, open_runner, parse, require_threads, tried
+from ..runners.choice import GPUS, open_runner, parse, tried
 from .cache import Cache, default_folder
 from .graph import Options
 from .probe import require_finite
@@ -59,7 +60,7 @@ class Backbone:
         cache: str | os.PathLike[str] | None = None,
         threads: int | None = None,
     ) -> None:
-        require_threads(threads)
+        check_threads(threads)
         self._options, self._threads = Options(variant, "mixed", heads, patch_padding), threads
         gpu = _gpu_for(device or os.environ.get("REFNX_VIT_DEVICE") or "auto")
         self._cache = Cache(Path(cache) if cache else default_folder(), Path(checkpoint))

@@ -137,7 +137,7 @@ def test_a_missing_jinja_is_found_before_any_work(monkeypatch, tmp_path):
         ({"outputs": list(GOOD.values())}, "but got a list"),
         ({"outputs": GOOD, "keep": "outputs"}, "keep is for a runner"),
         ({"on": "fast", "keep": "some"}, "keep must be"),
-        ({"on": "fast", "threads": "2"}, "threads"),
+        ({"on": "fast", "threads": 0}, "threads"),
     ],
 )
 def test_bad_arguments(options, words):

@@ -346,3 +346,8 @@ def test_an_fft_and_a_window_in_f32_are_no_fault():
     y = f32(0.42) - f32(0.5) * np.cos(angles) + f32(0.08) * np.cos(2 * angles)
     assert of_one("BlackmanWindow", y, np.array(10))[0] == "ok"
     assert of_one("BlackmanWindow", y + f32(1e-4), np.array(10))[0] == "fault"
+
+
+def test_an_infinite_input_excuses_no_finite_result():
+    assert of_one("Cast", f16(1, 1), f32(1, -np.inf), to=TensorProto.FLOAT16)[0] == "fault"
+    assert of_one("Cast", f32(1, 1), f16(1, -np.inf), to=TensorProto.FLOAT)[0] == "fault"

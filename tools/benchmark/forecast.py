@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import tempfile
 import time
 from argparse import Namespace
@@ -57,7 +58,7 @@ def forecast_and_measured(name: str, folder: Path) -> tuple[float, float, float]
     model, path = load_model(source), folder / "fp16.onnx"
     feeds = gather(model, None, 0, {}).feeds
     report = refnx.run_forecast(model, inputs=feeds, repair=path).report
-    errors = next(s.data["repaired"] for s in report.sections if s.key == "expected_error")
+    errors = json.loads(report.json())["expected_error"]["repaired"]
     with open_runner("cpu", model) as cpu, open_runner("webgpu", path) as gpu:
         (expected,), (actual,) = cpu.run(feeds).values(), gpu.run(feeds).values()
     measured = np.linalg.norm(actual - expected) / np.linalg.norm(expected)
