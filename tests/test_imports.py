@@ -31,6 +31,7 @@ LAYERS = [
     "refnx.model.convert",
     "refnx.model.sources",
     "refnx.model.builtin",
+    "refnx.model.vit",
     "refnx.tensor_files",
     "refnx.model",
     "refnx.engines refnx.seeded",
@@ -43,8 +44,6 @@ DEPTH = {part: depth for depth, row in enumerate(LAYERS) for part in row.split()
 EXCEPTIONS = {
     # For the package's folder alone.
     ("refnx.engines.library", "refnx.__init__"),
-    # The built-in ViTs are defined beside the Backbone class, which runs them.
-    ("refnx.model.builtin", "refnx.vit.builtin"),
 }
 
 MODULES = {

@@ -11,6 +11,7 @@ import numpy as np
 from .. import seeded
 from .builder import Builder
 from .graph import Model, Port
+from .vit.builtin import built_in as built_in_vit
 
 
 def _seeded(
@@ -89,20 +90,13 @@ def _iresnet(stages: dict[int, int], features: int, name: str) -> Model:
     return builder.model(ports[:1], ports[1:], opset=17, source=name)
 
 
-def _vit(name: str) -> Model:
-    # Here, since that package imports this one.
-    from ..vit.builtin import built_in
-
-    return built_in(name)
-
-
 BUILT_INS: dict[str, Callable[[str], Model]] = {
     "resblock": partial(_resblock, 64, 16),
     "resblock-128": partial(_resblock, 128, 128),
     "resblock-512": partial(_resblock, 512, 64),
-    "vit-micro": _vit,
-    "vit-tiny": _vit,
-    "vit-h": _vit,
+    "vit-micro": built_in_vit,
+    "vit-tiny": built_in_vit,
+    "vit-h": built_in_vit,
     "iresnet50": partial(_iresnet, {64: 3, 128: 4, 256: 14, 512: 3}, 512),
     "iresnet-tiny": partial(_iresnet, {4: 1, 8: 1, 16: 2, 32: 1}, 16),
 }

@@ -18,12 +18,12 @@ from softfloat.protocol import Array
 from ..engines.library import check_threads
 from ..errors import RefnxError, about
 from ..feeds import checked_feeds
+from ..model.vit.graph import Options
 from ..runners.adapters import adapters, onnx_runtime
 from ..runners.base import Runner
 from ..runners.capture import version
 from ..runners.choice import GPUS, open_runner, parse, tried
 from .cache import Cache, default_folder
-from .graph import Options
 from .probe import require_finite
 
 log = logging.getLogger("refnx")

@@ -19,10 +19,10 @@ from ..golden.manifest import NUMERICS
 from ..golden.staging import PREFIX
 from ..model.graph import Model
 from ..model.sources import load_model
-from . import graph
-from .checkpoint import require_file
+from ..model.vit import graph
+from ..model.vit.checkpoint import require_file
+from ..model.vit.graph import Options
 from .files import build
-from .graph import Options
 from .probe import Probe, write_probe
 
 _MODEL = "model.onnx"

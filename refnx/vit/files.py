@@ -8,8 +8,8 @@ from pathlib import Path
 
 from ..errors import RefnxError, about
 from ..model.onnx_writer import FileWriter
-from .checkpoint import open_checkpoint
-from .graph import Network, Options
+from ..model.vit.checkpoint import open_checkpoint
+from ..model.vit.graph import Network, Options
 
 # Bytes for the graph itself, the padding between weights and a probe's tensors.
 _MARGIN = 32 << 20

@@ -13,7 +13,7 @@ from ..errors import RefnxError
 from ..golden.compare import compare_arrays
 from ..golden.create import write_golden
 from ..golden.store import open_tensors
-from .graph import TOKENS
+from ..model.vit.graph import TOKENS
 
 # No GPU promises f16 products a wider accumulator. `stepwise` keeps one in f16 and adds in order,
 # which is the least accurate way, so its distance from `exact` is the error to expect at worst.

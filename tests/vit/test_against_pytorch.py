@@ -10,7 +10,7 @@ import pytest
 
 import refnx
 from refnx.model.sources import load_model
-from refnx.vit.checkpoint import open_checkpoint
+from refnx.model.vit.checkpoint import open_checkpoint
 from tests.support.command import assert_refused, refnx_command
 from tests.vit.support import assert_precision_rules
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 import refnx
 from refnx.model.sources import load_model
+from refnx.model.vit.pickles import read_pickle
 from refnx.reports.outputs import summarise
-from refnx.vit.pickles import read_pickle
 from tests.support.command import assert_refused, refnx_command
 from tests.vit.support import assert_precision_rules, saved, tiny_weights
 

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import refnx
+from refnx.model.vit.checkpoint import Weight
+from refnx.model.vit.graph import Network, Options
 from refnx.runners.choice import open_runner
 from refnx.vit import Backbone, backbone
-from refnx.vit.checkpoint import Weight
-from refnx.vit.graph import Network, Options
 from tests.support.command import refnx_command
 from tests.vit.support import saved, tiny_weights
 

@@ -11,8 +11,8 @@ import refnx
 import refnx.fast
 from refnx.inputs import gather
 from refnx.model.sources import load_model
-from refnx.vit.builtin import seeded_checkpoint
-from refnx.vit.graph import VERSION
+from refnx.model.vit.builtin import seeded_checkpoint
+from refnx.model.vit.graph import VERSION
 
 from ..pretrained import FOLDER
 from .models import Case

@@ -11,11 +11,11 @@ import numpy as np
 from softfloat.formats import F16, F32, Format
 from softfloat.protocol import Array, Tensor
 
-from .. import limits
-from ..engines import make_engine
-from ..errors import RefnxError, about, listed
-from ..model.builder import Builder
-from ..values import FORMAT_OF, to_array, to_value
+from ... import limits
+from ...engines import make_engine
+from ...errors import RefnxError, about, listed
+from ...values import FORMAT_OF, to_array, to_value
+from ..builder import Builder
 from .checkpoint import Checkpoint
 
 Change = Callable[[Tensor], Tensor]

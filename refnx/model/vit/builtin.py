@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from functools import partial
 
-from .. import seeded
-from ..model.graph import Model
+from ... import seeded
+from ..graph import Model
 from .checkpoint import Checkpoint, Weight
 from .graph import PATCH, TOKENS, Network, Options
 

@@ -14,10 +14,10 @@ import numpy as np
 
 from softfloat.protocol import Array
 
-from ..errors import RefnxError, about
-from ..tensor_files import safetensors_files
-from ..tensor_files.numpy_files import decoding
-from ..values import DTYPES, native_order
+from ...errors import RefnxError, about
+from ...tensor_files import safetensors_files
+from ...tensor_files.numpy_files import decoding
+from ...values import DTYPES, native_order
 from .pickles import Name, PickledTensor, read_pickle
 
 _STORAGES = {

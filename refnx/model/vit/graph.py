@@ -12,8 +12,8 @@ from onnx import TensorProto
 from softfloat.formats import F16, F32, Format
 from softfloat.rounding import round_rational
 
-from ..errors import RefnxError
-from ..model.graph import Model, Node, Port
+from ...errors import RefnxError
+from ..graph import Model, Node, Port
 from .checkpoint import Checkpoint
 from .draft import Draft
 
