@@ -51,7 +51,11 @@ ITERATIONS = Limit("REFNX_MAX_ITERATIONS", 250_000, "loop iterations")
 NODES = Limit("REFNX_MAX_NODES", 2_000_000, "nodes after expanding functions")
 
 
+def element_count(shape: Iterable[int]) -> int:
+    """An empty tensor's other axes count, since indices along them are still made."""
+    return prod([int(size) or 1 for size in shape])
+
+
 def require_size(shape: Iterable[int]) -> None:
     """Call this before making a tensor that may be far larger than the node's inputs."""
-    # An empty tensor's other axes count, since indices along them are still made.
-    ELEMENTS.require(prod(int(size) or 1 for size in shape))
+    ELEMENTS.require(element_count(shape))

@@ -81,7 +81,7 @@ def conv_transpose(
 def _contract(a: Tensor, b: Tensor, bias: Tensor | None, batch_axes: int, depth: int) -> Tensor:
     # No sum is an exact -0, so adding +0 changes only a tensor core's result that underflowed.
     bias = a.constant(0) if bias is None else bias
-    if not a.format == b.format == bias.format:
+    if (a.format, a.format) != (b.format, bias.format):
         raise ValueError(f"types differ: {a.format.name}, {b.format.name} and {bias.format.name}")
     batch = b.shape[:batch_axes]
     shape = (*batch, a.shape[-2], prod(b.shape[batch_axes + depth :]))

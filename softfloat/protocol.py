@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from .conversions import convert_kernel
 from .formats import F64, Format
 from .rounding import round_rational
+from .views import broadcast
 
 Array = NDArray[Any]
 Number = int | float | Fraction
@@ -56,11 +57,12 @@ class Engine(Protocol):
         """
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class Tensor:
     """A floating-point tensor. Only its engine knows what an element of `data` means.
 
-    Nothing writes to `data`. Each operator here is one primitive, so a formula rounds as written.
+    Nothing changes a tensor, or writes to `data`. Each operator here is one primitive, so a formula
+    rounds as written.
     """
 
     engine: Engine
@@ -81,29 +83,34 @@ class Tensor:
 
     def move(self, function: Callable[..., Any], *others: Tensor) -> Tensor:
         """function(self, *others), for a NumPy function that only moves elements."""
-        self._require_same_format(others)
-        moved = function(self.data, *(other.data for other in others))
+        moved = function(self.data, *[other.data for other in self._operands(others)])
         return Tensor(self.engine, self.format, np.asarray(moved))
 
     def reshape(self, *shape: int) -> Tensor:
-        return self.move(lambda data: data.reshape(shape))
+        return Tensor(self.engine, self.format, self.data.reshape(shape))
 
     def transpose(self, *axes: int) -> Tensor:
-        return self.move(lambda data: data.transpose(axes))
+        return Tensor(self.engine, self.format, self.data.transpose(axes))
 
     def broadcast_to(self, shape: Sequence[int]) -> Tensor:
-        return self.move(lambda data: np.broadcast_to(data, shape))
+        if (sizes := tuple(shape)) == self.data.shape:
+            return self
+        return Tensor(self.engine, self.format, broadcast(self.data, sizes))
 
     def __getitem__(self, index: Any) -> Tensor:
-        return self.move(lambda data: data[index])
+        return Tensor(self.engine, self.format, np.asarray(self.data[index]))
 
     def constant(self, value: Number) -> Tensor:
         """`value` rounded to this tensor's format."""
-        pattern = _float_pattern(value) if isinstance(value, float) else Fraction(value)
+        pattern = _float_pattern(value) if isinstance(value, float) else value
         return self.engine.from_bits(_constant_bits(pattern, self.format), self.format)
 
     def to(self, format: Format) -> Tensor:
-        return self if format == self.format else self.engine.convert(self, format)
+        return (
+            self
+            if format is self.format or format == self.format
+            else self.engine.convert(self, format)
+        )
 
     def apply(self, name: str, *others: Tensor | Number) -> Tensor:
         return self.engine.apply(name, self, *self._operands(others))
@@ -118,8 +125,7 @@ class Tensor:
         return self.engine.reduce("max", self)
 
     def dot(self, other: Tensor) -> Tensor:
-        self._require_same_format([other])
-        return self.engine.reduce("dot", self, other.broadcast_to(self.shape))
+        return self.engine.reduce("dot", self, *self._operands([other.broadcast_to(self.shape)]))
 
     def __add__(self, other: Tensor | Number) -> Tensor:
         return self.apply("add", other)
@@ -140,14 +146,14 @@ class Tensor:
         return self.apply("absolute")
 
     def _operands(self, others: Sequence[Tensor | Number]) -> list[Tensor]:
-        tensors = [other if isinstance(other, Tensor) else self.constant(other) for other in others]
-        self._require_same_format(tensors)
-        return tensors
-
-    def _require_same_format(self, others: Sequence[Tensor]) -> None:
+        tensors = []
         for other in others:
-            if other.format != self.format:
+            if not isinstance(other, Tensor):
+                other = self.constant(other)
+            elif other.format is not self.format and other.format != self.format:
                 raise ValueError(f"types differ: {self.format.name} and {other.format.name}")
+            tensors.append(other)
+        return tensors
 
 
 def _float_pattern(value: float) -> bytes:
@@ -156,11 +162,11 @@ def _float_pattern(value: float) -> bytes:
 
 
 @lru_cache(maxsize=1024)
-def _constant_bits(value: bytes | Fraction, format: Format) -> Array:
+def _constant_bits(value: bytes | int | Fraction, format: Format) -> Array:
     if isinstance(value, bytes):
         bits = convert_kernel(int.from_bytes(value, "little", signed=True), F64, format)
     else:
-        bits = round_rational(value, format)
+        bits = round_rational(Fraction(value), format)
     result = np.array(bits, np.int64).astype(format.storage)
     result.flags.writeable = False
     return result

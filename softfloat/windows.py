@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from .protocol import Array
+from .views import strided
 
 
 @dataclass(frozen=True)
@@ -32,25 +33,37 @@ class Window:
         if len(self.before) != len(self.kernel) or len(self.after) != len(self.kernel):
             raise ValueError(f"padding must have two entries for each of {len(self.kernel)} axes")
 
-    @property
+    @cached_property
     def spans(self) -> list[int]:
         """The extent of the dilated kernel."""
         return [(k - 1) * d + 1 for k, d in zip(self.kernel, self.dilations, strict=True)]
 
+    def padded(self, space: Sequence[int]) -> list[int]:
+        return [b + n + a for b, n, a in zip(self.before, space, self.after, strict=True)]
+
+    def positions(self, space: Sequence[int]) -> list[int]:
+        """How many windows fit along each axis."""
+        axes = zip(self.padded(space), self.spans, self.strides, strict=True)
+        return [max((size - span) // stride + 1, 0) for size, span, stride in axes]
+
     def slide(self, data: Array, fill: Array) -> Array:
         """[N, C, *space] padded with `fill`, as a view [N, C, *kernel, *positions]."""
-        rank, space = len(self.kernel), data.shape[2:]
+        space = data.shape[2:]
         if min(*self.before, *self.after) < 0:
             raise ValueError(f"padding cannot be negative, got {[*self.before, *self.after]}")
-        padded = [b + n + a for b, n, a in zip(self.before, space, self.after, strict=True)]
-        if any(size < span for size, span in zip(padded, self.spans, strict=True)):
+        padded, positions = self.padded(space), self.positions(space)
+        if min(positions) < 1:
             raise ValueError(f"the kernel spans {self.spans}, more than the padded input {padded}")
         if tuple(padded) != space:
             inside: list[Any] = [slice(b, b + n) for b, n in zip(self.before, space, strict=True)]
-            canvas = np.full((*data.shape[:2], *padded), fill)
+            canvas = np.empty((*data.shape[:2], *padded), fill.dtype)
             canvas[(..., *inside)] = data
+            for axis, part in enumerate(inside, 2):
+                canvas[(*[slice(None)] * axis, slice(part.start))] = fill
+                canvas[(*[slice(None)] * axis, slice(part.stop, None))] = fill
             data = canvas
-        axes = tuple(range(2, 2 + rank))
-        view = sliding_window_view(data, self.spans, axes)
-        steps: list[Any] = [slice(None, None, step) for step in (*self.strides, *self.dilations)]
-        return np.asarray(view[(..., *steps)].transpose(0, 1, *(a + rank for a in axes), *axes))
+        shape = (*data.shape[:2], *self.kernel, *positions)
+        steps = zip(shape[2:], data.strides[2:] * 2, (*self.dilations, *self.strides), strict=True)
+        # An axis of one element may have a step too large for a stride.
+        strides = [stride * step if size > 1 else 0 for size, stride, step in steps]
+        return strided(data, shape, (*data.strides[:2], *strides))

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import logging
-import operator
 import os
-from functools import cache
+import struct
+from functools import cache, lru_cache
 from itertools import count, takewhile
+from numbers import Integral
 from pathlib import Path
 from typing import Any, cast
 
@@ -15,13 +16,17 @@ from cffi import FFI
 
 import refnx
 from softfloat.protocol import Array
+from softfloat.views import Sizes, broadcast_strides
 
 from ..errors import RefnxError
 
 MAX_THREADS = 1024
+_LARGEST_REUSED = 31 << 20
 _NOT_BUILT = "this installation has no C library"
 _ONE_THREAD = "built without OpenMP, so it computes on one thread"
 _REMEDY = "install a C compiler, then refnx again"
+
+_ADDRESS = struct.Struct("P")
 
 log = logging.getLogger("refnx")
 
@@ -35,7 +40,9 @@ class Library:
         tables = takewhile(bool, map(self.c.refnx_isa_at, count()))
         self.isas = {os.fsdecode(self.ffi.string(table.name)): table for table in tables}
         self.has_openmp = self.c.refnx_default_threads() > 0
-        self._pointer, self._views = self.ffi.typeof("void *"), self.ffi.typeof("refnx_view[]")
+        self.path = path
+        self._views, self._floats = self.ffi.typeof("refnx_view[]"), self.ffi.typeof("float[]")
+        self._layout = lru_cache(maxsize=4096)(self._fields_after_address)
 
     def kernels(self, isa: str | None = None) -> Any:
         """The table for `isa`, else for REFNX_ISA, else the fastest."""
@@ -51,28 +58,29 @@ class Library:
             return 1
         return int(wanted or min(self.c.refnx_default_threads(), MAX_THREADS))
 
-    def views(self, itemsize: int, *arrays: Array, shape: tuple[int, ...] | None = None) -> Any:
+    def views(self, itemsize: int, *arrays: Array, shape: Sizes | None = None) -> Any:
         """A C array of refnx_view, broadcast to `shape` if given. The caller holds the arrays."""
-        fields = []
+        fields: list[bytes] = []
         for array in arrays:
             if array.itemsize != itemsize or not array.flags.aligned:
                 raise TypeError(f"the kernel needs aligned elements of {itemsize} bytes")
-            sizes, strides = array.shape, array.strides
-            if shape is not None and shape != sizes:
-                # Several times quicker than NumPy's broadcast_to, which shows on small tensors.
-                own = [stride * (size != 1) for size, stride in zip(sizes, strides, strict=True)]
-                sizes, strides = shape, (*[0] * (len(shape) - len(own)), *own)
-            if len(sizes) > self.c.REFNX_MAX_RANK:
-                raise ValueError(f"tensors of over {self.c.REFNX_MAX_RANK} axes are not supported")
-            address = self.ffi.cast(self._pointer, array.__array_interface__["data"][0])
-            fields.append((address, len(sizes), sizes, strides))
-        return self.ffi.new(self._views, fields)
+            address = _ADDRESS.pack(array.__array_interface__["data"][0])
+            fields += address, self._layout(array.shape, array.strides, shape)
+        return self.ffi.from_buffer(self._views, b"".join(fields))
+
+    def _fields_after_address(self, sizes: Sizes, strides: Sizes, shape: Sizes | None) -> bytes:
+        if shape is not None:
+            sizes, strides = shape, broadcast_strides(sizes, strides, shape)
+        if len(sizes) > self.c.REFNX_MAX_RANK:
+            raise ValueError(f"tensors of over {self.c.REFNX_MAX_RANK} axes are not supported")
+        view = self.ffi.new("refnx_view *", (self.ffi.NULL, len(sizes), sizes, strides))
+        return self.ffi.buffer(view)[_ADDRESS.size :]
 
     def floats(self, array: Array) -> Any:
         """A pointer to a contiguous array of 4-byte elements."""
         if array.itemsize != 4 or not array.flags.aligned or not array.flags.c_contiguous:
             raise TypeError("the kernel needs contiguous, aligned elements of 4 bytes")
-        return self.ffi.from_buffer("float[]", array.data)
+        return self.ffi.from_buffer(self._floats, array.data)
 
     def pointer(self, element: str, array: Array) -> Any:
         """A pointer to the array if it is contiguous and aligned, and else to a copy that is."""
@@ -82,8 +90,8 @@ class Library:
 
 
 def check_threads(wanted: int | None) -> None:
-    if wanted is not None and not 1 <= operator.index(wanted) <= MAX_THREADS:
-        raise RefnxError(f"threads must lie between 1 and {MAX_THREADS}, got {wanted}")
+    if wanted is not None and not (isinstance(wanted, Integral) and 1 <= wanted <= MAX_THREADS):
+        raise RefnxError(f"threads must lie between 1 and {MAX_THREADS}, got {wanted!r}")
 
 
 @cache
@@ -91,6 +99,9 @@ def library() -> Library:
     """The installed library, or the one at REFNX_LIBRARY."""
     if not (path := _path()):
         raise RefnxError(f"{_NOT_BUILT}, which the fast path needs; {_REMEDY}")
+    # Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise most
+    # tensors would be fresh pages, which costs a convolutional model a tenth of its time.
+    np.empty(_LARGEST_REUSED, np.uint8)
     try:
         return Library(path)
     except OSError as error:

@@ -130,10 +130,10 @@ class NativeEngine:
         if not self._built or a.format not in (F32, *_NARROW):
             a, b, bias = map(self._softened, (a, b, bias))
             return self._adopt(self.soft.matmul(a, b, bias, depth_axes))
-        batch, split = a.shape[:-2], a.ndim - 2 + depth_axes
-        folded = (*b.shape[: len(batch)], prod(b.shape[len(batch) : split]), prod(b.shape[split:]))
-        columns = bias.shape[-1]
-        if (folded, bias.shape) != ((*batch, a.shape[-1], columns), (*a.shape[:-1], columns)):
+        left, right, result = a.shape, b.shape, bias.shape
+        batch, split = len(left) - 2, len(left) - 2 + depth_axes
+        folded = (right[:batch], prod(right[batch:split]), prod(right[split:]))
+        if folded != (left[:-2], left[-1], result[-1]) or left[:-1] != result[:-1]:
             raise ValueError(f"cannot multiply shapes {list(a.shape)} and {list(b.shape)}")
         format, arithmetic, blocks = a.format, self._arithmetic, self._library.ffi.NULL
         if (core := self.soft.core) and (operands := core.operand_format(format)):
@@ -142,9 +142,9 @@ class NativeEngine:
             bias = bias.to(core.accumulator) if core.bias_first else bias
         arrays = [self._widened(x) for x in (a, b, bias)]
         views = self._library.views(4, *arrays)
-        out = np.empty(bias.shape, np.uint32)
+        out = np.empty(result, np.uint32)
         failed = self._kernels.matmul(
-            arithmetic, blocks, self._code(format.name), views, views + 1, views + 2,
+            arithmetic, blocks, self._elements[format][0], views, views + 1, views + 2,
             depth_axes, self._library.floats(out), self._threads,
         )  # fmt: skip
         if failed:
@@ -188,10 +188,8 @@ class NativeEngine:
     def _map(
         self, code: int, arrays: Sequence[Array], source: _Element, target: _Element
     ) -> tuple[Array, int]:
-        (source_code, stored), (target_code, storage) = (
-            self._elements[source],
-            self._elements[target],
-        )
+        source_code, stored = self._elements[source]
+        target_code, storage = self._elements[target]
         shape = np.broadcast(*arrays).shape
         views = self._library.views(stored.itemsize, *arrays, shape=shape)
         out = np.empty(shape, storage)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import lru_cache
 from math import prod
 from typing import Any
 
@@ -13,7 +14,7 @@ from softfloat.protocol import Array, Tensor
 from softfloat.recipes import widened
 from softfloat.windows import Window
 
-from ..limits import require_size
+from ..limits import ELEMENTS, element_count, require_size
 from ..values import Value, numbers
 from .elements import joined
 from .registry import operator
@@ -105,11 +106,25 @@ def conv_window(
     strides: list[int] | None = None,
 ) -> tuple[Window, int]:
     """The window and the groups of a convolution whose result is not too large."""
-    space, kernel = x.shape[2:], kernel_shape or weight.shape[2:]
-    window = explicit_window(space, kernel, strides, dilations, pads, auto_pad)
-    window = auto_padded(window, space, auto_pad)
-    require_size((*x.shape[:1], *weight.shape[:1], *require_window(x.shape, window)))
+    kernel = kernel_shape or weight.shape[2:]
+    lists = [tuple(values or ()) for values in (kernel, strides, dilations, pads)]
+    window, largest = _conv_geometry(x.shape, weight.shape[:1], auto_pad, *lists)
+    ELEMENTS.require(largest)
     return window, group
+
+
+@lru_cache(maxsize=1024)
+def _conv_geometry(
+    shape: tuple[int, ...], filters: tuple[int, ...], auto_pad: str, *lists: tuple[int, ...]
+) -> tuple[Window, int]:
+    """The window, and the elements of the padded input or the result, whichever has more."""
+    kernel, strides, dilations, pads = lists
+    window = explicit_window(shape[2:], kernel, strides, dilations, pads, auto_pad)
+    window = auto_padded(window, shape[2:], auto_pad)
+    result = (*shape[:1], *filters, *require_window(shape, window))
+    return window, max(
+        element_count(result), element_count((*shape[:2], *window.padded(shape[2:])))
+    )
 
 
 @operator("Conv", widen=False, attributes_of=conv_window)

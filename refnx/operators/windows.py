@@ -90,10 +90,8 @@ def require_window(shape: Sequence[int], window: Window, *, copied: bool = False
 
     With `copied`, neither are all the windows together.
     """
-    padded = [b + n + a for b, n, a in zip(window.before, shape[2:], window.after, strict=True)]
-    axes = zip(padded, window.spans, window.strides, strict=True)
-    sizes = [max((size - span) // stride + 1, 0) for size, span, stride in axes]
-    require_size((*shape[:2], *padded))
+    sizes = window.positions(shape[2:])
+    require_size((*shape[:2], *window.padded(shape[2:])))
     if copied:
         require_size((*window.kernel, *sizes))
     return sizes

@@ -12,7 +12,8 @@ import pytest
 
 import refnx
 from refnx.model.onnx_writer import FileWriter
-from refnx.vit import Backbone, backbone, cache, graph
+from refnx.model.vit import graph
+from refnx.vit import Backbone, backbone, cache
 from tests.support.fake_ort import CUDA, DML, FakeOrt, gpu
 from tests.vit.support import saved, tiny_weights
 

@@ -24,7 +24,7 @@ KINDS: dict[str, Callable[[Array, Array], tuple[Array, Array]]] = {
     "bf16": lambda a, b: (a.astype(ml_dtypes.bfloat16), b.astype(ml_dtypes.bfloat16)),
     "small integers": lambda a, b: (np.rint(2 * a), np.rint(2 * b)),
     "90% zeros": lambda a, b: (a * (abs(a) > 1.645), b * (abs(b) > 1.645)),
-    "f16 held in f32": lambda a, b: tuple(x.astype("f2").astype("f4") for x in (a, b)),  # type: ignore[return-value]
+    "f16 held in f32": lambda a, b: (a.astype("f2").astype("f4"), b.astype("f2").astype("f4")),
     "all cancelling": lambda a, b: (np.vstack([a[::2], -a[::2]]), np.vstack([b[::2], b[::2]])),
 }
 # Rows, terms and columns.

@@ -18,14 +18,6 @@ from .parts import Findings, sweep, sweep_narrow, total
 from .subjects import build_filter, subjects
 
 ROOT = Path(__file__).parents[2]
-# What decides the results. A change to one of these starts the sweep afresh.
-SOURCES = (
-    "fast/reference/*.[ch]",
-    "fast/simd/*.h",
-    "fast/*.[ch]",
-    "softfloat/*.py",
-    "tools/sweep/*.*",
-)
 PART = 1 << 26
 # In place of a part's first input: the f16 and bf16 values.
 NARROW = -1
@@ -34,8 +26,10 @@ _subjects = cache(subjects)
 
 
 def fingerprint() -> str:
-    files = sorted(path for pattern in SOURCES for path in ROOT.glob(pattern))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:12]
+    """Of all that decides the results, so that a change starts the sweep afresh."""
+    sources = sorted([*ROOT.glob("softfloat/*.py"), *ROOT.glob("tools/sweep/*.*")])
+    contents = (path.read_bytes() for path in (library().path, *sources))
+    return hashlib.sha256(b"".join(contents)).hexdigest()[:12]
 
 
 def part(filter_library: Path, isas: list[str], name: str, start: int) -> Findings:

@@ -1,0 +1,36 @@
+"""Strided views. NumPy's own functions for them take longer than a small node's arithmetic."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+Sizes = tuple[int, ...]
+
+
+def strided(data: NDArray[Any], shape: Sequence[int], strides: Sequence[int]) -> NDArray[Any]:
+    """A read-only view that starts at the first element of `data`, and stays within it."""
+    if not data.flags.c_contiguous or not data.size or data.dtype.hasobject:
+        return as_strided(data, shape, strides, writeable=False)
+    view: NDArray[Any] = np.ndarray(shape, data.dtype, data, 0, strides)
+    view.setflags(write=False)
+    return view
+
+
+def broadcast(data: NDArray[Any], shape: Sizes) -> NDArray[Any]:
+    if not data.flags.c_contiguous:
+        return np.broadcast_to(data, shape)
+    return strided(data, shape, broadcast_strides(data.shape, data.strides, shape))
+
+
+@lru_cache(maxsize=4096)
+def broadcast_strides(shape: Sizes, strides: Sizes, target: Sizes) -> Sizes:
+    added = len(target) - len(shape)
+    if added < 0 or any(n not in (1, m) for n, m in zip(shape, target[added:], strict=True)):
+        raise ValueError(f"cannot broadcast shape {list(shape)} to {list(map(int, target))}")
+    return (0,) * added + tuple(step * (n != 1) for n, step in zip(shape, strides, strict=True))
