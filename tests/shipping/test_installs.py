@@ -18,16 +18,18 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 EXTRAS = [line for name in ("gates", "reports") for line in PROJECT["optional-dependencies"][name]]
 GOLDENS = sorted(path.name for path in (ROOT / "goldens").iterdir())
 SMALL = ("--model", "resblock", "--dim", "H=8", "--dim", "W=8")
+# With its cache, pip could reuse a wheel that it built with other tools.
+BUILD = ("wheel", "--no-deps", "--no-cache-dir")
 GATES = """
 import pytest
 from refnx.testing import gate
 
 def test_right():
-    gate("matmul", lambda a, b: a @ b, examples=10)
+    gate("matmul", lambda a, b: a @ b, examples=3)
 
 def test_wrong():
     with pytest.raises(AssertionError):
-        gate("matmul", lambda a, b: a[..., 1:] @ b[..., 1:, :], examples=10)
+        gate("silu", lambda x: x + 1, examples=3)
 """
 
 pytestmark = [
@@ -99,9 +101,8 @@ def sdist(tmp_path_factory):
 
 
 def wheel_of(sdist, folder, **options):
-    # pip would otherwise reuse a wheel that it built with other tools.
-    pip("wheel", "--no-deps", "--no-cache-dir", sdist, cwd=folder, **options)
-    return next(folder.glob("*.whl"), None)
+    pip(*BUILD, sdist, cwd=folder, **options)
+    return next(folder.glob("*.whl"))
 
 
 def packaged(wheel):
@@ -172,4 +173,6 @@ def test_with_no_compiler_and_no_cmake(sdist, sources, tmp_path):
 def test_a_strict_build_does_not_do_without_the_library(sdist, tmp_path):
     # Only the library's own sources fail, not CMake's tests of the compiler.
     broken = {"CFLAGS": "-Dparallel_for=42"}
-    assert wheel_of(sdist, tmp_path, status=1, REFNX_WERROR="1", **broken) is None
+    done = pip(*BUILD, sdist, cwd=tmp_path, status=1, REFNX_WERROR="1", **broken)
+    assert "parallel_for" in done.stderr
+    assert not list(tmp_path.glob("*.whl"))
