@@ -27,6 +27,12 @@ def listed(names: Iterable[object], limit: int = 8) -> str:
     return ", ".join(quoted[:limit]) + rest or "none"
 
 
+def refuse_lfs_pointer(start: bytes) -> None:
+    """A clone without Git LFS has a few lines of text in place of each large file."""
+    if start.startswith(b"version https://git-lfs"):
+        raise RefnxError("this is a Git LFS pointer; fetch the file with `git lfs pull`")
+
+
 @contextmanager
 def about(subject: object) -> Iterator[None]:
     """Turn what bad input raises into a RefnxError that begins with `subject`."""

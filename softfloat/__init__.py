@@ -5,7 +5,7 @@ rounded once, to nearest with ties to even, and keeps subnormals. A computed NaN
 quiet NaN.
 """
 
-from .basic import absolute, add, div, fma, mul, neg, sqrt, sub
+from .basic import absolute, add, div, fma, mul, neg, prelu, sqrt, sub
 from .comparisons import equal, less, less_equal, maximum, minimum
 from .conversions import convert, from_integer, to_integer
 from .elementary import (
@@ -37,12 +37,14 @@ from .integral import ceil, floor, fmod, round
 from .layers import conv2d, group_norm, resblock
 from .power import pow
 from .reductions import dot, sum
+from .tensor_cores import TENSOR_CORES
 
 __all__ = [
     "BF16",
     "F16",
     "F32",
     "F64",
+    "TENSOR_CORES",
     "TF32",
     "Format",
     "absolute",
@@ -81,6 +83,7 @@ __all__ = [
     "mul",
     "neg",
     "pow",
+    "prelu",
     "resblock",
     "round",
     "sigmoid",

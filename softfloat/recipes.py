@@ -30,7 +30,11 @@ def moments(rows: Tensor, eps: Number) -> tuple[Tensor, Tensor, Tensor]:
     centred = rows - mean
     # Rounding the mean shifts every value alike, which matters when the variance is small.
     centred = centred - centred.sum() / count
-    return mean, centred, (centred.dot(centred) / count + eps).apply("sqrt")
+    return mean, centred, root_mean_square(centred, eps)
+
+
+def root_mean_square(rows: Tensor, eps: Number) -> Tensor:
+    return (rows.dot(rows) / rows.shape[-1] + eps).apply("sqrt")
 
 
 def softmax(rows: Tensor) -> Tensor:

@@ -35,7 +35,7 @@ LAYERS = [
     "refnx.tensor_files",
     "refnx.model",
     "refnx.engines refnx.seeded",
-    "refnx.values refnx.limits refnx.usage",
+    "refnx.values refnx.limits refnx.usage refnx.installed",
     "refnx.errors",
     "softfloat",
 ]

@@ -12,13 +12,14 @@ from numpy.typing import ArrayLike
 
 from ..errors import RefnxError, about
 from ..golden.create import Progress, share_of
+from ..golden.store import keeps_all
 from ..inputs import FileName, InputSource, Sample, samples
 from ..model.graph import Model
 from ..model.sources import ModelSource, load_model
 from ..plan import Plan
 from ..reports.files import published, require_writable
 from ..reports.report import Report
-from ..runners.capture import capture, exposes
+from ..runners.capture import capture
 from ..runners.choice import open_runner
 from .dumps import Dump, in_memory, open_dumps
 from .extract import require_empty, write_case
@@ -57,7 +58,7 @@ def run_audit(
     """
     if (outputs is None) == (on is None):
         raise RefnxError("give either the outputs of a run, or a runner to run on")
-    if not (expose := exposes(keep)) and on is None:
+    if not (expose := keeps_all(keep)) and on is None:
         raise RefnxError("keep is for a runner; a dump is audited with all that it holds")
     require_writable(json=json, html=html, sources=(model, baseline, inputs, outputs))
     if extract:

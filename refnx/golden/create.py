@@ -24,7 +24,7 @@ from ..model.sources import ModelSource, load_model
 from ..plan import Plan
 from ..values import to_array, to_value
 from .manifest import NUMERICS, Manifest, digest_of, joint_digest
-from .store import Writer
+from .store import Writer, keeps_all
 
 # Called with the number of nodes done and their total.
 Progress = Callable[[int, int], None]
@@ -54,8 +54,7 @@ def write_golden(
     `inputs` maps names to arrays, or names files. Without it, they come from the seed. Several
     samples go into numbered subfolders.
     """
-    if keep not in ("outputs", "all"):
-        raise RefnxError(f"keep must be 'outputs' or 'all', not {keep!r}")
+    everything = keeps_all(keep)
     running = make_engine(engine, arithmetic, threads, checked=True)
     loaded, folder = load_model(model), Path(out)
     with about(loaded):
@@ -63,7 +62,7 @@ def write_golden(
     seed = None if seed is None else operator.index(seed)
     pending = samples(replace(loaded, graph=as_fed(plan)), inputs, seed, dims or {})
     outputs = {port.name for port in loaded.graph.outputs}
-    wanted = outputs if keep == "outputs" else None
+    wanted = None if everything else outputs
     with Writer(folder, len(pending)) as writer, ThreadPoolExecutor(1) as hasher:
         # Hashing a large model takes nearly as long as running it, and can use the idle cores.
         model_sha256 = cache(loaded.sha256) if threads == 1 else hasher.submit(loaded.sha256).result

@@ -151,3 +151,10 @@ def _open(path: Path, runner: str) -> list[Tensors]:
     entries = manifest.read(path).tensors.items()
     stored = {n: Stored(partial(read_tensor, path, n, entry), entry.role) for n, entry in entries}
     return [Tensors(path, stored)]
+
+
+def keeps_all(keep: str) -> bool:
+    """Whether the `keep` option asks for the intermediate tensors too."""
+    if keep not in ("outputs", "all"):
+        raise RefnxError(f"keep must be 'outputs' or 'all', not {keep!r}")
+    return keep == "all"

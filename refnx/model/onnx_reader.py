@@ -16,7 +16,7 @@ from onnx import AttributeProto
 from softfloat.conversions import convert_kernel
 from softfloat.formats import F32, F64
 
-from ..errors import RefnxError, about, listed
+from ..errors import RefnxError, about, listed, refuse_lfs_pointer
 from .functions import Function, Reference, inlined
 from .graph import Graph, Model, Node, Port, in_running_order
 from .onnx_tensors import TensorReader, dtype_of_code, field_bytes
@@ -46,8 +46,7 @@ def read_message(proto: onnx.ModelProto) -> Model:
 
 
 def parse(data: bytes) -> onnx.ModelProto:
-    if data.startswith(b"version https://git-lfs"):
-        raise RefnxError("this is a Git LFS pointer, not the model; fetch it with `git lfs pull`")
+    refuse_lfs_pointer(data)
     try:
         return onnx.ModelProto.FromString(data)
     except DecodeError:

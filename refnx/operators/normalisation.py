@@ -84,7 +84,7 @@ def rms_normalization(
 ) -> Tensor:
     """x / sqrt(dot(x, x) / n + eps) * scale, over the axes from `axis` on."""
     rows = split_at(widened(x), checked_axis(axis, x.ndim))
-    y = (rows / (rows.dot(rows) / rows.shape[1] + epsilon).apply("sqrt")).reshape(*x.shape)
+    y = (rows / recipes.root_mean_square(rows, epsilon)).reshape(*x.shape)
     wide = widened(scale)
     return (y.to(wide.format) * wide.broadcast_to(x.shape)).to(scale.format)
 

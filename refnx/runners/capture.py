@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import platform
 from collections.abc import Mapping
-from importlib import metadata
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from softfloat.protocol import Array
 
 from ..errors import RefnxError, listed
 from ..golden.compare import compare_arrays
+from ..installed import installed_version
 from ..model.graph import Graph
 from ..values import FORMAT_OF
 from .base import Runner
@@ -28,12 +28,6 @@ _PROPAGATING = {
 }
 
 
-def exposes(keep: str) -> bool:
-    if keep not in ("outputs", "all"):
-        raise RefnxError(f"keep must be 'outputs' or 'all', not {keep!r}")
-    return keep == "all"
-
-
 def capture(
     runner: Runner, feeds: Mapping[str, Array], *, expose: bool
 ) -> tuple[dict[str, Array], dict[str, Any]]:
@@ -46,7 +40,7 @@ def capture(
         checks["changed_by_exposing"] = _changed(plain, tensors)
         checks["contradicted"] = _contradicted(runner.model.graph, tensors)
     record = {"runner": str(runner.choice), "system": platform.platform(), **runner.record()}
-    record["versions"] = {"refnx": version(), **record["versions"]}
+    record["versions"] = {"refnx": installed_version(), **record["versions"]}
     return tensors, record | checks
 
 
@@ -66,11 +60,6 @@ def doubts(record: Mapping[str, Any]) -> list[str]:
             "read finite values."
         )
     return found
-
-
-def version() -> str | None:
-    """refnx's own. None in a source tree that is not installed."""
-    return next((found.version for found in metadata.distributions(name="refnx-onnx")), None)
 
 
 def _changed(plain: Mapping[str, Array], exposed: Mapping[str, Array]) -> dict[str, str]:

@@ -13,10 +13,10 @@ from typing import Any
 from ..errors import about
 from ..golden.create import location
 from ..golden.manifest import Manifest, digest_of
-from ..golden.store import Writer
+from ..golden.store import Writer, keeps_all
 from ..inputs import FileName, InputSource, samples
 from ..model.sources import ModelSource, load_model
-from .capture import capture, doubts, exposes
+from .capture import capture, doubts
 from .choice import open_runner
 
 log = logging.getLogger("refnx")
@@ -44,7 +44,7 @@ def run(
 
     The other options are those of `write_golden`.
     """
-    expose = exposes(keep)
+    expose = keeps_all(keep)
     loaded, folder, records = load_model(model), Path(out), []
     pending, model_sha256 = samples(loaded, inputs, seed, dims or {}), cache(loaded.sha256)
     with (

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import RefnxError, about
+from ..errors import RefnxError, about, refuse_lfs_pointer
 from . import raw
 from .json_files import RAW_INDEX, open_polygraphy, open_raw_index
 from .numpy_files import PICKLED, open_npz, read_npy
@@ -29,8 +29,7 @@ def open_file(path: Path, runner: str = "") -> list[Tensors]:
             raise RefnxError("not a file")
         with path.open("rb") as file:
             start = file.read(32)
-        if start.startswith(b"version https://git-lfs"):
-            raise RefnxError("this is a Git LFS pointer; fetch the file with `git lfs pull`")
+        refuse_lfs_pointer(start)
     if start.startswith(np.lib.format.MAGIC_PREFIX):
         return [Tensors(path, {UNNAMED: Stored(partial(read_npy, path))})]
     if suffix in raw.SUFFIXES:

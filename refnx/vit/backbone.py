@@ -18,10 +18,10 @@ from softfloat.protocol import Array
 from ..engines.library import check_threads
 from ..errors import RefnxError, about
 from ..feeds import checked_feeds
+from ..installed import installed_version
 from ..model.vit.graph import Options
 from ..runners.adapters import adapters, onnx_runtime
 from ..runners.base import Runner
-from ..runners.capture import version
 from ..runners.choice import GPUS, open_runner, parse, tried
 from .cache import Cache, default_folder
 from .probe import require_finite
@@ -145,7 +145,9 @@ class Backbone:
 
     def _use(self, runner: Runner, device: str, options: Options) -> None:
         record = runner.record()
-        key = self._cache.key(options, device, record["device"], record["versions"], version())
+        key = self._cache.key(
+            options, device, record["device"], record["versions"], installed_version()
+        )
         self._runner = runner
         self._place = (device, f"{'cpu' if device == 'cpu' else 'gpu'}-{key}")
 

@@ -20,7 +20,7 @@ from refnx.model.builder import Builder
 from refnx.model.graph import Port
 
 from .models import Case, load_case
-from .peers import convert_for_ncnn
+from .ncnn_files import convert_for_ncnn
 from .runtimes import RUNTIMES
 from .timing import interleaved, run_alone
 

@@ -17,7 +17,7 @@ from refnx.inputs import gather
 from ..pretrained import EXPORTED, fixed_inputs
 from ..synthetic import perceptron, save_perceptron
 from .models import Case, load_case
-from .peers import onnx_runtime
+from .runtimes import onnxruntime
 from .timing import Job, interleaved, run_alone
 
 # The target: at most this many times ONNX Runtime's time, or this many seconds more.
@@ -29,7 +29,7 @@ def models(options: Namespace) -> None:
     print("| --- | --- | --- | --- | --- |")
     for case in _cases(options.models or [*EXPORTED, "minilm-quantised", "piper", "kokoro"]):
         run = refnx.Interpreter(case.model, threads=options.threads).run
-        jobs = {"peer": onnx_runtime(case, options.threads)}
+        jobs = {"peer": onnxruntime(case.peer_file, case.feeds, options.threads)}
         jobs["ours"] = partial(run, None, case.feeds)
         peer, ours = interleaved(jobs, options.rounds).values()
         met = "yes" if ours <= max(RATIO * peer, peer + MARGIN) else "no"

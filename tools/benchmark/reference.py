@@ -13,7 +13,7 @@ import softfloat
 
 from ..pretrained import model_path
 from .models import load_case
-from .peers import onnx_runtime
+from .runtimes import onnxruntime
 from .timing import interleaved, run_alone
 
 
@@ -21,7 +21,7 @@ def models(options: Namespace) -> None:
     print("| model | ONNX Runtime | `exact` | `stepwise` |\n| --- | --- | --- | --- |")
     for name in options.models or ["resnet50", "vit-b", "iresnet50", "resblock-512"]:
         case = load_case(name)
-        jobs = {"peer": onnx_runtime(case, options.threads)}
+        jobs = {"peer": onnxruntime(case.peer_file, case.feeds, options.threads)}
         for arithmetic in ("exact", "stepwise"):
             ours = refnx.Interpreter(case.model, arithmetic=arithmetic, threads=options.threads)
             jobs[arithmetic] = partial(ours.run, None, case.feeds)

@@ -16,7 +16,7 @@ from refnx.model.vit.graph import VERSION
 
 from ..pretrained import FOLDER
 from .models import Case
-from .peers import onnx_runtime
+from .runtimes import onnxruntime
 from .timing import interleaved, run_alone
 
 GRAPHS = {name: FOLDER / f"vit-h-{name}-{VERSION}.onnx" for name in ("f32", "mixed")}
@@ -44,7 +44,7 @@ def speed(options: Namespace) -> None:
     feeds = gather(models["f32"], None, 0, {}).feeds
     case = Case("vit-h", models["f32"], feeds, GRAPHS["f32"])
     fast = refnx.fast.Interpreter(case.model, threads=threads)
-    jobs = {"ONNX Runtime, f32": onnx_runtime(case, threads)}
+    jobs = {"ONNX Runtime, f32": onnxruntime(case.peer_file, case.feeds, threads)}
     jobs["fast path, f32"] = partial(fast.run, None, feeds)
     with tempfile.TemporaryDirectory() as folder:
         for name, path in GRAPHS.items():

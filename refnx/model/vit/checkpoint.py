@@ -14,7 +14,7 @@ import numpy as np
 
 from softfloat.protocol import Array
 
-from ...errors import RefnxError, about
+from ...errors import RefnxError, about, refuse_lfs_pointer
 from ...tensor_files import safetensors_files
 from ...tensor_files.numpy_files import decoding
 from ...values import DTYPES, native_order
@@ -45,8 +45,7 @@ def open_checkpoint(path: Path) -> Checkpoint:
         require_file(path)
         with path.open("rb") as file:
             start = file.read(32)
-        if start.startswith(b"version https://git-lfs"):
-            raise RefnxError("this is a Git LFS pointer; fetch the file with `git lfs pull`")
+        refuse_lfs_pointer(start)
         # A safetensors file starts with a length, whose bytes may look like any signature.
         if start[8:9] != b"{" and path.suffix != ".safetensors":
             if start.startswith(b"PK"):

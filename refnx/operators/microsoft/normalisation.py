@@ -96,7 +96,7 @@ def skip_simplified_layer_normalization(
 ) -> tuple[Tensor, ...]:
     """SimplifiedLayerNormalization over the last axis of s = (x + skip) + bias. The mean is +0."""
     s = _sum(x, skip, bias)
-    root = _root_mean_square(s, epsilon)
+    root = recipes.root_mean_square(s, epsilon)
     y = s / root * vector_for(s, widened(gamma), "gamma")
     mean = root.constant(0).to(F32).broadcast_to(root.shape)
     return y.to(x.format), mean, _inverse(root), s.to(x.format)
@@ -111,7 +111,7 @@ def simplified_layer_normalization(
     scale. The statistic is 1 / r."""
     axis = checked_axis(axis, x.ndim)
     wide = widened(x)
-    root = _root_mean_square(split_at(wide, axis), epsilon)
+    root = recipes.root_mean_square(split_at(wide, axis), epsilon)
     root = root.reshape(*x.shape[:axis], *[1] * (x.ndim - axis))
     y = wide / root * scale.to(wide.format).broadcast_to(x.shape)
     return y.to(scale.format), _inverse(root)
@@ -164,10 +164,6 @@ def _layer_norm(
     scale = vector_for(x, widened(gamma), "gamma")
     mean, centred, deviation = recipes.moments(x, epsilon)
     return with_bias(centred / deviation * scale, beta and widened(beta), "beta"), mean, deviation
-
-
-def _root_mean_square(rows: Tensor, epsilon: Number) -> Tensor:
-    return (rows.dot(rows) / rows.shape[-1] + epsilon).apply("sqrt")
 
 
 def _inverse(x: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The peers on a benchmark's case."""
+"""A benchmark's case in the files that ncnn reads."""
 
 from __future__ import annotations
 
@@ -9,13 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from . import runtimes
 from .models import Case
-from .timing import Job
-
-
-def onnx_runtime(case: Case, threads: int) -> Job:
-    return runtimes.onnxruntime(case.peer_file, case.feeds, threads)
 
 
 def convert_for_ncnn(case: Case) -> None:
