@@ -32,6 +32,7 @@ def test_a_run_that_does_not_use_it_is_undisturbed(run):
     assert "refnx" not in out
 
 
+@pytest.mark.slow
 def test_another_plugin_keeps_its_golden_fixture(run, tmp_path):
     (tmp_path / "other.py").write_text("import pytest\n@pytest.fixture\ndef golden(): return 7")
     assert "1 passed" in run("def test(golden, refnx_golden): assert golden == 7", "-p", "other")
@@ -47,6 +48,7 @@ def test_the_summary_shows_how_much_of_each_bound_was_used(run):
     )
 
 
+@pytest.mark.slow
 def test_the_golden_fixture(run):
     assert "--refnx-update" in run(STORED.format(input=4, error=0))
     # Updating stores the reference's result, so a wrong kernel fails even then.
