@@ -9,7 +9,7 @@ _TILES = {"direct": 0, "winograd2": 2, "winograd4": 4, "winograd6": 6}
 ALGORITHMS = ("auto", *_TILES)
 
 # Costs in multiply-adds: of reading a weight from main memory, and of transforming one element.
-_WEIGHT_COST = 28
+_WEIGHT_COST = 20
 _TRANSFORM_COST = 40
 # F(6, 3) is passed over where its weights exceed this and would dominate the layer's memory.
 _MOST_FLOATS = 8 << 20
