@@ -9,13 +9,13 @@ from .errors import RefnxError
 
 if TYPE_CHECKING:
     from .audit.run import run_audit
+    from .execution.interpreter import Interpreter
     from .forecast.run import run_forecast
+    from .frontends.convert import convert
     from .golden.compare import diff
     from .golden.create import write_golden
     from .golden.export import export
     from .golden.verify import verify
-    from .interpreter import Interpreter
-    from .model.convert import convert
     from .runners.choice import devices
     from .runners.dump import run
 
@@ -35,8 +35,8 @@ __all__ = [
 
 # Imported on first use, so that `refnx --help` does not wait for NumPy and onnx.
 _HOMES = {
-    "Interpreter": ".interpreter",
-    "convert": ".model.convert",
+    "Interpreter": ".execution.interpreter",
+    "convert": ".frontends.convert",
     "devices": ".runners.choice",
     "diff": ".golden.compare",
     "export": ".golden.export",

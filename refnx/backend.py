@@ -10,8 +10,8 @@ from onnx import helper
 from onnx.backend.base import BackendRep, namedtupledict
 
 from .errors import RefnxError, listed
-from .interpreter import Interpreter
-from .model.sources import ModelSource
+from .execution.interpreter import Interpreter
+from .frontends.sources import ModelSource
 from .operators.registry import OPSETS
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]

@@ -16,8 +16,8 @@ import onnx
 from onnx import helper
 
 import refnx
-from refnx.inputs import gather
-from refnx.model.sources import load_model
+from refnx.frontends.sources import load_model
+from refnx.inputs.samples import gather
 from softfloat.protocol import Array
 
 from .pretrained import model_path

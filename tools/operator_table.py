@@ -1,4 +1,4 @@
-"""Rewrites the table in docs/operators.md from the operators' docstrings.
+"""Rewrites the table in docs/reference/operators.md from the operators' docstrings.
 
 Run it as `python -m tools.operator_table`.
 """
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from refnx.operators.registry import OPERATORS, OPSETS, Operator
 
-PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
+PAGE = Path(__file__).parents[1] / "docs" / "reference" / "operators.md"
 MARK = "<!-- `python -m tools.operator_table` writes everything below. -->\n"
 
 

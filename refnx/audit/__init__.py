@@ -1,1 +1,1 @@
-"""Which node of a run is wrong, whether it is rounding or a bug, and why. See docs/audit.md."""
+"""Which node of a run is wrong, whether it is rounding or a bug, and why."""

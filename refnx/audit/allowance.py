@@ -10,13 +10,13 @@ import numpy as np
 from softfloat.formats import Format
 from softfloat.protocol import Array, Tensor
 
-from ..bounds.assumptions import Assumptions
-from ..bounds.bounded import Bounded, finite_size
-from ..bounds.derive import rescales
-from ..bounds.engine import BoundsEngine
-from ..bounds.judge import judge
-from ..bounds.sampled import Branching, Tape, TooCostly
 from ..engines.native import NativeEngine
+from ..judging.bounds.bounded import Bounded, finite_size
+from ..judging.bounds.derive import rescales
+from ..judging.bounds.engine import BoundsEngine
+from ..judging.bounds.judge import judge
+from ..judging.bounds.sampled import Branching, Tape, TooCostly
+from ..judging.kernel_model import Assumptions
 from .deviation import Deviation, norm
 from .engines import Wide
 from .regions import Region

@@ -10,7 +10,7 @@ import numpy as np
 
 from softfloat.protocol import Array
 
-from ..bounds.clusters import Cluster, locate
+from ..judging.error_location import Cluster, locate
 
 
 class Manner(NamedTuple):

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Mapping
 
 from softfloat.protocol import Array, Engine
 
-from ..coercion import coerced
 from ..errors import RefnxError, about, listed
-from ..feeds import checked_feeds
-from ..model.graph import Model, Node
-from ..plan import Plan
+from ..execution.plan import Plan
+from ..graph.feeds import checked_feeds
+from ..graph.ir import Model, Node
+from ..graph.values import FORMAT_OF, to_array, to_value
+from ..inputs.type_conversion import coerced
 from ..reports.content import Section
 from ..reports.outputs import OutputSummary, summarise
-from ..values import FORMAT_OF, to_array, to_value
 from .deviation import Deviation
 from .walk import Walk
 

@@ -14,12 +14,12 @@ import numpy as np
 from softfloat.protocol import Array
 
 from ..errors import RefnxError, about, listed
-from ..golden import manifest
-from ..golden.store import open_samples
-from ..inputs import FileName
-from ..model.graph import Model
-from ..tensor_files.tensors import Stored, Tensors
-from ..values import DTYPES, FORMAT_OF, native_order
+from ..graph.ir import Model
+from ..graph.values import DTYPES, FORMAT_OF, native_order
+from ..inputs.samples import FileName
+from ..storage import manifest
+from ..storage.golden_folders import open_samples
+from ..storage.tensor_files.tensors import Stored, Tensors
 from .deviation import identical
 
 

@@ -14,11 +14,11 @@ from softfloat.formats import F32, TF32, Format
 from softfloat.protocol import Array, Tensor
 from softfloat.recipes import widened
 
-from ..bounds import winograd
-from ..bounds.engine import BoundsEngine
-from ..bounds.sampled import Tape
 from ..engines.native import NativeEngine
-from ..values import DTYPE_OF, to_array
+from ..graph.values import DTYPE_OF, to_array
+from ..judging.bounds import winograd
+from ..judging.bounds.engine import BoundsEngine
+from ..judging.bounds.sampled import Tape
 
 
 def rounded(x: Tensor, format: Format, how: str = "to nearest") -> Tensor:

@@ -10,9 +10,9 @@ from onnx import numpy_helper
 from softfloat.protocol import Array
 
 from ..errors import RefnxError, about
-from ..golden.staging import Staging, is_empty
-from ..model.graph import Graph, Model, Port
-from ..model.onnx_writer import to_message
+from ..frontends.onnx_writer import to_message
+from ..graph.ir import Graph, Model, Port
+from ..storage.staging import Staging, is_empty
 from .regions import Region
 
 

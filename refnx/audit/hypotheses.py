@@ -13,9 +13,9 @@ from softfloat.formats import BF16, F16, F32, TF32, Format
 from softfloat.protocol import Array, Tensor
 from softfloat.tensor_cores import TENSOR_CORES
 
-from ..bounds.assumptions import WINOGRAD_TILES
 from ..engines.native import NativeEngine
-from ..values import to_array, to_value
+from ..graph.values import to_array, to_value
+from ..judging.kernel_model import WINOGRAD_TILES
 from . import engines
 from .allowance import Check, by_bounds
 from .deviation import Deviation, identical

@@ -11,14 +11,14 @@ import numpy as np
 from softfloat.formats import F16, F32
 from softfloat.protocol import Array, Engine, Tensor
 
-from ..bounds.assumptions import Assumptions
-from ..bounds.bounded import Bounded
-from ..bounds.engine import BoundsEngine
 from ..errors import RefnxError
-from ..model.graph import Graph, Node
-from ..operators.containers import TensorList
-from ..plan import Step
-from ..values import to_array
+from ..execution.plan import Step
+from ..graph.containers import TensorList
+from ..graph.ir import Graph, Node
+from ..graph.values import to_array
+from ..judging.bounds.bounded import Bounded
+from ..judging.bounds.engine import BoundsEngine
+from ..judging.kernel_model import Assumptions
 from .verdicts import Finding
 
 # Below this pattern, an f16 value has three bits or fewer.

@@ -10,10 +10,10 @@ from typing import Any
 from softfloat.formats import F32, Format
 from softfloat.protocol import Array, Engine, Tensor
 
-from ..bounds.derive import run_step
-from ..bounds.engine import BoundsEngine
-from ..plan import Step
-from ..values import FORMAT_OF, to_array, to_value
+from ..execution.plan import Step
+from ..graph.values import FORMAT_OF, to_array, to_value
+from ..judging.bounds.derive import run_step
+from ..judging.bounds.engine import BoundsEngine
 
 # Applied to each floating-point tensor that enters a region or is made in it, with its name.
 Alteration = Callable[[str, Tensor], Tensor]

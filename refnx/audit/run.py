@@ -11,16 +11,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import RefnxError, about
-from ..golden.create import Progress, share_of
-from ..golden.store import keeps_all
-from ..inputs import FileName, InputSource, Sample, samples
-from ..model.graph import Model
-from ..model.sources import ModelSource, load_model
-from ..plan import Plan
+from ..execution.plan import Plan
+from ..execution.progress import Progress, share_of
+from ..frontends.sources import ModelSource, load_model
+from ..graph.ir import Model
+from ..inputs.samples import FileName, InputSource, Sample, samples
 from ..reports.files import published, require_writable
 from ..reports.report import Report
 from ..runners.capture import capture
 from ..runners.choice import open_runner
+from ..storage.golden_folders import keeps_all
 from .dumps import Dump, in_memory, open_dumps
 from .extract import require_empty, write_case
 from .joining import joined, worst_of

@@ -8,9 +8,9 @@ from dataclasses import replace
 from softfloat.protocol import Array
 
 from ..errors import listed
-from ..golden.create import Progress
-from ..model.graph import Model, Node
-from ..plan import Step
+from ..execution.plan import Step
+from ..execution.progress import Progress
+from ..graph.ir import Model, Node
 from ..reports.content import FINDINGS, Chart, Content, NodeReport, Section, name_of
 from ..reports.outputs import OutputSummary, summarise
 from ..reports.pictures import Pictures, pictures_of

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..bounds.clusters import locate
-from ..values import FORMAT_OF
+from ..graph.values import FORMAT_OF
+from ..judging.error_location import locate
 from .allowance import Check, by_bounds, by_replay
 from .deviation import Deviation, identical
 from .hypotheses import narrow_accumulator, other_gelu, truncation

@@ -13,11 +13,11 @@ from softfloat.protocol import Array, Tensor
 
 from ..engines.native import NativeEngine
 from ..errors import about
-from ..model.graph import Node
-from ..operators.containers import TENSORS
-from ..plan import Plan, Step
+from ..execution.plan import Plan, Step
+from ..graph.containers import TENSORS
+from ..graph.ir import Node
+from ..graph.values import FORMAT_OF, to_array, to_value
 from ..reports.content import VERDICTS
-from ..values import FORMAT_OF, to_array, to_value
 from .dumps import Dump
 from .engines import Wide
 from .excuses import excused, fusions

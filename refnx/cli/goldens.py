@@ -8,8 +8,8 @@ from pathlib import Path
 import refnx
 
 from ..errors import printable
-from ..golden.compare import Difference
-from ..golden.store import sample_folders
+from ..judging.metrics import Difference
+from ..storage.golden_folders import sample_folders
 from .display import print_table, showing_progress
 
 

@@ -7,10 +7,10 @@ from argparse import Namespace
 import refnx
 
 from ..errors import RefnxError, printable
-from ..golden.store import open_samples
 from ..runners.choice import open_runner, parse
 from ..runners.fast import Fast
-from ..tensor_files.tensors import Tensors
+from ..storage.golden_folders import open_samples
+from ..storage.tensor_files.tensors import Tensors
 from .display import print_table
 
 

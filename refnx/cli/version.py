@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 
 from ..engines.library import description
-from ..installed import installed_version
+from ..version import installed_version
 
 
 def version(arguments: Namespace) -> int:

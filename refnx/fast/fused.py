@@ -11,16 +11,16 @@ import numpy as np
 
 from softfloat.protocol import Array
 
-from ..model.graph import Node
+from ..graph.ir import Node
 from ..operators.windows import window_of
 from .algorithms import winograd_tile
+from .fusion.finder import Region
+from .fusion.patterns import Norm, along
 from .machine import Machine
 from .memory import View, aligned_floats, channels_last
-from .patterns import Norm, along
 from .placement import Placement
 from .program import Call, Frame, Operation
-from .regions import Region
-from .survey import Shape
+from .shape_inference import Shape
 
 # Packed weights, which programs for other input shapes can share.
 WeightCache = MutableMapping[tuple[tuple[Node, ...], int], Array]

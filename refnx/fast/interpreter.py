@@ -11,18 +11,18 @@ from numpy.typing import ArrayLike
 from softfloat.protocol import Array
 
 from ..errors import RefnxError, about, listed
-from ..feeds import checked_feeds
-from ..loaded import LoadedModel
-from ..model.graph import Node
-from ..model.sources import ModelSource
+from ..execution.base_interpreter import LoadedModel
+from ..frontends.sources import ModelSource
+from ..graph.feeds import checked_feeds
+from ..graph.ir import Node
 from . import fused, unfused
 from .algorithms import ALGORITHMS
-from .attention import Attention
+from .fusion.attention import Attention
+from .fusion.finder import find_regions
 from .machine import Machine
 from .placement import Placement
 from .program import Program, ShapeChanged
-from .regions import find_regions
-from .survey import Kind, Survey
+from .shape_inference import Kind, Survey
 
 # How many sets of input shapes keep their plans and buffers.
 _PROGRAMS = 4

@@ -13,9 +13,9 @@ from numpy.typing import ArrayLike
 from softfloat.protocol import Array
 
 from ..errors import RefnxError, about
-from ..model import layers
-from ..model.graph import Model
-from ..model.layers import Pair, Problem
+from ..frontends import layers
+from ..frontends.layers import Pair, Problem
+from ..graph.ir import Model
 from .interpreter import Interpreter
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from softfloat.protocol import Array
 
-from .survey import Shape
+from .shape_inference import Shape
 
 _LINE = 16
 

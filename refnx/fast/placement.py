@@ -10,14 +10,14 @@ import numpy as np
 
 from softfloat.protocol import Tensor
 
-from ..model.graph import Node
+from ..execution.plan import Step
+from ..graph.ir import Node
+from ..graph.values import dtype_of, to_array, to_value
 from ..operators.registry import Scope
-from ..plan import Step
-from ..values import dtype_of, to_array, to_value
 from .machine import Machine
 from .memory import View
 from .program import Call, Frame, Operation, ShapeChanged
-from .survey import Kind, Survey
+from .shape_inference import Kind, Survey
 
 # With constants as their other inputs, these can give views of their first.
 _MOVES = {

@@ -11,8 +11,8 @@ import numpy as np
 from softfloat.protocol import Array
 
 from ..errors import printable
-from ..model.graph import Node
-from ..values import to_array, to_value
+from ..graph.ir import Node
+from ..graph.values import to_array, to_value
 from .machine import Machine
 from .memory import View, aligned_floats, lay_out
 

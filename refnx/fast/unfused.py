@@ -8,13 +8,13 @@ from math import prod
 import numpy as np
 
 from ..operators.windows import tap_counts, window_of
-from .attention import Attention
 from .fused import image_sizes, window_fields
+from .fusion.attention import Attention
+from .fusion.finder import Region
+from .fusion.patterns import Norm
 from .memory import View, channels_last
-from .patterns import Norm
 from .placement import Placement
 from .program import Call, Frame
-from .regions import Region
 
 
 def add_matmul(place: Placement, region: Region) -> None:

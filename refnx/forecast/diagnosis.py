@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..model.graph import Node
+from ..graph.ir import Node
 from .flips import float_ancestors, follow
 from .mixed import Mixed
 from .subject import Subject

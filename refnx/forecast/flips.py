@@ -12,8 +12,8 @@ from typing import Any
 from softfloat.protocol import Array
 
 from ..errors import RefnxError
-from ..model.graph import Node
-from ..values import FORMAT_OF
+from ..graph.ir import Node
+from ..graph.values import FORMAT_OF
 from .mixed import Mixed
 from .roles import INDIFFERENT
 from .running import Change, Changes, distance, walk

@@ -11,8 +11,8 @@ from onnx import helper
 
 from softfloat.protocol import Array
 
-from ..model.graph import Graph, Node
-from ..plan import Plan
+from ..execution.plan import Plan
+from ..graph.ir import Graph, Node
 from .roles import INDIFFERENT, MAKERS, only_moves
 from .subject import Subject
 from .targets import WIDE

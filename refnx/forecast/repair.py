@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..errors import about
-from ..model import onnx_reader
-from ..model.onnx_writer import to_message, write_model
+from ..frontends import onnx_reader
+from ..frontends.onnx_writer import to_message, write_model
 from ..reports.content import name_of
 from ..reports.files import write_whole
 from .mixed import Mixed

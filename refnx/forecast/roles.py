@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from ..model.graph import Node
-from ..plan import Step
+from ..execution.plan import Step
+from ..graph.ir import Node
 from .targets import WIDE, Target
 
 # They give values of their inputs, and so round nothing.

@@ -13,8 +13,8 @@ import numpy as np
 from softfloat.tensor_cores import TENSOR_CORES
 
 from ..errors import RefnxError, about
-from ..inputs import FileName, InputSource, samples
-from ..model.sources import ModelSource, load_model
+from ..frontends.sources import ModelSource, load_model
+from ..inputs.samples import FileName, InputSource, samples
 from ..reports.files import published, require_writable
 from ..reports.report import Report
 from .diagnosis import diagnose

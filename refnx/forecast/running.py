@@ -11,9 +11,9 @@ import numpy as np
 from softfloat.protocol import Array, Engine
 
 from ..audit.deviation import Deviation, norm
-from ..operators.containers import TENSORS
-from ..plan import Plan, Step
-from ..values import FORMAT_OF, to_array, to_value
+from ..execution.plan import Plan, Step
+from ..graph.containers import TENSORS
+from ..graph.values import FORMAT_OF, to_array, to_value
 
 # From a tensor, and the inputs of the node that made it, to what takes its place.
 Change: TypeAlias = Callable[[Array, Sequence[Any]], Array]

@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from ..model.graph import Node
+from ..graph.ir import Node
 from .mixed import Mixed
 from .subject import Subject
 

@@ -14,9 +14,9 @@ from softfloat.protocol import Array, Engine, Tensor
 
 from ..engines.native import NativeEngine
 from ..errors import RefnxError
-from ..model.graph import Graph, Model, Node
-from ..plan import Plan
-from ..values import to_array
+from ..execution.plan import Plan
+from ..graph.ir import Graph, Model, Node
+from ..graph.values import to_array
 from .roles import narrow_inputs, only_moves
 from .running import Changes, distance, outputs_of, walk
 from .targets import WIDE, Target

@@ -16,9 +16,9 @@ import numpy as np
 
 from softfloat.protocol import Array, Tensor
 
-from ..model.graph import Node
-from ..plan import Step
-from ..values import to_array, to_value
+from ..execution.plan import Step
+from ..graph.ir import Node
+from ..graph.values import to_array, to_value
 from .running import Change
 from .subject import Subject
 from .targets import WIDE

@@ -11,8 +11,8 @@ import numpy as np
 from softfloat.formats import BF16, F16, F32, Format
 from softfloat.protocol import Array, Engine
 
-from ..bounds.assumptions import Assumptions
-from ..values import DTYPE_OF, to_array
+from ..graph.values import DTYPE_OF, to_array
+from ..judging.kernel_model import Assumptions
 
 WIDE = DTYPE_OF[F32]
 

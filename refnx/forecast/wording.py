@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from ..model.graph import Node
+from ..graph.ir import Node
 from ..reports.content import Chart, Content, NodeReport, Section, name_of
 from ..reports.outputs import OutputSummary
 from .diagnosis import Diagnosis

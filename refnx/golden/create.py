@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -17,17 +17,14 @@ from softfloat.protocol import Array, Engine
 
 from ..engines import make_engine
 from ..errors import RefnxError, about, listed
-from ..inputs import InputSource, samples
-from ..model.builtin import BUILT_INS
-from ..model.graph import Graph, Model, Port
-from ..model.sources import ModelSource, load_model
-from ..plan import Plan
-from ..values import to_array, to_value
-from .manifest import NUMERICS, Manifest, digest_of, joint_digest
-from .store import Writer, keeps_all
-
-# Called with the number of nodes done and their total.
-Progress = Callable[[int, int], None]
+from ..execution.plan import Plan
+from ..execution.progress import Progress, share_of
+from ..frontends.sources import ModelSource, load_model, location
+from ..graph.ir import Graph, Port
+from ..graph.values import to_array, to_value
+from ..inputs.samples import InputSource, samples
+from ..storage.golden_folders import Writer, keeps_all
+from ..storage.manifest import NUMERICS, Manifest, digest_of, joint_digest
 
 
 @dataclass(frozen=True)
@@ -91,11 +88,6 @@ def as_fed(plan: Plan) -> Graph:
     )
 
 
-def share_of(progress: Progress | None, index: int, count: int) -> Progress | None:
-    """The progress of one sample, as part of that of all."""
-    return progress and (lambda done, total: progress(index * total + done, count * total))
-
-
 def results(
     plan: Plan,
     engine: Engine,
@@ -115,16 +107,3 @@ def results(
                 yield name, to_array(value)
         if progress:
             progress(done, len(plan.steps))
-
-
-def location(model: Model, folder: Path) -> str | None:
-    """Where the model is, as a manifest in `folder` records it."""
-    if not isinstance(model.source, Path):
-        return model.source
-    # The file's own link stays unresolved: its external data lies beside the link.
-    path = model.source.parent.resolve() / model.source.name
-    try:
-        relative = Path(os.path.relpath(path, folder.resolve())).as_posix()
-    except ValueError:  # on another Windows drive
-        return path.as_posix()
-    return f"./{relative}" if relative in BUILT_INS else relative

@@ -11,14 +11,14 @@ from pathlib import Path
 import onnx
 
 from ..errors import RefnxError, about, listed
-from ..model import onnx_reader
-from ..model.graph import Model
-from ..model.onnx_writer import to_message
-from ..model.sources import HUB, ModelSource, download, external_files
-from ..tensor_files.json_files import RAW_INDEX
-from . import manifest, npy
-from .staging import Staging, is_empty
-from .store import read_tensor, sample_folders
+from ..frontends import onnx_reader
+from ..frontends.onnx_writer import to_message
+from ..frontends.sources import HUB, ModelSource, download, external_files
+from ..graph.ir import Model
+from ..storage import manifest, npy
+from ..storage.golden_folders import read_tensor, sample_folders
+from ..storage.staging import Staging, is_empty
+from ..storage.tensor_files.json_files import RAW_INDEX
 from .verify import Models
 
 _MODEL = Path("model.onnx")

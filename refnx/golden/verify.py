@@ -9,19 +9,19 @@ from pathlib import Path
 
 from softfloat.protocol import Array
 
-from .. import seeded
 from ..engines import make_engine
 from ..errors import RefnxError, about, printable
-from ..feeds import checked_feeds
-from ..model.builtin import BUILT_INS
-from ..model.graph import Model
-from ..model.sources import HUB, ModelSource, load_model
-from ..plan import Plan
-from . import manifest, npy
-from .compare import compare_arrays
-from .create import Progress, as_fed, results, share_of
-from .manifest import NUMERICS, Manifest, digest_of
-from .store import damage, read_tensor, sample_folders
+from ..execution.plan import Plan
+from ..execution.progress import Progress, share_of
+from ..frontends.builtin import BUILT_INS
+from ..frontends.sources import HUB, ModelSource, load_model
+from ..graph.feeds import checked_feeds
+from ..graph.ir import Model
+from ..judging.metrics import compare_arrays
+from ..storage import manifest, npy, seeded
+from ..storage.golden_folders import damage, read_tensor, sample_folders
+from ..storage.manifest import NUMERICS, Manifest, digest_of
+from .create import as_fed, results
 
 
 @dataclass(frozen=True)

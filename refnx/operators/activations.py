@@ -10,7 +10,7 @@ from softfloat import recipes
 from softfloat.formats import F64
 from softfloat.protocol import Number, Tensor
 
-from ..values import Value, constant_like
+from ..graph.values import Value, constant_like
 from .arithmetic import binary, maximum
 from .axes import checked_axis, split_at
 from .elements import choose, clipped, joined, moved_axis

@@ -12,7 +12,7 @@ import numpy as np
 from softfloat.formats import F64
 from softfloat.protocol import Array, Engine, Tensor
 
-from ..values import Value, constant_like, numbers
+from ..graph.values import Value, constant_like, numbers
 from .elements import choose, clipped
 from .logic import compare
 from .registry import Context, operator

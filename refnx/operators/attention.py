@@ -12,8 +12,8 @@ from softfloat import products
 from softfloat.protocol import Array, Number, Tensor
 from softfloat.recipes import widened
 
-from ..limits import require_size
-from ..values import Value, move
+from ..graph.limits import require_size
+from ..graph.values import Value, move
 from .axes import one_of
 from .elements import choose, joined, stacked, taken
 from .indexing import checked_indices, padded_to

@@ -8,7 +8,7 @@ import numpy as np
 
 from softfloat.protocol import Array
 
-from ..model.onnx_tensors import dtype_of_code
+from ..storage.onnx_tensors import dtype_of_code
 from .axes import checked_axis
 from .registry import operator
 

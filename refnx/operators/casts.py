@@ -11,8 +11,8 @@ from softfloat.minifloats import E8M0, E8M0_VALUES, MINIFLOATS, encode_e8m0
 from softfloat.protocol import Array, Engine, Tensor
 from softfloat.recipes import widened
 
-from ..model.onnx_tensors import dtype_of_code
-from ..values import FORMAT_OF, PACKED_BITS, Value, dtype_of, to_array, to_value
+from ..graph.values import FORMAT_OF, PACKED_BITS, Value, dtype_of, to_array, to_value
+from ..storage.onnx_tensors import dtype_of_code
 from .registry import Context, operator
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from softfloat.formats import F32, F64
 from softfloat.protocol import Array, Tensor
 
-from ..limits import require_size
-from ..model.onnx_tensors import dtype_of_code
-from ..values import Value, dtype_of, move, to_array, to_value
+from ..graph.limits import require_size
+from ..graph.values import Value, dtype_of, move, to_array, to_value
+from ..storage.onnx_tensors import dtype_of_code
 from .axes import along, checked_axis, integers
 from .casts import converted
 from .elements import exact_values

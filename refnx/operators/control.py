@@ -10,11 +10,11 @@ import numpy as np
 
 from softfloat.protocol import Array
 
-from .. import limits
-from ..model.graph import Graph, Port
-from ..values import Value, to_value
+from ..graph import limits
+from ..graph.containers import TENSORS, Anything, TensorList
+from ..graph.ir import Graph, Port
+from ..graph.values import Value, to_value
 from .axes import checked_axis, integers, scalar
-from .containers import TENSORS, Anything, TensorList
 from .elements import moved_axis, stacked
 from .indexing import padded_to
 from .registry import Context, operator

@@ -10,7 +10,7 @@ import numpy as np
 
 from softfloat.protocol import Array, Tensor
 
-from ..values import Value, move
+from ..graph.values import Value, move
 from .arithmetic import add, mul
 from .axes import checked_axis, scalar
 from .elements import Same, choose, filled, joined, moved_axis

@@ -11,7 +11,7 @@ import numpy as np
 
 from softfloat.protocol import Array, Tensor
 
-from ..limits import require_size
+from ..graph.limits import require_size
 from .axes import as_rows, one_of, scalar
 from .elements import choose, clipped, exact_values, order_keys, stacked
 from .indexing import checked_indices

@@ -9,8 +9,8 @@ from math import prod
 
 import numpy as np
 
-from ..limits import require_size
-from ..values import Value, move
+from ..graph.limits import require_size
+from ..graph.values import Value, move
 from .axes import as_rows
 from .products import matmul
 from .reductions import row_sum

@@ -11,8 +11,8 @@ import numpy as np
 
 from softfloat.protocol import Array, Number, Tensor
 
-from ..limits import ELEMENTS
-from ..values import Value, constant_like, move
+from ..graph.limits import ELEMENTS
+from ..graph.values import Value, constant_like, move
 
 # Tensors stay tensors and arrays stay arrays.
 Same = TypeVar("Same", bound=Value)

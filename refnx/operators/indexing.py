@@ -8,8 +8,8 @@ import numpy as np
 
 from softfloat.protocol import Array, Tensor
 
-from ..limits import require_size
-from ..values import Value, constant_like, move
+from ..graph.limits import require_size
+from ..graph.values import Value, constant_like, move
 from .axes import along, checked_axes, checked_axis, integers, one_of, scalar
 from .elements import Same, order_keys, taken
 from .registry import operator

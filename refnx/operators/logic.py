@@ -8,7 +8,7 @@ import numpy as np
 
 from softfloat.protocol import Array, Tensor
 
-from ..values import Value, dtype_of, numbers
+from ..graph.values import Value, dtype_of, numbers
 from .casts import decoded
 from .registry import Context, operator
 

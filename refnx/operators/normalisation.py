@@ -9,7 +9,7 @@ from softfloat import recipes
 from softfloat.protocol import Number, Tensor
 from softfloat.recipes import per_channel, widened
 
-from ..limits import require_size
+from ..graph.limits import require_size
 from .axes import as_rows, checked_axes, checked_axis, one_of, split_at
 from .casts import cast
 from .elements import choose, moved_axis

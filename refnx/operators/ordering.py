@@ -6,7 +6,7 @@ import numpy as np
 
 from softfloat.protocol import Array
 
-from ..values import Value, move
+from ..graph.values import Value, move
 from .axes import checked_axis, scalar
 from .elements import moved_axis, order_keys, taken
 from .registry import operator

@@ -14,7 +14,7 @@ import numpy as np
 from softfloat.protocol import Array, Tensor
 from softfloat.windows import Window
 
-from ..values import Value, constant_like, move
+from ..graph.values import Value, constant_like, move
 from .arithmetic import maximum
 from .axes import along, as_rows
 from .elements import choose, joined, order_keys

@@ -14,8 +14,8 @@ from softfloat.protocol import Array, Tensor
 from softfloat.recipes import widened
 from softfloat.windows import Window
 
-from ..limits import ELEMENTS, element_count, require_size
-from ..values import Value, numbers
+from ..graph.limits import ELEMENTS, element_count, require_size
+from ..graph.values import Value, numbers
 from .elements import joined
 from .registry import operator
 from .windows import auto_padded, explicit_window, require_window, with_total_padding

@@ -14,9 +14,9 @@ from softfloat.recipes import widened
 from softfloat.windows import Window
 
 from ..engines.integers import integer_matmul
-from ..limits import require_size
-from ..model.onnx_tensors import dtype_of_code
-from ..values import DTYPES, FORMAT_OF, PACKED_BITS, Value, dtype_of, to_array
+from ..graph.limits import require_size
+from ..graph.values import DTYPES, FORMAT_OF, PACKED_BITS, Value, dtype_of, to_array
+from ..storage.onnx_tensors import dtype_of_code
 from .axes import Shaped, checked_axis
 from .casts import converted, decoded, packed_range
 from .elements import choose

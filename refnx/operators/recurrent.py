@@ -12,7 +12,7 @@ import numpy as np
 from softfloat.products import matmul
 from softfloat.protocol import Array, Tensor
 
-from ..limits import require_size
+from ..graph.limits import require_size
 from .axes import one_of
 from .elements import choose, clipped, stacked
 from .indexing import checked_lengths

@@ -9,7 +9,7 @@ import numpy as np
 
 from softfloat.protocol import Array, Tensor
 
-from ..values import Value, move, numbers
+from ..graph.values import Value, move, numbers
 from .arithmetic import absolute, mul
 from .axes import as_rows, checked_axes, integers
 from .elements import choose, filled, joined

@@ -4,7 +4,7 @@ Its positional parameters are the node's inputs, and its keyword-only ones the n
 An input annotated `Tensor` must be floating-point, one annotated `Array` must not be, and a `Value`
 may be either. Only `TensorList` and `Anything` admit what is not a tensor. A first parameter
 annotated `Context` receives one. It returns a value, or a tuple with one for each output. Its
-docstring is its recipe in docs/operators.md.
+docstring is its recipe in docs/reference/operators.md.
 """
 
 from __future__ import annotations
@@ -24,9 +24,9 @@ from softfloat.protocol import Engine, Tensor
 from softfloat.recipes import widened
 
 from ..errors import RefnxError, listed
-from ..model.graph import Graph, Node
-from ..values import dtype_of
-from .containers import Absent, Anything, TensorList
+from ..graph.containers import Absent, Anything, TensorList
+from ..graph.ir import Graph, Node
+from ..graph.values import dtype_of
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -15,8 +15,8 @@ from softfloat.protocol import Array, Tensor
 from softfloat.recipes import widened
 from softfloat.rounding import round_rational
 
-from ..limits import require_size
-from ..values import Value, constant_like, move, to_value
+from ..graph.limits import require_size
+from ..graph.values import Value, constant_like, move, to_value
 from .axes import along, checked_axes, integers, one_of
 from .elements import choose, exact_values, filled, from_ratios, moved_axis, taken, weighted_sum
 from .registry import Context, operator

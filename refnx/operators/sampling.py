@@ -12,10 +12,10 @@ from softfloat.formats import F32
 from softfloat.protocol import Array, Tensor
 from softfloat.recipes import widened
 
-from .. import seeded
-from ..limits import require_size
-from ..model.onnx_tensors import dtype_of_code
-from ..values import FORMAT_OF, Value, dtype_of
+from ..graph.limits import require_size
+from ..graph.values import FORMAT_OF, Value, dtype_of
+from ..storage import seeded
+from ..storage.onnx_tensors import dtype_of_code
 from .axes import scalar
 from .casts import converted
 from .cumulative import prefixes

@@ -10,8 +10,8 @@ import numpy as np
 from softfloat.protocol import Array, Tensor
 from softfloat.recipes import widened
 
-from ..limits import require_size
-from ..values import Value, move
+from ..graph.limits import require_size
+from ..graph.values import Value, move
 from .axes import checked_axis, integers, one_of
 from .elements import filled, joined, moved_axis
 from .indexing import element_index, tuple_index

@@ -6,11 +6,11 @@ import numpy as np
 
 from softfloat.protocol import Array
 
-from ..limits import ITERATIONS
-from ..model.graph import Port
-from ..values import Value, dtype_of
+from ..graph.containers import Absent, Anything, TensorList
+from ..graph.ir import Port
+from ..graph.limits import ITERATIONS
+from ..graph.values import Value, dtype_of
 from .axes import checked_axis, integers, scalar
-from .containers import Absent, Anything, TensorList
 from .elements import joined, moved_axis, stacked
 from .registry import operator
 from .shapes import pieces

@@ -10,10 +10,10 @@ import numpy as np
 
 from softfloat.protocol import Array
 
-from ..limits import require_size
-from ..values import Value, move
+from ..graph.containers import Anything
+from ..graph.limits import require_size
+from ..graph.values import Value, move
 from .axes import checked_axes, checked_axis, integers, one_of
-from .containers import Anything
 from .elements import joined
 from .registry import Context, operator
 

@@ -15,9 +15,9 @@ from softfloat.formats import F32, F64
 from softfloat.products import matmul
 from softfloat.protocol import Array, Number, Tensor
 
-from ..limits import require_size
-from ..model.onnx_tensors import dtype_of_code
-from ..values import Value
+from ..graph.limits import require_size
+from ..graph.values import Value
+from ..storage.onnx_tensors import dtype_of_code
 from .axes import checked_axis, scalar
 from .casts import converted
 from .elements import choose, from_ratios, joined, moved_axis, stacked, taken

@@ -8,7 +8,7 @@ from softfloat import products
 from softfloat.protocol import Tensor
 from softfloat.recipes import widened
 
-from ..limits import require_size
+from ..graph.limits import require_size
 from .attention import merge_heads, split_heads
 from .axes import one_of
 from .elements import filled, joined, taken

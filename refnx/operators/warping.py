@@ -12,7 +12,7 @@ from softfloat.products import matmul
 from softfloat.protocol import Array, Tensor
 from softfloat.recipes import widened
 
-from ..limits import require_size
+from ..graph.limits import require_size
 from .axes import along, integers, one_of
 from .elements import clipped, from_ratios, stacked, taken, weighted_sum
 from .indexing import folded, padded

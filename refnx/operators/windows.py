@@ -12,7 +12,7 @@ import numpy as np
 from softfloat.protocol import Array
 from softfloat.windows import Window
 
-from ..limits import require_size
+from ..graph.limits import require_size
 
 
 def explicit_window(

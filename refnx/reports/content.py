@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..model.graph import Node
+from ..graph.ir import Node
 from .outputs import OutputSummary
 from .pictures import Pictures
 

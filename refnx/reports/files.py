@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ..errors import RefnxError, about
-from ..golden.manifest import NAME, SAMPLES
-from ..golden.staging import PREFIX
-from ..inputs import FileName
+from ..inputs.samples import FileName
+from ..storage.manifest import NAME, SAMPLES
+from ..storage.staging import PREFIX
 from .content import Content
 from .html import html as html_of
 from .html import require_jinja

@@ -9,9 +9,9 @@ import numpy as np
 
 from softfloat.protocol import Array
 
-from ..golden.compare import compare_arrays
-from ..values import FORMAT_OF
-from .remarks import REMARKS, Remark, cosine
+from ..frontends.vit.output_metrics import REMARKS, Remark, cosine
+from ..graph.values import FORMAT_OF
+from ..judging.metrics import compare_arrays
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from softfloat.protocol import Array
 
-from ..values import FORMAT_OF
+from ..graph.values import FORMAT_OF
 
 _CELLS = 48
 

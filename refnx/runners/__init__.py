@@ -1,1 +1,1 @@
-"""Other implementations of a model, behind one interface. See docs/runners.md."""
+"""Other implementations of a model, behind one interface. See docs/reference/runners.md."""

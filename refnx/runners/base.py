@@ -14,8 +14,8 @@ from typing import Any, Self
 from softfloat.protocol import Array
 
 from ..errors import RefnxError, printable
-from ..model.graph import Model, Port
-from ..model.onnx_writer import write_model
+from ..frontends.onnx_writer import write_model
+from ..graph.ir import Model, Port
 
 
 @dataclass(frozen=True)

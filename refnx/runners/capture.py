@@ -11,10 +11,10 @@ import numpy as np
 from softfloat.protocol import Array
 
 from ..errors import RefnxError, listed
-from ..golden.compare import compare_arrays
-from ..installed import installed_version
-from ..model.graph import Graph
-from ..values import FORMAT_OF
+from ..graph.ir import Graph
+from ..graph.values import FORMAT_OF
+from ..judging.metrics import compare_arrays
+from ..version import installed_version
 from .base import Runner
 
 # Undoing a fusion reorders f32 sums, which moves the outputs by a few times 1e-7. One more

@@ -9,9 +9,9 @@ import numpy as np
 
 from ..engines.library import check_threads
 from ..errors import RefnxError, about, listed
-from ..model.builder import Builder
-from ..model.graph import Port
-from ..model.sources import ModelSource, load_model
+from ..frontends.graph_builder import Builder
+from ..frontends.sources import ModelSource, load_model
+from ..graph.ir import Port
 from .adapters import adapters
 from .base import Choice, Runner
 from .fast import Fast

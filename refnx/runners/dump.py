@@ -11,11 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import about
-from ..golden.create import location
-from ..golden.manifest import Manifest, digest_of
-from ..golden.store import Writer, keeps_all
-from ..inputs import FileName, InputSource, samples
-from ..model.sources import ModelSource, load_model
+from ..frontends.sources import ModelSource, load_model, location
+from ..inputs.samples import FileName, InputSource, samples
+from ..storage.golden_folders import Writer, keeps_all
+from ..storage.manifest import Manifest, digest_of
 from .capture import capture, doubts
 from .choice import open_runner
 

@@ -8,7 +8,7 @@ from typing import Any
 from softfloat.protocol import Array
 
 from ..fast import Interpreter
-from ..model.graph import Model
+from ..graph.ir import Model
 from .base import Choice, Runner
 
 

@@ -18,10 +18,10 @@ from onnx import TensorProto, helper
 from softfloat.protocol import Array
 
 from ..errors import RefnxError, listed
-from ..model.graph import Model
-from ..model.onnx_tensors import TensorReader
-from ..tensor_files.tensors import npy_type
-from ..values import PACKED_BITS
+from ..graph.ir import Model
+from ..graph.values import PACKED_BITS
+from ..storage.onnx_tensors import TensorReader
+from ..storage.tensor_files.tensors import npy_type
 from .adapters import PROVIDERS, onnx_runtime, pick
 from .base import Choice, CompilingRunner
 

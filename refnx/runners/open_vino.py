@@ -13,7 +13,7 @@ import numpy as np
 from softfloat.protocol import Array
 
 from ..errors import RefnxError, listed
-from ..model.graph import Model
+from ..graph.ir import Model
 from .base import Choice, CompilingRunner, imported
 
 

@@ -1,4 +1,4 @@
-"""Test a kernel against the reference, with derived tolerances. docs/gates.md is the guide."""
+"""Test a kernel against the reference, with derived tolerances. See docs/reference/gates.md."""
 
 from importlib.util import find_spec
 

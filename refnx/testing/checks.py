@@ -10,16 +10,16 @@ import numpy as np
 
 from softfloat.protocol import Array
 
-from ..bounds.assumptions import Assumptions
-from ..bounds.derive import derive
 from ..errors import RefnxError, about
-from ..interpreter import Interpreter
-from ..model.sources import ModelSource
-from ..plan import Plan
+from ..execution.interpreter import Interpreter
+from ..execution.plan import Plan
+from ..frontends.sources import ModelSource
+from ..graph.values import DTYPES, FORMAT_OF
+from ..judging.bounds.derive import derive
+from ..judging.kernel_model import Assumptions
 from ..usage import note_usage
-from ..values import DTYPES, FORMAT_OF
+from .dlpack import copied_call, outputs_of
 from .examples import Call, brief
-from .foreign import copied_call, outputs_of
 from .operations import Operation, find_operation
 from .outcomes import VACUOUS, Outcome, bit_outcome, bounded_outcome, largest_shares, merged
 

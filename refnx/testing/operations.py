@@ -9,12 +9,12 @@ from math import prod
 from typing import Any
 
 from ..errors import RefnxError, about, listed
-from ..inputs import gather
-from ..model import layers
-from ..model.graph import Model, Port
-from ..model.layers import Problem
-from ..model.sources import ModelSource, load_model
-from ..values import FORMAT_OF
+from ..frontends import layers
+from ..frontends.layers import Problem
+from ..frontends.sources import ModelSource, load_model
+from ..graph.ir import Model, Port
+from ..graph.values import FORMAT_OF
+from ..inputs.samples import gather
 from . import examples
 from .examples import Call
 from .limits import LONG, SIZES, Picker

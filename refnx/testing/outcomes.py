@@ -8,10 +8,10 @@ import numpy as np
 
 from softfloat.protocol import Array
 
-from ..bounds.bounded import Bounded
-from ..bounds.clusters import locate
-from ..bounds.judge import Judgement, is_vacuous, judge
-from ..golden.compare import compare_arrays
+from ..judging.bounds.bounded import Bounded
+from ..judging.bounds.judge import Judgement, is_vacuous, judge
+from ..judging.error_location import locate
+from ..judging.metrics import compare_arrays
 
 _TESTS = {
     "exact": "the result is not exact, though all of its arithmetic is",

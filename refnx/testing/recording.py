@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from ..errors import RefnxError, about
-from ..model.onnx_writer import to_message
-from ..tensor_files.formats import open_file
+from ..frontends.onnx_writer import to_message
+from ..storage.tensor_files.formats import open_file
 from .checks import Checker
 from .examples import Call
 

@@ -16,9 +16,9 @@ import hypothesis
 from hypothesis.errors import NoSuchExample, Unsatisfiable
 from numpy.typing import DTypeLike
 
-from ..bounds.assumptions import WINOGRAD_TILES
 from ..errors import RefnxError
-from ..model.sources import ModelSource
+from ..frontends.sources import ModelSource
+from ..judging.kernel_model import WINOGRAD_TILES
 from . import recording
 from .checks import Checker, Report, reported
 from .examples import Call
@@ -46,7 +46,7 @@ def gate(
 
     `op` is an operator's name or a small ONNX graph. The options declare the kernel's arithmetic
     (algorithm, accumulator, operands, elementary, flush_to_zero), ask for `bit_exact` results,
-    waive `deterministic`, or limit a size to one value or several. See docs/gates.md.
+    waive `deterministic`, or limit a size to one value or several. See docs/reference/gates.md.
     """
     __tracebackhide__ = True
     if not callable(kernel):

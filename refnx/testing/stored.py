@@ -7,12 +7,12 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ..golden import manifest
-from ..golden.compare import compare_arrays
+from ..frontends.sources import ModelSource
 from ..golden.create import write_golden
-from ..golden.store import open_tensors
-from ..model.sources import ModelSource
-from .foreign import copied_call, outputs_of
+from ..judging.metrics import compare_arrays
+from ..storage import manifest
+from ..storage.golden_folders import open_tensors
+from .dlpack import copied_call, outputs_of
 from .operations import find_operation
 from .outcomes import bit_outcome
 

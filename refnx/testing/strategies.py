@@ -13,8 +13,8 @@ from numpy.typing import DTypeLike
 from softfloat.protocol import Array
 
 from ..errors import RefnxError, about, listed
-from ..model.sources import ModelSource
-from ..values import DTYPES, FORMAT_OF
+from ..frontends.sources import ModelSource
+from ..graph.values import DTYPES, FORMAT_OF
 from .examples import Call
 from .limits import LONG, Limits, Picker, spread_over
 from .operations import Operation, find_operation

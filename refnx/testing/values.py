@@ -9,7 +9,7 @@ import numpy as np
 
 from softfloat.protocol import Array
 
-from ..values import FORMAT_OF
+from ..graph.values import FORMAT_OF
 
 KINDS = (
     "normal", "integers", "positive", "large", "small", "offset", "wide", "zeros", "subnormal",

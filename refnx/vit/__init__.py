@@ -1,4 +1,4 @@
-"""The ViT backbone of ViTPose, HMR2 and WiLoR. docs/vit.md describes it."""
+"""The ViT backbone of ViTPose, HMR2 and WiLoR. docs/reference/vit.md describes it."""
 
 from .backbone import Backbone
 from .files import build

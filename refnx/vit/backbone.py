@@ -17,12 +17,12 @@ from softfloat.protocol import Array
 
 from ..engines.library import check_threads
 from ..errors import RefnxError, about
-from ..feeds import checked_feeds
-from ..installed import installed_version
-from ..model.vit.graph import Options
+from ..frontends.vit.graph import Options
+from ..graph.feeds import checked_feeds
 from ..runners.adapters import adapters, onnx_runtime
 from ..runners.base import Runner
 from ..runners.choice import GPUS, open_runner, parse, tried
+from ..version import installed_version
 from .cache import Cache, default_folder
 from .probe import require_finite
 

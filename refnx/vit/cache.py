@@ -15,13 +15,13 @@ from dataclasses import asdict
 from pathlib import Path
 
 from ..errors import RefnxError, about
-from ..golden.manifest import NUMERICS
-from ..golden.staging import PREFIX
-from ..model.graph import Model
-from ..model.sources import load_model
-from ..model.vit import graph
-from ..model.vit.checkpoint import require_file
-from ..model.vit.graph import Options
+from ..frontends.sources import load_model
+from ..frontends.vit import graph
+from ..frontends.vit.checkpoint import require_file
+from ..frontends.vit.graph import Options
+from ..graph.ir import Model
+from ..storage.manifest import NUMERICS
+from ..storage.staging import PREFIX
 from .files import build
 from .probe import Probe, write_probe
 

@@ -7,9 +7,9 @@ import shutil
 from pathlib import Path
 
 from ..errors import RefnxError, about
-from ..model.onnx_writer import FileWriter
-from ..model.vit.checkpoint import open_checkpoint
-from ..model.vit.graph import Network, Options
+from ..frontends.onnx_writer import FileWriter
+from ..frontends.vit.checkpoint import open_checkpoint
+from ..frontends.vit.graph import Network, Options
 
 # Bytes for the graph itself, the padding between weights and a probe's tensors.
 _MARGIN = 32 << 20

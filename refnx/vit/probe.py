@@ -10,10 +10,10 @@ import numpy as np
 from softfloat.protocol import Array
 
 from ..errors import RefnxError
-from ..golden.compare import compare_arrays
+from ..frontends.vit.graph import TOKENS
 from ..golden.create import write_golden
-from ..golden.store import open_tensors
-from ..model.vit.graph import TOKENS
+from ..judging.metrics import compare_arrays
+from ..storage.golden_folders import open_tensors
 
 # No GPU promises f16 products a wider accumulator. `stepwise` keeps one in f16 and adds in order,
 # which is the least accurate way, so its distance from `exact` is the error to expect at worst.

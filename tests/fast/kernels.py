@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from refnx.model.builder import Builder
-from refnx.model.graph import Port
+from refnx.frontends.graph_builder import Builder
+from refnx.graph.ir import Port
 
 ALGORITHMS = ["direct", "winograd2", "winograd4", "winograd6"]
 

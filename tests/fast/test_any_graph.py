@@ -11,9 +11,9 @@ from onnx.backend.test.loader import load_model_tests
 import refnx
 import refnx.fast
 from refnx import RefnxError
-from refnx.model.builder import Builder
-from refnx.model.graph import Port
-from refnx.model.sources import load_model
+from refnx.frontends.graph_builder import Builder
+from refnx.frontends.sources import load_model
+from refnx.graph.ir import Port
 
 
 def assert_agree(model, feeds, label, **options):

@@ -14,7 +14,7 @@ import pytest
 
 import refnx
 from refnx.engines.library import library
-from refnx.model import layers
+from refnx.frontends import layers
 
 # The compiler of the library under test, so that both use one OpenMP runtime and its threads.
 COMPILER = os.environ.get("REFNX_TEST_CC", "gcc")

@@ -11,8 +11,8 @@ import refnx
 import refnx.fast
 import softfloat
 from refnx import RefnxError
-from refnx.inputs import gather
-from refnx.model.sources import load_model
+from refnx.frontends.sources import load_model
+from refnx.inputs.samples import gather
 from tests.fast.kernels import ALGORITHMS
 from tests.support.models import assert_identical, f32, model_of, normal
 from tools.benchmark.models import as_pytorch_exports

@@ -7,7 +7,7 @@ import refnx.fast
 from refnx.engines.library import library
 from refnx.fast import fused, program
 from refnx.fast.layers import with_fixed_weights
-from refnx.model import layers
+from refnx.frontends import layers
 from refnx.testing import assert_matches, gate
 from refnx.testing.examples import Call
 from refnx.testing.operations import find_operation

@@ -14,8 +14,8 @@ import refnx
 from refnx.forecast.mixed import Mixed
 from refnx.forecast.subject import Subject
 from refnx.forecast.targets import TARGETS
-from refnx.model.onnx_writer import to_message
-from refnx.model.sources import load_model
+from refnx.frontends.onnx_writer import to_message
+from refnx.frontends.sources import load_model
 from tests.audit.support import node
 from tests.forecast.support import assert_well_formed, error_of, normal, typed_model
 from tests.forecast.test_findings import NORM

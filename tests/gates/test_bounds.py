@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 from onnx import helper
 
 import refnx
-from refnx.bounds import arithmetic, functions, winograd
-from refnx.bounds.assumptions import Assumptions
-from refnx.bounds.derive import derive
-from refnx.bounds.judge import judge
-from refnx.model import layers
-from refnx.model.sources import load_model
-from refnx.plan import Plan
+from refnx.execution.plan import Plan
+from refnx.frontends import layers
+from refnx.frontends.sources import load_model
+from refnx.judging.bounds import arithmetic, functions, winograd
+from refnx.judging.bounds.derive import derive
+from refnx.judging.bounds.judge import judge
+from refnx.judging.kernel_model import Assumptions
 from refnx.testing import strategies
 from refnx.testing.operations import OPERATIONS
 from softfloat.engine import ELEMENTWISE

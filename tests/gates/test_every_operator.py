@@ -8,15 +8,15 @@ from onnx import helper
 from onnx.backend.test.loader import load_model_tests
 
 import refnx
-from refnx.bounds.assumptions import Assumptions
-from refnx.bounds.bounded import Bounded
-from refnx.bounds.derive import derive
-from refnx.bounds.engine import BoundsEngine
-from refnx.bounds.judge import judge
-from refnx.bounds.sampled import Tape
-from refnx.model.sources import load_model
-from refnx.plan import Plan
-from refnx.values import to_value
+from refnx.execution.plan import Plan
+from refnx.frontends.sources import load_model
+from refnx.graph.values import to_value
+from refnx.judging.bounds.bounded import Bounded
+from refnx.judging.bounds.derive import derive
+from refnx.judging.bounds.engine import BoundsEngine
+from refnx.judging.bounds.judge import judge
+from refnx.judging.bounds.sampled import Tape
+from refnx.judging.kernel_model import Assumptions
 from tests.refnx.operators.test_node_tests import data_of
 from tests.support.models import model_of
 

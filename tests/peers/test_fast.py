@@ -8,8 +8,8 @@ import pytest
 
 import refnx
 import refnx.fast
-from refnx.inputs import gather
-from refnx.model.sources import load_model
+from refnx.frontends.sources import load_model
+from refnx.inputs.samples import gather
 from tools.pretrained import model_path
 
 pytestmark = pytest.mark.slow

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from refnx.model.onnx_writer import to_message
+from refnx.frontends.onnx_writer import to_message
 from refnx.testing import assert_matches, gate
 from refnx.testing.examples import Call
 from refnx.testing.operations import OPERATIONS
@@ -17,7 +17,7 @@ from tools.benchmark.models import as_pytorch_exports
 pytestmark = pytest.mark.slow
 
 OPTIONS = {"conv2d": {"groups": True, "dilation": True}, "attention": {"mask": [False, True]}}
-# The tiers that docs/gates.md names.
+# The tiers that docs/reference/gates.md names.
 ABSOLUTE = {("onnxruntime", op) for op in ("sigmoid", "silu", "resblock")}
 
 

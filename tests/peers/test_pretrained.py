@@ -10,11 +10,11 @@ import pytest
 
 import refnx
 from refnx.engines import make_engine
-from refnx.golden.store import open_tensors
-from refnx.inputs import gather
-from refnx.model.sources import load_model
-from refnx.plan import Plan
-from refnx.values import to_array, to_value
+from refnx.execution.plan import Plan
+from refnx.frontends.sources import load_model
+from refnx.graph.values import to_array, to_value
+from refnx.inputs.samples import gather
+from refnx.storage.golden_folders import open_tensors
 from tests.support.command import refnx_command
 from tools.benchmark.timing import run_alone
 from tools.pretrained import EXPORTED, export, fixed_inputs, model_path

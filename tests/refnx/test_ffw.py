@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 import refnx
 import refnx.fast
 from refnx import RefnxError
-from refnx.golden.store import open_tensors
-from refnx.model import ffw
+from refnx.frontends import ffw
+from refnx.storage.golden_folders import open_tensors
 from tests.support.command import assert_refused, refnx_command
 from tests.support.models import f32
 

@@ -16,8 +16,8 @@ from refnx import RefnxError
 from refnx.engines.library import library
 from refnx.engines.native import NativeEngine
 from refnx.errors import EngineDisagreement
-from refnx.golden.manifest import digest_of, read
-from refnx.golden.store import open_tensors
+from refnx.storage.golden_folders import open_tensors
+from refnx.storage.manifest import digest_of, read
 from softfloat.reductions import ARITHMETICS
 from tests.support.models import assert_identical, f16, f32, model_of
 

@@ -17,7 +17,7 @@ from onnx import helper, numpy_helper
 
 import refnx
 from refnx import RefnxError
-from refnx.golden.store import open_samples, open_tensors
+from refnx.storage.golden_folders import open_samples, open_tensors
 from tests.support.command import assert_refused, refnx_command
 from tests.support.models import assert_identical, f32, model_of
 

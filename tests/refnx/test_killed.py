@@ -17,7 +17,7 @@ from onnx import helper
 import refnx
 from refnx import RefnxError
 from refnx.cli import main
-from refnx.golden.staging import PENDING, Staging
+from refnx.storage.staging import PENDING, Staging
 from tests.support.models import f32, model_of
 
 pytestmark = [

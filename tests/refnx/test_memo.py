@@ -6,9 +6,9 @@ import numpy as np
 
 from refnx import Interpreter
 from refnx.engines import make_engine
-from refnx.model.sources import load_model
-from refnx.plan import Plan, Step
-from refnx.values import to_array, to_value
+from refnx.execution.plan import Plan, Step
+from refnx.frontends.sources import load_model
+from refnx.graph.values import to_array, to_value
 from tests.refnx.operators.test_control import parsed
 from tests.support.models import f32
 

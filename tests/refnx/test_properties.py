@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import refnx
 import softfloat
 from refnx.engines import make_engine
-from refnx.model.sources import load_model
+from refnx.frontends.sources import load_model
 from softfloat import BF16, F16, F32, products, recipes
 from tests.support.operands import makers
 from tests.support.patterns import assert_same_bits

@@ -2,11 +2,11 @@ import hashlib
 
 import numpy as np
 
-from refnx import seeded
+from refnx.storage import seeded
 
 
 def words(seed, name, count):
-    """The generator as docs/numerics.md gives it, in Python integers."""
+    """The generator as docs/reference/numerics.md gives it, in Python integers."""
     state = int.from_bytes(hashlib.sha256(f"{seed}:{name}".encode()).digest()[:8], "little")
     for _ in range(count):
         z = state = (state + 0x9E3779B97F4A7C15) % 2**64

@@ -8,12 +8,12 @@ import pytest
 from rich.console import Console
 
 from refnx import RefnxError
+from refnx.frontends.vit.output_metrics import Remark
 from refnx.reports import outputs
 from refnx.reports.content import Chart, Content, NodeReport, Section
 from refnx.reports.files import published, require_writable
 from refnx.reports.html import html
 from refnx.reports.pictures import pictures_of
-from refnx.reports.remarks import Remark
 from refnx.reports.report import Report
 
 NAME = '"><img src=x onerror="document.title=1">[red]\x1b[2J\ud800'

@@ -8,7 +8,7 @@ import pytest
 
 import refnx
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = Path(__file__).parents[2] / "docs" / "reference"
 SMALL = {"dims": {"H": 4, "W": 4}}
 NODE = "name op verdict cause other_causes detail advice"
 TOP = "format command model verdict counts notes outputs nodes"

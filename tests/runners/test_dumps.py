@@ -8,9 +8,9 @@ import onnx
 import pytest
 
 import refnx
-from refnx.golden.store import open_tensors
-from refnx.model.onnx_writer import FileWriter, write_model
-from refnx.model.sources import load_model
+from refnx.frontends.onnx_writer import FileWriter, write_model
+from refnx.frontends.sources import load_model
+from refnx.storage.golden_folders import open_tensors
 from tests.support.command import assert_refused, refnx_command
 from tests.support.fake_ort import CUDA, DML, FakeOrt, Session, gpu
 

@@ -6,8 +6,8 @@ import pytest
 from onnx import TensorProto, helper
 
 import refnx
-from refnx.golden.store import open_tensors
 from refnx.runners.choice import open_runner, tried
+from refnx.storage.golden_folders import open_tensors
 from tests.support.command import assert_refused, refnx_command
 from tests.support.models import assert_identical, f16, f32, model_of
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from types import SimpleNamespace
 
 import refnx
-from refnx.model.sources import load_model
+from refnx.frontends.sources import load_model
 
 CPU, CUDA, DML = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "Dml"))
 

@@ -6,7 +6,7 @@ import onnx
 from onnx import TensorProto
 from safetensors.numpy import save_file
 
-from refnx.model.vit.builtin import seeded_checkpoint
+from refnx.frontends.vit.builtin import seeded_checkpoint
 
 
 def tiny_weights():

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import refnx
-from refnx.model.sources import load_model
-from refnx.model.vit.checkpoint import open_checkpoint
+from refnx.frontends.sources import load_model
+from refnx.frontends.vit.checkpoint import open_checkpoint
 from tests.support.command import assert_refused, refnx_command
 from tests.vit.support import assert_precision_rules
 

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import refnx
-from refnx.model.onnx_writer import FileWriter
-from refnx.model.vit import graph
+from refnx.frontends.onnx_writer import FileWriter
+from refnx.frontends.vit import graph
 from refnx.vit import Backbone, backbone, cache
 from tests.support.fake_ort import CUDA, DML, FakeOrt, gpu
 from tests.vit.support import saved, tiny_weights

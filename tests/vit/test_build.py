@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import refnx
-from refnx.model.sources import load_model
-from refnx.model.vit.pickles import read_pickle
+from refnx.frontends.sources import load_model
+from refnx.frontends.vit.pickles import read_pickle
 from refnx.reports.outputs import summarise
 from tests.support.command import assert_refused, refnx_command
 from tests.vit.support import assert_precision_rules, saved, tiny_weights

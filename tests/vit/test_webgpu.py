@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import refnx
-from refnx.model.vit.checkpoint import Weight
-from refnx.model.vit.graph import Network, Options
+from refnx.frontends.vit.checkpoint import Weight
+from refnx.frontends.vit.graph import Network, Options
 from refnx.runners.choice import open_runner
 from refnx.vit import Backbone, backbone
 from tests.support.command import refnx_command

@@ -16,8 +16,8 @@ import numpy as np
 from refnx.engines.library import library
 from refnx.fast import Interpreter
 from refnx.fast.algorithms import ALGORITHMS
-from refnx.model.builder import Builder
-from refnx.model.graph import Port
+from refnx.frontends.graph_builder import Builder
+from refnx.graph.ir import Port
 
 from .models import Case, load_case
 from .ncnn_files import convert_for_ncnn

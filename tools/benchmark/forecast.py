@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 import refnx
-from refnx.inputs import gather
-from refnx.model.sources import ModelSource, load_model
+from refnx.frontends.sources import ModelSource, load_model
+from refnx.inputs.samples import gather
 from refnx.runners.choice import open_runner, tried
 
 from ..pretrained import model_path
@@ -39,7 +39,7 @@ def times(options: Namespace) -> None:
 
 def against_webgpu(options: Namespace) -> None:
     if not tried("webgpu").usable:
-        print("The webgpu runner does not work here; see docs/runners.md.")
+        print("The webgpu runner does not work here; see docs/reference/runners.md.")
         return
     print("| model | wide accumulator | fp16 accumulator | measured | measured / forecast |")
     print("| --- | --- | --- | --- | --- |")

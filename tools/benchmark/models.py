@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from refnx.inputs import gather
-from refnx.model.builder import Builder
-from refnx.model.builtin import BUILT_INS
-from refnx.model.graph import Model
-from refnx.model.onnx_writer import to_message
-from refnx.model.sources import load_model
+from refnx.frontends.builtin import BUILT_INS
+from refnx.frontends.graph_builder import Builder
+from refnx.frontends.onnx_writer import to_message
+from refnx.frontends.sources import load_model
+from refnx.graph.ir import Model
+from refnx.inputs.samples import gather
 from softfloat.protocol import Array
 
 from ..pretrained import FOLDER, model_path

@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from refnx.engines.native import NativeEngine
-from refnx.values import to_value
+from refnx.graph.values import to_value
 from softfloat import products
 from softfloat.protocol import Array
 from softfloat.windows import Window

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import refnx
-from refnx.inputs import gather
+from refnx.inputs.samples import gather
 
 from ..pretrained import EXPORTED, fixed_inputs
 from ..synthetic import perceptron, save_perceptron

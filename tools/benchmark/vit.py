@@ -9,10 +9,10 @@ from pathlib import Path
 
 import refnx
 import refnx.fast
-from refnx.inputs import gather
-from refnx.model.sources import load_model
-from refnx.model.vit.builtin import seeded_checkpoint
-from refnx.model.vit.graph import VERSION
+from refnx.frontends.sources import load_model
+from refnx.frontends.vit.builtin import seeded_checkpoint
+from refnx.frontends.vit.graph import VERSION
+from refnx.inputs.samples import gather
 
 from ..pretrained import FOLDER
 from .models import Case

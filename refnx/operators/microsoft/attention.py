@@ -9,7 +9,7 @@ import numpy as np
 from softfloat import products
 from softfloat.protocol import Array, Tensor
 
-from ...limits import require_size
+from ...graph.limits import require_size
 from ..attention import attend, merge_heads, split_heads
 from ..elements import choose, joined, stacked
 from .common import contributed

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 from onnx import TensorProto, helper, numpy_helper
 
 from refnx import RefnxError
-from refnx.model.onnx_tensors import TensorReader
-from refnx.values import PACKED_BITS
+from refnx.graph.values import PACKED_BITS
+from refnx.storage.onnx_tensors import TensorReader
 from tests.support.models import assert_identical, f16, f32, run_node
 
 ACTIVATIONS = {

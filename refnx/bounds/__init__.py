@@ -1,1 +1,0 @@
-"""How far an honest kernel may be from the true result. docs/bounds.md derives the rules."""

@@ -1,0 +1,42 @@
+"""What the reference and the fast interpreter share."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+
+from ..errors import RefnxError, about, listed
+from ..frontends.sources import ModelSource, load_model
+from .plan import Plan
+
+
+class LoadedModel:
+    """A model whose nodes are all known to be supported."""
+
+    def __init__(self, model: ModelSource, seed: int, *, containers: bool) -> None:
+        with about("seed"):
+            self._seed = operator.index(seed)
+        loaded = load_model(model)
+        self._graph, self._opsets = loaded.graph, loaded.opsets
+        with about(loaded):
+            self._plan = Plan(loaded.graph, loaded.opsets, containers=containers)
+        self._defined = loaded.graph.defined()
+
+    @property
+    def input_names(self) -> list[str]:
+        """The inputs that must be fed."""
+        return [port.name for port in self._graph.required_inputs()]
+
+    @property
+    def output_names(self) -> list[str]:
+        return [port.name for port in self._graph.outputs]
+
+    def _wanted(self, output_names: Sequence[str] | None) -> list[str]:
+        if isinstance(output_names, str):
+            raise RefnxError(f"output_names is a list or None: try [{output_names!r}]")
+        with about("output_names"):
+            names = [] if output_names is None else list(output_names)
+            unknown = [name for name in names if name not in self._defined]
+        if unknown:
+            raise RefnxError(f"the model has no tensor {listed(unknown)}")
+        return names or self.output_names

@@ -1,0 +1,1 @@
+"""Pattern matchers, which find the groups of nodes that one kernel computes."""

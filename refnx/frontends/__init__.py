@@ -1,0 +1,1 @@
+"""Front ends: each turns a file, a name or a signature into a Graph."""

@@ -1,0 +1,140 @@
+"""From a Model to an ONNX message or file."""
+
+from __future__ import annotations
+
+import os
+import secrets
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from softfloat.protocol import Array
+
+from ..errors import RefnxError, about
+from ..graph.ir import Graph, Model, Node, Port
+
+# Smaller tensors stay in the graph, where shape inference can read them.
+_INLINE_BYTES = 1024
+# Runtimes can then map a tensor rather than copy it.
+_ALIGNMENT = 4096
+
+
+def data_path(path: Path) -> Path:
+    return path.parent / f"{path.name}.data"
+
+
+class FileWriter:
+    """Streams weights to PATH.data: `add` each, then `finish`. Nothing shows before that."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._data_path = path, data_path(path)
+        self._hidden = path.parent / f".refnx-partial-{secrets.token_hex(6)}"
+        self._tensors: list[onnx.TensorProto] = []
+
+    def __enter__(self) -> Self:
+        with about(self._path):
+            if self._path.is_dir() or self._data_path.is_dir():
+                raise RefnxError("a folder is in the way")
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._data = self._hidden.with_suffix(".data").open("xb", buffering=0)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._data.close()
+        for path in (self._hidden, self._hidden.with_suffix(".data")):
+            path.unlink(missing_ok=True)
+
+    def add(self, name: str, array: Array) -> None:
+        tensor = numpy_helper.from_array(array, name)
+        if len(data := memoryview(tensor.raw_data)) >= _INLINE_BYTES:
+            with about(self._path):
+                offset = self._data.seek(-self._data.tell() % _ALIGNMENT, os.SEEK_CUR)
+                place = {"location": self._data_path.name, "offset": offset, "length": len(data)}
+                while data:
+                    data = data[self._data.write(data) :]
+            # A new message, since clearing a field does not free its memory.
+            tensor = onnx.TensorProto(name=name, dims=array.shape, data_type=tensor.data_type)
+            tensor.data_location = onnx.TensorProto.EXTERNAL
+            for key, value in place.items():
+                tensor.external_data.add(key=key, value=str(value))
+        self._tensors.append(tensor)
+
+    def finish(self, model: Model) -> None:
+        """Add the weights that `model` itself holds, and put both files in place."""
+        for name, array in model.graph.weights.items():
+            self.add(name, array)
+        proto = to_message(replace(model, graph=replace(model.graph, weights={})))
+        proto.graph.initializer.extend(self._tensors)
+        with about(self._path):
+            with self._hidden.open("xb") as file:
+                file.write(proto.SerializeToString())
+                file.flush()
+                os.fsync(file.fileno())
+            os.fsync(self._data.fileno())
+            external = self._data.tell()
+            self._data.close()
+            if external:
+                # An old graph must never stand beside the new weights.
+                self._path.unlink(missing_ok=True)
+                self._hidden.with_suffix(".data").replace(self._data_path)
+            self._hidden.replace(self._path)
+
+
+def write_model(model: Model, path: Path) -> None:
+    with FileWriter(path) as writer:
+        writer.finish(model)
+
+
+def to_message(model: Model) -> onnx.ModelProto:
+    opsets = [helper.make_opsetid(domain, version) for domain, version in model.opsets.items()]
+    # The oldest version that fits, since runtimes refuse a file newer than they are.
+    ir_version = max(helper.find_min_ir_version_for(opsets, ignore_unknown=True), 4)
+    return helper.make_model(
+        _graph(model.graph), opset_imports=opsets, ir_version=ir_version, producer_name="refnx"
+    )
+
+
+def _graph(graph: Graph) -> onnx.GraphProto:
+    return helper.make_graph(
+        [_node(node) for node in graph.nodes],
+        "graph",
+        [_port(port) for port in graph.inputs],
+        [_port(port) for port in graph.outputs],
+        [numpy_helper.from_array(array, name) for name, array in graph.weights.items()],
+    )
+
+
+def _port(port: Port) -> onnx.ValueInfoProto:
+    if port == Port(port.name):
+        return onnx.ValueInfoProto(name=port.name)
+    return helper.make_value_info(port.name, _type(port))
+
+
+def _type(port: Port) -> onnx.TypeProto:
+    code = 0 if port.dtype is None else helper.np_dtype_to_tensor_dtype(port.dtype)
+    proto = helper.make_tensor_type_proto(code, port.shape)
+    for container in reversed(port.containers):
+        proto = getattr(helper, f"make_{container}_type_proto")(proto)
+    return proto
+
+
+def _node(node: Node) -> onnx.NodeProto:
+    proto = helper.make_node(node.op, node.inputs, node.outputs, node.name, domain=node.domain)
+    proto.attribute.extend(_attribute(name, value) for name, value in node.attributes.items())
+    return proto
+
+
+def _attribute(name: str, value: Any) -> onnx.AttributeProto:
+    if isinstance(value, np.ndarray):
+        value = numpy_helper.from_array(value)
+    elif isinstance(value, Graph):
+        value = _graph(value)
+    elif isinstance(value, Port):
+        value = _type(value)
+    elif value == []:
+        return helper.make_attribute(name, value, attr_type=onnx.AttributeProto.INTS)
+    return helper.make_attribute(name, value)

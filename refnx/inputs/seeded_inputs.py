@@ -1,0 +1,177 @@
+"""Sizes and values that a model can take, for the inputs that come from a seed.
+
+These are guesses from names and from the graph. A golden records what was chosen, so better
+guesses never change how an old one verifies.
+"""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ..errors import RefnxError, listed
+from ..graph.ir import Graph, Model, Node, Port
+from ..graph.values import FORMAT_OF
+
+_DEFAULT_SIZE = 32
+# The first kind hand on their first input with its shape, and the second with its values.
+_SAME_SHAPE = {"Cast", "DequantizeLinear", "Identity", "QuantizeLinear"}
+_SAME_VALUES = {
+    "Cast", "Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Squeeze",
+    "Tile", "Transpose", "Unsqueeze",
+}  # fmt: skip
+# For each operator, the pairs (input that holds indices, input that they index).
+_LOOKUPS = {
+    "Gather": [(1, 0)],
+    "GatherElements": [(1, 0)],
+    "ScatterElements": [(1, 0)],
+    "EmbedLayerNormalization": [(0, 2), (1, 4), (8, 3)],
+}
+
+log = logging.getLogger("refnx")
+
+
+class Sizes:
+    """Of free dimensions: the caller's, else those of the inputs given, else guessed."""
+
+    def __init__(self, model: Model, dims: Mapping[str, int]) -> None:
+        names = dict.fromkeys(name for port in model.graph.inputs for name in _dim_names(port))
+        for name, size in dims.items():
+            if name not in names:
+                known = listed(filter(None, names))
+                raise RefnxError(f"the model has no free dimension {name!r}; it has {known}")
+            if size < 0:
+                raise RefnxError(f"dimension {name!r} cannot be {size}")
+        self._model, self._sizes = model, dict(dims)
+
+    def learn(self, port: Port, shape: tuple[int, ...]) -> None:
+        if len(shape) == len(port.shape or ()):
+            self._sizes = dict(zip(_dim_names(port), shape, strict=True)) | self._sizes
+
+    def known_shape(self, port: Port) -> list[int | None] | None:
+        """With None for what is still free. A first axis is 1, unless it is the only one left."""
+        if port.shape is None:
+            return None
+        pairs = zip(port.shape, _dim_names(port), strict=True)
+        shape = [size if isinstance(size, int) else self._sizes.get(name) for size, name in pairs]
+        return [1, *shape[1:]] if shape.count(None) > 1 and shape[0] is None else shape
+
+    def shape(self, port: Port) -> tuple[int, ...]:
+        if port.dtype is None or port.shape is None:
+            problem = "the model does not give its type and rank, so it needs a file"
+            raise RefnxError(f"input {port.name!r}: {problem}")
+        pairs = enumerate(zip(port.shape, _dim_names(port), strict=True))
+        return tuple(
+            size if isinstance(size, int) else self._size(name, port, axis)
+            for axis, (size, name) in pairs
+        )
+
+    def _size(self, name: str, port: Port, axis: int) -> int:
+        if name not in self._sizes:
+            self._sizes[name] = self._guess(name, port, axis)
+        return self._sizes[name]
+
+    def _guess(self, name: str, port: Port, axis: int) -> int:
+        if name in self._model.default_dims:
+            return self._model.default_dims[name]
+        # PyTorch names a derived size by its formula.
+        if formula := re.fullmatch(
+            r"(?:([0-9]+)\*)?((?!past)[A-Za-z]\w*)(?: ([-+] [0-9]+))?", name
+        ):
+            factor, base, offset = formula.groups()
+            if base != name:
+                shift = int((offset or "0").replace(" ", ""))
+                return max(int(factor or 1) * self._size(base, port, axis) + shift, 0)
+        if size := _size_from_weights(self._model.graph, port, axis):
+            return size
+        if not axis:
+            return 1
+        # With an empty cache of keys and values, a decoder's other lengths are all equal.
+        size = 0 if re.fullmatch(r"past_\w+", name) else _DEFAULT_SIZE
+        log.warning("dimension %r is taken as %d; --dim sets it", name, size)
+        return size
+
+
+def _dim_names(port: Port) -> list[str]:
+    """Empty for a fixed size. A free dimension with no name is called INPUT:AXIS."""
+    sizes = enumerate(port.shape or ())
+    return ["" if isinstance(size, int) else size or f"{port.name}:{axis}" for axis, size in sizes]
+
+
+def _size_from_weights(graph: Graph, port: Port, axis: int) -> int | None:
+    """The channels or features that the first product takes."""
+    shapes, last = _shapes(graph, {}), len(port.shape or ()) - 1
+    for node, index in _readers(graph, port.name, _SAME_SHAPE):
+        weight = shapes.get(node.inputs[1], ()) if not index and len(node.inputs) > 1 else ()
+        if node.op == "Conv" and axis == 1 and len(weight) > 2:
+            return int(weight[1] * node.attributes.get("group", 1))
+        if node.op == "MatMul" and axis == last and len(weight) == 2:
+            return weight[0]
+    return None
+
+
+def rule_for(graph: Graph, port: Port, inputs: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:
+    """See `seeded.draw`. `inputs` has the shape of every input."""
+    name, few = port.name.lower(), len(inputs[port.name]) <= 1
+    if "mask" in name:
+        return {"kind": "constant", "value": 1}
+    if port.dtype in FORMAT_OF:
+        # A negative or tiny factor makes no sense, and may ask for an enormous output.
+        factor = few and re.search(r"(scales?|speed|temperature)$", name)
+        return {"kind": "constant", "value": 1} if factor else {"kind": "floats"}
+    if name == "use_cache_branch":
+        return {"kind": "constant", "value": 0}
+    if few and re.search(r"(^|_)(len|length)s?$", name) and (length := _length(graph, inputs)):
+        return {"kind": "constant", "value": length}
+    shapes, limits = _shapes(graph, inputs), []
+    for node, index in _readers(graph, port.name, _SAME_VALUES):
+        if node.op in ("Div", "Mod") and index == 1:
+            return {"kind": "constant", "value": 1}
+        for indices, table in _LOOKUPS.get(node.op, []):
+            shape = shapes.get(node.inputs[table], ()) if index == indices else ()
+            if (axis := node.attributes.get("axis", 0)) in range(-len(shape), len(shape)):
+                limits.append(max(shape[axis], 1))
+    # The smallest table that it indexes, within what its type holds.
+    assert port.dtype is not None
+    ceiling = 1 << 8 * port.dtype.itemsize - (port.dtype.kind == "i")
+    return {"kind": "integers", "limit": min(ceiling, min(limits, default=2))}
+
+
+def _length(graph: Graph, inputs: Mapping[str, tuple[int, ...]]) -> int | None:
+    """That of the first sequence: its first free axis after the batch, else its second axis."""
+    for port in graph.inputs:
+        if len(shape := inputs.get(port.name, ())) > 1:
+            free = (
+                size for size, name in zip(shape[1:], _dim_names(port)[1:], strict=False) if name
+            )
+            return next(free, shape[1])
+    return None
+
+
+def _nodes(graph: Graph) -> Iterator[Node]:
+    for node in graph.nodes:
+        yield node
+        for body in node.subgraphs():
+            yield from _nodes(body)
+
+
+def _readers(graph: Graph, name: str, carriers: set[str]) -> Iterator[tuple[Node, int]]:
+    """Each node that reads the tensor, directly or through `carriers`, and as which input."""
+    carried = {name}
+    for node in _nodes(graph):
+        yield from ((node, index) for index, read in enumerate(node.inputs) if read in carried)
+        if node.op in carriers and carried.intersection(node.inputs[:1]):
+            carried.update(node.outputs[:1])
+
+
+def _shapes(graph: Graph, inputs: Mapping[str, tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
+    """Those that are plain without running the model."""
+    shapes = {name: weight.shape for name, weight in graph.weights.items()} | dict(inputs)
+    for node in _nodes(graph):
+        if node.op == "Constant" and node.outputs:
+            shapes[node.outputs[0]] = getattr(node.attributes.get("value"), "shape", ())
+        elif node.op in _SAME_SHAPE and node.inputs and node.outputs:
+            shapes[node.outputs[0]] = shapes.get(node.inputs[0], ())
+    return shapes

@@ -1,0 +1,1 @@
+"""How kernels compute, what error that allows, and how errors are measured."""

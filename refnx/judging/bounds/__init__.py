@@ -1,0 +1,1 @@
+"""Error bounds of a correct kernel. docs/explanation/bounds.md derives the rules."""

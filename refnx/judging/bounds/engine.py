@@ -1,0 +1,139 @@
+"""An engine that carries error bounds beside true values, so that every recipe has its bound."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import softfloat
+from softfloat.formats import F64, Format
+from softfloat.protocol import Array, Tensor
+
+from ...graph.values import DTYPE_OF
+from ..kernel_model import Assumptions
+from . import arithmetic, functions, sums
+from .bounded import Bounded, chosen, finite_size
+
+
+class BoundsEngine:
+    """See `softfloat.protocol.Engine`. A tensor's data are the records of `Bounded`.
+
+    Call it with NumPy's floating-point warnings off.
+    """
+
+    def __init__(self, assumptions: Assumptions, *, rescaled: bool) -> None:
+        self.assumptions, self.rescaled = assumptions, rescaled
+        # The largest share of a step's comparisons or integers that could come out otherwise.
+        self.undecided = 0.0
+
+    def tensor(self, x: Bounded, format: Format) -> Tensor:
+        return Tensor(self, format, x.records())
+
+    def from_bits(self, bits: Array, format: Format) -> Tensor:
+        with np.errstate(invalid="ignore"):
+            x = Bounded(bits.astype(format.storage).view(DTYPE_OF[format]).astype(float))
+        if self.assumptions.flush_to_zero:
+            size = finite_size(x.value)
+            x = x.plus(size * (size < self.assumptions.precision(format).smallest_normal))
+        return self.tensor(x, format)
+
+    def to_bits(self, x: Tensor) -> Array:
+        self._note(x.data["worst"] > 0)
+        doubles = softfloat.to_bits(x.data["value"])
+        return softfloat.convert(doubles, to=x.format, format=F64).astype(x.format.storage)
+
+    def apply(self, name: str, *operands: Tensor) -> Tensor:
+        format, precision = operands[0].format, self.assumptions.working(operands[0].format)
+        shape = np.broadcast_shapes(*(x.shape for x in operands))
+        parts = [_operand(x.broadcast_to(shape)) for x in operands]
+        if name in arithmetic.RULES:
+            result = arithmetic.RULES[name](*parts, precision)
+        else:
+            absolute = self.assumptions.elementary == "absolute"
+            result = functions.apply(name, parts, precision, absolute)
+        return self._finished(result, format, name in ("neg", "absolute"))
+
+    def compare(self, name: str, a: Tensor, b: Tensor) -> Array:
+        x, y = Bounded.of(a.data), Bounded.of(b.data)
+        slack = x.likely + y.likely
+        if a.data is not b.data:
+            self._note((slack > 0) & (np.abs(x.value - y.value) <= slack))
+        return np.asarray(getattr(np, name)(x.value, y.value))
+
+    def convert(self, x: Tensor, format: Format) -> Tensor:
+        parts = Bounded.of(x.data)
+        if format.precision < x.format.precision or format.bias < x.format.bias:
+            parts = parts.stored(self.assumptions.precision(format))
+        return self.tensor(parts, format)
+
+    def from_integer(self, values: Array, format: Format) -> Tensor:
+        return self.tensor(
+            Bounded(values.astype(float)).stored(self.assumptions.precision(format)), format
+        )
+
+    def to_integer(self, x: Tensor, dtype: np.dtype[Any]) -> Array:
+        parts = Bounded.of(x.data)
+        low, middle, high = (
+            softfloat.to_integer(softfloat.to_bits(parts.value + shift), dtype=dtype, format=F64)
+            for shift in (-parts.likely, 0.0, parts.likely)
+        )
+        self._note(low != high)
+        return middle
+
+    def reduce(self, name: str, *rows: Tensor) -> Tensor:
+        format, parts = rows[0].format, [_operand(x) for x in rows]
+        precision = self.assumptions.working(format)
+        if name == "max":
+            return self.tensor(sums.row_maximum(parts[0]), format)
+        terms = parts[0] if name == "sum" else arithmetic.mul(parts[0], parts[1], precision)
+        return self._finished(sums.row_sum(terms, precision, self.rescaled), format)
+
+    def matmul(self, a: Tensor, b: Tensor, bias: Tensor, depth_axes: int) -> Tensor:
+        precision = self.assumptions.working(a.format)
+        records = np.empty(bias.shape, bias.data.dtype)
+        for item in np.ndindex(a.shape[:-2]):
+            left = self._factor(a[item], a.shape[-2:])
+            right = self._factor(b[item], (a.shape[-1], bias.shape[-1]))
+            addend, order = Bounded.of(bias.data[item]), self.assumptions.order
+            result = sums.matmul(left, right, addend, precision, self.rescaled, order)
+            records[item] = self._finished(result, a.format).data
+        return Tensor(self, a.format, records)
+
+    def blur(self, x: Tensor, format: Format) -> Tensor:
+        """For a kernel that may have read `x` with one rounding to `format` more, or one less."""
+        parts, precision = Bounded.of(x.data), self.assumptions.precision(format)
+        # An infinity may have been finite in a wider type, but stays one in a narrower.
+        size = np.abs(parts.value) if x.format == format else finite_size(parts.value)
+        error = precision.unit * size + precision.floor
+        noise = np.hypot(parts.noise, error / np.sqrt(3))
+        return self.tensor(parts._replace(worst=parts.worst + error, noise=noise), x.format)
+
+    def _note(self, close: Any) -> None:
+        self.undecided = max(self.undecided, np.count_nonzero(close) / max(np.size(close), 1))
+
+    def _factor(self, x: Tensor, shape: tuple[int, ...]) -> Bounded:
+        parts = Bounded.of(x.data)
+        fields = parts[:4] if parts.worst.any() else parts[:1]
+        factor = Bounded(*(np.ascontiguousarray(field).reshape(shape) for field in fields))
+        precision = self.assumptions.factors(x.format)
+        if precision.format == x.format:
+            return factor
+        # Tensor cores cut their operands toward zero, which can lose two units.
+        return chosen(factor.stored(precision).worst == 0, factor, factor.rounded(precision, 2))
+
+    def _finished(self, result: Bounded, format: Format, kept: bool = False) -> Tensor:
+        """A result in the working precision, as `format` holds it."""
+        if not kept and self.assumptions.working(format).format != format != softfloat.F32:
+            result = result.stored(self.assumptions.precision(format))
+        return self.tensor(result, format)
+
+
+def _operand(x: Tensor) -> Bounded:
+    parts = Bounded.of(x.data)
+    return parts.shared() if repeats(x) else parts
+
+
+def repeats(x: Tensor) -> bool:
+    """Whether it is a broadcast view."""
+    return any(n > 1 and not s for n, s in zip(x.shape, x.data.strides, strict=True))

@@ -1,0 +1,155 @@
+"""Bounds of the elementary functions, in a relative and an absolute tier."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from ..kernel_model import Precision
+from .bounded import Bounded, finite_size
+
+# What the absolute tier adds to the error of a function that kernels approximate by a polynomial.
+ABSOLUTE_ERROR = 2.0**-20
+# The same in units of the precision, for a narrow accumulator, which cannot come that close.
+_NARROW_UNITS = 16
+_ARGUMENT_UNITS = 2
+
+
+@dataclass(frozen=True)
+class Function:
+    evaluate: Callable[..., Any]
+    # Its own error, in units of the precision times the size of the result.
+    units: float = 8
+    # Whether the absolute tier applies.
+    absolute: bool = False
+    # Whether it is x times a gate between 0 and 1, whose error x then scales.
+    gated: bool = False
+    # The size that the gate's error is relative to, if that is not the gate itself.
+    gate_scale: float = 0
+    # A bound on the second derivative, for a function that is neither monotone nor convex.
+    curvature: float = 0
+    # Whether kernels scale the argument first, as exp(x) = 2**(x log2 e) does.
+    scales_argument: bool = False
+
+
+def _each(function: Callable[[float], float]) -> Callable[[Any], Any]:
+    return lambda x: np.fromiter(map(function, np.ravel(x).tolist()), float).reshape(np.shape(x))
+
+
+def _sigmoid(x: Any) -> Any:
+    return np.exp(-np.logaddexp(0, -x))
+
+
+def _gated(gate: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda x: np.where(x == -np.inf, -0.0, x * gate(x))
+
+
+_erfc = _each(math.erfc)
+_silu = _gated(_sigmoid)
+_gelu = _gated(lambda x: _erfc(-x / math.sqrt(2)) / 2)
+_gelu_tanh = _gated(lambda x: _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)))
+
+FUNCTIONS = {
+    "sqrt": Function(np.sqrt, units=4),
+    "exp": Function(np.exp, scales_argument=True),
+    "expm1": Function(np.expm1, absolute=True, scales_argument=True),
+    "log": Function(np.log, absolute=True),
+    "log1p": Function(np.log1p, absolute=True),
+    "pow": Function(np.power, units=16, scales_argument=True),
+    "tanh": Function(np.tanh, units=12, absolute=True),
+    "erf": Function(_each(math.erf), absolute=True),
+    "sigmoid": Function(_sigmoid, units=12, absolute=True, scales_argument=True),
+    "softplus": Function(lambda x: np.logaddexp(0, x), 12, absolute=True, scales_argument=True),
+    "silu": Function(_silu, 12, absolute=True, gated=True, curvature=0.5, scales_argument=True),
+    # Their defining formulas add 1 to erf or tanh, which cancels for negative x.
+    "gelu": Function(_gelu, absolute=True, gated=True, gate_scale=1, curvature=0.8),
+    "gelu_tanh": Function(_gelu_tanh, absolute=True, gated=True, gate_scale=1, curvature=0.8),
+    "sin": Function(np.sin, absolute=True, curvature=1),
+    "cos": Function(np.cos, absolute=True, curvature=1),
+    "tan": Function(np.tan, absolute=True),
+    "asin": Function(np.arcsin, absolute=True),
+    "acos": Function(np.arccos, absolute=True),
+    "atan": Function(np.arctan, absolute=True),
+    "sinh": Function(np.sinh, absolute=True, scales_argument=True),
+    "cosh": Function(np.cosh, scales_argument=True),
+    "asinh": Function(np.arcsinh, absolute=True),
+    "acosh": Function(np.arccosh, absolute=True),
+    "atanh": Function(np.arctanh, absolute=True),
+    "floor": Function(np.floor, units=0),
+    "ceil": Function(np.ceil, units=0),
+    "round": Function(np.rint, units=0),
+    "fmod": Function(np.fmod, units=0),
+}
+
+
+def apply(name: str, operands: Sequence[Bounded], precision: Precision, absolute: bool) -> Bounded:
+    function = FUNCTIONS[name]
+    if function.scales_argument:
+        last = operands[-1]
+        operands = [
+            *operands[:-1],
+            last.plus(_ARGUMENT_UNITS * precision.unit * finite_size(last.value)),
+        ]
+        if name == "pow":
+            # A negative base needs its exponent whole, and kernels then multiply.
+            whole = operands[0].value < 0
+            operands[1] = Bounded(
+                *(np.where(whole, a, b) for a, b in zip(last, operands[1], strict=True))
+            )
+    result = _inherited(name, operands)
+    if not function.units:
+        return result
+    scale = finite_size(operands[0].value) if function.gated else 1.0
+    # Kernels flush what is nearly subnormal, or reach it through an exponential that overflows.
+    error = function.units * precision.unit * function.gate_scale
+    error += 4 * precision.smallest_normal * (name != "sqrt")
+    error += max(ABSOLUTE_ERROR, _NARROW_UNITS * precision.unit) * (absolute and function.absolute)
+    return result.rounded(precision, function.units).plus(error * scale)
+
+
+def _inherited(name: str, operands: Sequence[Bounded]) -> Bounded:
+    """The function's value, and how far the operands' errors can move it."""
+    function, centres = FUNCTIONS[name], [x.value for x in operands]
+    value = function.evaluate(*centres)
+    if not any(np.any(x.worst) for x in operands):
+        return Bounded(value)
+
+    def reach(radii: list[Any]) -> Any:
+        farthest = function.curvature * radii[0] ** 2 / 8
+        for signs in product((-1, 1), repeat=len(centres)):
+            corner = [c + sign * r for c, sign, r in zip(centres, signs, radii, strict=True)]
+            moved = function.evaluate(*corner)
+            same = (moved == value) | (np.isnan(moved) & np.isnan(value))
+            distance = np.where(same, 0, np.abs(moved - value))
+            farthest = np.maximum(farthest, distance + function.curvature * radii[0] ** 2 / 8)
+        return np.where(_crosses_a_break(name, centres, radii), np.inf, farthest)
+
+    worst, likely = reach([x.worst for x in operands]), reach([x.likely for x in operands])
+    x = operands[0]
+    if len(operands) > 1 or not function.units or not np.any(x.noise):
+        return Bounded(value, worst, likely)
+    slope = np.where(x.likely > 0, likely / x.likely, 0)
+    # Where the function bends over the width of the noise, the noise no longer averages to zero.
+    bend = (
+        function.evaluate(x.value + x.likely) + function.evaluate(x.value - x.likely)
+    ) / 2 - value
+    return Bounded(value, worst, slope * x.bias + finite_size(bend), slope * x.noise)
+
+
+def _crosses_a_break(name: str, centres: list[Any], radii: list[Any]) -> Any:
+    """Whether a pole or jump may lie between the corners."""
+    x, radius = centres[0], radii[0]
+    unknown = sum(radii) == np.inf
+    if name == "tan":
+        return unknown | (np.abs(np.cos(x)) < radius)
+    if name == "pow":
+        return unknown | (np.abs(x) < radius) & (centres[1] < 0)
+    if name == "fmod":
+        size, step = np.abs(x), np.abs(centres[1])
+        return (size - radius) // (step + radii[1]) != (size + radius) // (step - radii[1])
+    return unknown

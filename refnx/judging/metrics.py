@@ -1,0 +1,99 @@
+"""Error metrics: how far one tensor is from another."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+import softfloat
+from softfloat.comparisons import ordinal
+from softfloat.protocol import Array
+
+from ..errors import RefnxError
+from ..graph.values import DTYPES, FORMAT_OF
+from ..storage.tensor_files.tensors import npy_type
+
+_BLOCK = 1 << 18
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Errors cover the elements that are finite on both sides, and are relative to the first."""
+
+    name: str
+    size: int = 0
+    differing: int = 0
+    first_index: tuple[int, ...] | None = None
+    max_ulps: int = 0
+    max_absolute: float = 0.0
+    relative_l2: float = 0.0
+    # Elements that are infinite or NaN on one side, and something else on the other.
+    non_finite: int = 0
+    # A difference of type or shape, or an absence.
+    note: str = ""
+    # Its number, where there are several.
+    sample: int | None = None
+
+    @property
+    def equal(self) -> bool:
+        return not self.differing and not self.note
+
+    def summary(self) -> str:
+        if not self.differing:
+            return self.note or "equal"
+        parts = [
+            self.note,
+            f"{self.differing} of {self.size} elements, first at {list(self.first_index or ())}",
+            f"up to {self.max_ulps} ULP",
+            f"relative L2 {self.relative_l2:.2g}",
+            f"{self.non_finite} not finite" if self.non_finite else "",
+        ]
+        return ", ".join(filter(None, parts))
+
+
+def compare_arrays(name: str, a: Array, b: Array) -> Difference:
+    """Between two float types, ULPs are those of the less precise, after rounding to it."""
+    if a.shape != b.shape:
+        return Difference(name, note=f"shapes {list(a.shape)} and {list(b.shape)}")
+    note = "" if a.dtype == b.dtype else f"types {a.dtype} and {b.dtype}"
+    if note and not (a.dtype in FORMAT_OF and b.dtype in FORMAT_OF):
+        return Difference(name, note=note)
+    if a.dtype.name not in DTYPES:
+        raise RefnxError(f"tensor {name!r} has type {a.dtype}, which cannot be compared")
+    flat_a, flat_b = a.reshape(-1), b.reshape(-1)
+    differing = ulps = non_finite = 0
+    first, largest, errors, sizes = None, 0.0, 0.0, 0.0
+    for start in range(0, a.size, _BLOCK):
+        x, y = flat_a[start : start + _BLOCK], flat_b[start : start + _BLOCK]
+        unlike, steps = _steps_apart(x, y)
+        if first is None and unlike.any():
+            first = tuple(map(int, np.unravel_index(start + unlike.argmax(), a.shape)))
+        with np.errstate(all="ignore"):
+            x, y = x.astype(np.float64), y.astype(np.float64)
+            finite = np.isfinite(x) & np.isfinite(y)
+            error = np.abs(x - y)[finite]
+            errors += float(np.square(error).sum())
+            sizes += float(np.square(x[finite]).sum())
+        differing += int(unlike.sum())
+        non_finite += int((unlike & ~finite).sum())
+        ulps = max(ulps, int(steps[finite].max(initial=0)))
+        largest = max(largest, float(error.max(initial=0)))
+    relative = (errors / sizes) ** 0.5 if sizes else np.inf if errors else 0.0
+    return Difference(name, a.size, differing, first, ulps, largest, relative, non_finite, note)
+
+
+def _steps_apart(a: Array, b: Array) -> tuple[Array, Array]:
+    """(where the bits differ, how many representable values lie between)."""
+    if a.dtype not in FORMAT_OF:
+        # Small floats are told apart by their bits too, since NaN is not equal to itself.
+        a, b = (x.view(npy_type(x.dtype)) for x in (a, b))
+        unlike = a != b
+    else:
+        coarse = min(FORMAT_OF[a.dtype], FORMAT_OF[b.dtype], key=lambda format: format.precision)
+        x, y = softfloat.to_bits(a), softfloat.to_bits(b)
+        if a.dtype != b.dtype:
+            x = softfloat.convert(x, to=coarse, format=FORMAT_OF[a.dtype])
+            y = softfloat.convert(y, to=coarse, format=FORMAT_OF[b.dtype])
+        unlike, a, b = x != y, ordinal(x, coarse), ordinal(y, coarse)
+    return unlike, np.maximum(a, b).astype(np.uint64) - np.minimum(a, b).astype(np.uint64)

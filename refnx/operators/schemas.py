@@ -1,0 +1,78 @@
+"""Checks from the installed onnx's schemas. They only ever refuse a node, and decide no result."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import onnx
+
+from softfloat.protocol import Tensor
+
+from ..errors import RefnxError, listed
+from ..graph.containers import TENSORS
+from ..graph.ir import Node
+from ..graph.limits import require_size
+from ..graph.values import dtype_of
+
+
+@dataclass(frozen=True)
+class Rules:
+    # Pairs of inputs that must have one type.
+    same_type: Sequence[tuple[int, int]] = ()
+    # Whether the result has the shape that all the inputs broadcast to.
+    broadcasts: bool = False
+    attributes: frozenset[str] | None = None
+
+    def check(self, inputs: Sequence[Any]) -> None:
+        for i, j in self.same_type:
+            a, b = inputs[i], inputs[j]
+            if isinstance(a, Tensor) and isinstance(b, Tensor) and a.format is b.format:
+                continue
+            if isinstance(a, TENSORS) and isinstance(b, TENSORS) and dtype_of(a) != dtype_of(b):
+                raise RefnxError(f"its inputs' types differ: {dtype_of(a)} and {dtype_of(b)}")
+        if self.broadcasts and not (len(inputs) == 2 and _plainly_fit(*inputs)):
+            shapes = [x.shape for x in inputs if isinstance(x, TENSORS) and x.size != 1]
+            if len(set(shapes)) > 1:
+                require_size(_broadcast(shapes))
+
+
+def _plainly_fit(a: Any, b: Any) -> bool:
+    """The usual case, told quickly: the result has the shape of an operand."""
+    return isinstance(a, TENSORS) and isinstance(b, TENSORS) and (a.shape == b.shape or b.size == 1)
+
+
+def _broadcast(shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        named = " and ".join(str(list(shape)) for shape in shapes)
+        raise RefnxError(f"shapes {named} do not broadcast") from None
+
+
+def rules_for(node: Node, opset: int) -> Rules:
+    rules = _rules(node.domain, node.op, opset, len(node.inputs))
+    if rules.attributes is not None and (unknown := node.attributes.keys() - rules.attributes):
+        raise RefnxError(f"opset {opset} has no attribute {listed(sorted(unknown))}")
+    return rules
+
+
+@cache
+def _rules(domain: str, op: str, opset: int, count: int) -> Rules:
+    try:
+        schema = onnx.defs.get_schema(op, opset, domain)
+    except onnx.defs.SchemaError:
+        return Rules()
+    first_of: dict[str, int] = {}
+    pairs = []
+    for index in range(count if schema.inputs else 0):
+        parameter = schema.inputs[min(index, len(schema.inputs) - 1)]
+        first = first_of.setdefault(parameter.type_str, index)
+        if first != index and parameter.is_homogeneous and "(" not in parameter.type_str:
+            pairs.append((first, index))
+    # An older onnx does not know the attributes of a newer opset.
+    attributes = frozenset(schema.attributes) if opset <= onnx.defs.onnx_opset_version() else None
+    return Rules(pairs, "multidirectional" in (schema.doc or "").lower(), attributes)

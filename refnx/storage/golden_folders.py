@@ -1,0 +1,160 @@
+"""Golden folders on disk. A reader sees the old golden or the new one, whole."""
+
+from __future__ import annotations
+
+import hashlib
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from softfloat.protocol import Array
+
+from ..errors import RefnxError, about
+from ..graph.values import DTYPES
+from . import manifest, npy, staging
+from .manifest import Entry, Manifest
+from .tensor_files.formats import numbered_samples, open_file, open_folder
+from .tensor_files.numpy_files import read_npy
+from .tensor_files.tensors import Stored, Tensors, npy_type
+
+
+class Writer:
+    """Writes `count` samples in turn: `add` each tensor, then `commit`. The last publishes all."""
+
+    def __init__(self, folder: Path, count: int = 1, *, kind: str = "golden") -> None:
+        """It replaces only its own `kind`, "golden" or "dump"."""
+        self.folder, self._count, self._kind = folder, count, kind
+        self._staging = staging.Staging(folder)
+        self.tensors: dict[str, Entry] = {}
+        self.digests: list[str] = []
+
+    @property
+    def subfolder(self) -> Path:
+        """Where the present sample goes, within the folder."""
+        return Path(str(len(self.digests)) if self._count > 1 else "")
+
+    def __enter__(self) -> Self:
+        _replaceable_files(self.folder, self._kind)
+        with about(self.folder):
+            # What a killed writer left undone, here or in the golden that this is a sample of.
+            if self.folder.name.isdecimal():
+                staging.finish(self.folder.parent, manifest.FILE)
+            staging.finish(self.folder, manifest.FILE)
+        self._staging.__enter__()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._staging.__exit__()
+
+    def add(self, name: str, role: str, array: Array, seeded: dict[str, Any] | None = None) -> None:
+        with about(self.folder), about(f"tensor {name!r}"):
+            encoded = npy.encode(array)
+        sha256 = npy.sha256(encoded)
+        # A file is named by its content, so adding it cannot harm an old golden.
+        file = f"{sha256[:32]}.npy"
+        if self.subfolder / file not in self._staging.files:
+            self._staging.write(self.subfolder / file, *encoded)
+        self.tensors[name] = Entry(role, file, array.dtype.name, list(array.shape), sha256, seeded)
+
+    def commit(self, content: Manifest) -> None:
+        self._staging.write(self.subfolder / manifest.NAME, content.text().encode())
+        self.tensors = {}
+        self.digests.append(content.digest)
+        if len(self.digests) < self._count:
+            return
+        if self._count > 1:
+            text = manifest.samples_text(self.digests)
+            self._staging.write(Path(manifest.SAMPLES), text.encode())
+        self._staging.publish(_replaceable_files(self.folder, self._kind))
+
+
+def _replaceable_files(folder: Path, kind: str) -> set[Path]:
+    """The files of the golden or dump at `folder`. Anything else that is there is refused."""
+    with about(folder):
+        if not folder.exists():
+            return set()
+        if folder.is_dir():
+            if staging.is_empty(folder):
+                return set()
+            with suppress(RefnxError):
+                if manifest.is_in(folder):
+                    return _files_of(folder, Path(), kind)
+                numbers = (Path(str(n)) for n in range(len(manifest.read_samples(folder))))
+                samples = (_files_of(folder, n, kind) for n in numbers if (folder / n).exists())
+                return {Path(manifest.SAMPLES)}.union(*samples)
+        raise RefnxError(
+            f"it exists and is not a {kind}, so it is left alone; choose another folder"
+        )
+
+
+def _files_of(folder: Path, subfolder: Path, kind: str) -> set[Path]:
+    content = manifest.read(folder / subfolder)
+    if content.kind != kind:
+        raise RefnxError(f"it is a {content.kind}")
+    entries = content.tensors.values()
+    return {subfolder / manifest.NAME, *(subfolder / entry.file for entry in entries)}
+
+
+def sample_folders(folder: Path) -> list[Path]:
+    """The folder of a golden of one sample, or its numbered subfolders."""
+    if manifest.is_in(folder) or not folder.is_dir():
+        return [folder]
+    if manifest.is_in(folder, manifest.SAMPLES):
+        return [folder / str(index) for index in range(len(manifest.read_samples(folder)))]
+    return numbered_samples(folder) or [folder]
+
+
+def damage(folder: Path, entry: Entry) -> str | None:
+    """What is wrong with a tensor's file, if anything."""
+    path = staging.current(folder, entry.file)
+    if not path.is_file():
+        return f"its file {entry.file} is missing"
+    with about(path), path.open("rb") as file:
+        intact = hashlib.file_digest(file, "sha256").hexdigest() == entry.sha256
+    return None if intact else f"its file {entry.file} does not match its hash"
+
+
+def read_tensor(folder: Path, name: str, entry: Entry) -> Array:
+    with about(folder), about(f"tensor {name!r}"):
+        if problem := damage(folder, entry):
+            raise RefnxError(problem)
+    array = read_npy(staging.current(folder, entry.file))
+    stored = npy_type(DTYPES[entry.dtype]).name
+    if (array.dtype.name, list(array.shape)) != (stored, entry.shape):
+        with about(folder):
+            raise RefnxError(f"tensor {name!r} does not have the manifest's type and shape")
+    return array.view(DTYPES[entry.dtype])
+
+
+def open_samples(path: Path) -> list[Tensors]:
+    """The samples of a golden, or of any file or folder of tensors. PATH#RUNNER picks a run."""
+    runner = ""
+    if not path.exists() and "#" in path.name:
+        name, _, runner = path.name.rpartition("#")
+        path = path.parent / name
+    return [tensors for part in sample_folders(path) for tensors in _open(part, runner)]
+
+
+def open_tensors(path: Path) -> Tensors:
+    """The same, where there must be one sample."""
+    first, *others = open_samples(path)
+    with about(path):
+        if others:
+            raise RefnxError(f"it holds {len(others) + 1} samples, where one is needed")
+    return first
+
+
+def _open(path: Path, runner: str) -> list[Tensors]:
+    if not manifest.is_in(path):
+        return [open_folder(path)] if path.is_dir() else open_file(path, runner)
+    entries = manifest.read(path).tensors.items()
+    stored = {n: Stored(partial(read_tensor, path, n, entry), entry.role) for n, entry in entries}
+    return [Tensors(path, stored)]
+
+
+def keeps_all(keep: str) -> bool:
+    """Whether the `keep` option asks for the intermediate tensors too."""
+    if keep not in ("outputs", "all"):
+        raise RefnxError(f"keep must be 'outputs' or 'all', not {keep!r}")
+    return keep == "all"

@@ -1,0 +1,130 @@
+"""ONNX tensors as arrays, bit for bit, from inside a model or from its external data."""
+
+from __future__ import annotations
+
+import mmap
+from math import lcm, prod
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper
+
+from softfloat.protocol import Array
+
+from ..errors import RefnxError, about
+from ..graph.values import DTYPES, PACKED_BITS, native_order
+
+# From the installed onnx's side, which may not know the newest types.
+_DTYPE_OF_CODE = {
+    int(code): DTYPES[name]
+    for code in helper.get_all_tensor_dtypes()
+    if (name := helper.tensor_dtype_to_np_dtype(code).name) in DTYPES
+}
+
+
+def dtype_of_code(code: int) -> np.dtype[Any]:
+    if code not in _DTYPE_OF_CODE:
+        known = code in TensorProto.DataType.values()
+        name = TensorProto.DataType.Name(code).lower() if known else code
+        raise RefnxError(f"tensors of type {name} are not supported")
+    return _DTYPE_OF_CODE[code]
+
+
+def field_bytes(message: Any, name: str) -> bytes:
+    """The encoding of one field. Protobuf passes floats through the FPU, which may flush."""
+    alone = type(message)()
+    alone.CopyFrom(message)
+    alone.DiscardUnknownFields()
+    for descriptor, _ in alone.ListFields():
+        if descriptor.name != name:
+            alone.ClearField(descriptor.name)
+    return bytes(alone.SerializeToString())
+
+
+class TensorReader:
+    """Reads the tensors of the model at `path`. External data is mapped, not loaded."""
+
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
+        self._files: dict[str, memoryview] = {}
+        # The bytes of each external tensor, in the order of reading.
+        self.external: list[memoryview] = []
+
+    def __call__(self, tensor: TensorProto) -> Array:
+        with about(f"tensor {tensor.name!r}"):
+            dtype, shape = dtype_of_code(tensor.data_type), tuple(tensor.dims)
+            if min(shape, default=0) < 0:
+                raise RefnxError(f"its shape {list(shape)} has a negative size")
+            width = PACKED_BITS.get(dtype, 8 * dtype.itemsize)
+            size = -(-prod(shape) * width // 8)
+            if tensor.data_location == TensorProto.EXTERNAL:
+                data: bytes | memoryview = self._external_bytes(tensor, size)
+            else:
+                data = tensor.raw_data if tensor.HasField("raw_data") else _typed(tensor, dtype)
+            if len(data) != size:
+                raise RefnxError(f"{dtype} {list(shape)} needs {size} bytes, but has {len(data)}")
+            if width < 8:
+                return _unpacked(data, width)[: prod(shape)].reshape(shape).view(dtype)
+            stored = native_order(np.frombuffer(data, f"<u{dtype.itemsize}")).reshape(shape)
+            return np.asarray(stored != 0) if dtype.kind == "b" else stored.view(dtype)
+
+    def _external_bytes(self, tensor: TensorProto, size: int) -> memoryview:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location = entries.get("location", "")
+        with about(f"external data {location!r}"):
+            if location not in self._files:
+                self._files[location] = _mapped(self._confined(location))
+            whole, start = self._files[location], int(entries.get("offset") or 0)
+            end = start + int(entries.get("length") or size)
+            if not 0 <= start <= end <= len(whole):
+                raise RefnxError(
+                    f"the file has {len(whole)} bytes, but {start} to {end} are needed"
+                )
+        self.external.append(whole[start:end])
+        return self.external[-1]
+
+    def _confined(self, location: str) -> Path:
+        if self._path is None:
+            raise RefnxError("a model in memory has no folder to find it in; pass the model's path")
+        # Windows' rules take both kinds of slash, so a name is judged alike on every system.
+        name = PureWindowsPath(location)
+        path = self._path.parent.joinpath(*name.parts)
+        # A link may lead to where the model's own link leads, as in the Hugging Face cache.
+        homes = (self._path.parent.resolve(), self._path.resolve().parent)
+        if name.anchor or ".." in name.parts or not any(map(path.resolve().is_relative_to, homes)):
+            raise RefnxError("it lies outside the model's folder")
+        if not path.is_file():
+            raise RefnxError("there is no such file beside the model")
+        return path
+
+
+def _mapped(path: Path) -> memoryview:
+    with path.open("rb") as file:
+        empty = not path.stat().st_size
+        return memoryview(b"" if empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+
+def _unpacked(data: bytes | memoryview, width: int) -> Array:
+    """A byte for each field of `width` bits, lowest first, and perhaps a few of padding."""
+    span = lcm(width, 8) // 8
+    packed = np.frombuffer(data, np.uint8)
+    groups = np.pad(packed, (0, -len(packed) % span)).reshape(-1, span)
+    fields = []
+    for byte, shift in (divmod(start, 8) for start in range(0, 8 * span, width)):
+        spill = groups[:, byte + 1] << (8 - shift) if shift + width > 8 else 0
+        fields.append((groups[:, byte] >> shift | spill) & (1 << width) - 1)
+    return np.stack(fields, axis=1).reshape(-1)
+
+
+def _typed(tensor: TensorProto, dtype: np.dtype[Any]) -> bytes:
+    """The contents of the field that holds this type when raw_data does not."""
+    name = helper.tensor_dtype_to_field(tensor.data_type)
+    values = getattr(tensor, name)
+    if name in ("float_data", "double_data"):
+        return field_bytes(tensor, name)[-len(values) * dtype.itemsize :]
+    wide = np.array(values, np.uint64 if name == "uint64_data" else np.int64)
+    if PACKED_BITS.get(dtype) == 6:
+        # Here alone, this field does not hold the bytes that raw_data would.
+        return np.packbits(wide[:, None] >> np.arange(6) & 1, bitorder="little").tobytes()
+    return wide.astype(f"<u{dtype.itemsize}").tobytes()

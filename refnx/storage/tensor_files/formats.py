@@ -1,0 +1,84 @@
+"""Telling which format a file or folder has."""
+
+from __future__ import annotations
+
+import re
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from ...errors import RefnxError, about, refuse_lfs_pointer
+from . import raw
+from .json_files import RAW_INDEX, open_polygraphy, open_raw_index
+from .numpy_files import PICKLED, open_npz, read_npy
+from .protobuf import open_pb
+from .safetensors_files import open_safetensors
+from .tensors import UNNAMED, Stored, Tensors
+
+_ONE_TENSOR = (".npy", ".pb", *raw.SUFFIXES)
+_MANY_TENSORS = (".npz", ".safetensors", ".json")
+_NUMBERED = re.compile(r"(?:test_data_set_)?([0-9]+)")
+
+
+def open_file(path: Path, runner: str = "") -> list[Tensors]:
+    """The samples in a file. Its first bytes tell the format where they can, else its suffix."""
+    suffix = path.suffix.lower()
+    with about(path):
+        if path.exists() and not path.is_file():
+            raise RefnxError("not a file")
+        with path.open("rb") as file:
+            start = file.read(32)
+        refuse_lfs_pointer(start)
+    if start.startswith(np.lib.format.MAGIC_PREFIX):
+        return [Tensors(path, {UNNAMED: Stored(partial(read_npy, path))})]
+    if suffix in raw.SUFFIXES:
+        return [Tensors(path, {UNNAMED: Stored(partial(raw.read_bytes, path), raw=True)})]
+    if suffix == ".pb":
+        return [open_pb(path)]
+    if suffix == ".safetensors":
+        return [open_safetensors(path)]
+    if start.startswith(b"PK"):
+        return [open_npz(path)]
+    if suffix == ".json" or start.lstrip().startswith((b"[", b"{")):
+        return open_polygraphy(path, runner)
+    with about(path):
+        if start.startswith(b"\x80"):
+            raise RefnxError(PICKLED)
+        known = ", ".join(_ONE_TENSOR + _MANY_TENSORS)
+        raise RefnxError(f"it is truncated, or not a file of tensors; refnx reads {known}")
+
+
+def numbered_samples(folder: Path) -> list[Path]:
+    """The subfolders, or files of several tensors, that are called 0, 1, ... or test_data_set_0."""
+    with about(folder):
+        found = [
+            (int(match[1]), path)
+            for path in folder.iterdir()
+            if (path.is_dir() or path.suffix.lower() in _MANY_TENSORS)
+            and (match := _NUMBERED.fullmatch(path.name if path.is_dir() else path.stem))
+        ]
+    return [path for _, path in sorted(found)]
+
+
+def open_folder(folder: Path) -> Tensors:
+    """One sample, with a file for each tensor. A file that holds no name gives its own."""
+    if (folder / RAW_INDEX).is_file():
+        return open_raw_index(folder)
+    with about(folder):
+        paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    stored: dict[str, Stored] = {}
+    for path in paths:
+        if path.suffix.lower() not in _ONE_TENSOR:
+            continue
+        ((name, item),) = open_file(path)[0].stored.items()
+        # An input that is also an output has a file for each.
+        earlier = stored.setdefault(name or path.stem, item)
+        with about(path):
+            if earlier is not item and earlier.role == item.role:
+                raise RefnxError(f"another file beside it also holds {name or path.stem!r}")
+    with about(folder):
+        if not stored:
+            kinds = f"no golden, numbered samples or {', '.join(_ONE_TENSOR)} files"
+            raise RefnxError(f"it holds {kinds}. To take other files as samples, list each")
+    return Tensors(folder, stored)
