@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .errors import RefnxError
+from .errors import InternalError, RefnxError
 
 if TYPE_CHECKING:
     from .audit.run import run_audit
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from .runners.dump import run
 
 __all__ = [
+    "InternalError",
     "Interpreter",
     "RefnxError",
     "convert",

@@ -1,6 +1,4 @@
-"""The errors that users see, and the means to show foreign names in them safely."""
-
-from __future__ import annotations
+"""The error types, and helpers that put users' names into messages safely."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -11,8 +9,15 @@ class RefnxError(Exception):
     """Bad input or usage. The message names the file or node, and the cause."""
 
 
-class EngineDisagreement(RefnxError):
-    """The native engine and the soft one gave different bits: a fault in refnx or the machine."""
+class OutOfMemory(RefnxError):
+    """The job is too large for this machine, which says nothing about the model."""
+
+
+class InternalError(Exception):
+    """A bug in refnx. It is not a RefnxError, so nothing mistakes it for bad input or a verdict."""
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}. This is a bug in refnx: please report it with this traceback"
 
 
 def printable(text: object) -> str:
@@ -34,8 +39,12 @@ def refuse_lfs_pointer(start: bytes) -> None:
 
 
 @contextmanager
-def about(subject: object) -> Iterator[None]:
-    """Turn what bad input raises into a RefnxError that begins with `subject`."""
+def about(subject: object, *refusals: type[Exception]) -> Iterator[None]:
+    """Begin the message of a RefnxError, or of a failure of the system, with `subject`.
+
+    `refusals` are the exceptions by which a library rejects its input. Name them only around the
+    library's own call: around our code they would report our bugs as the user's.
+    """
     if isinstance(subject, os.PathLike):
         subject = printable(os.fspath(subject))
     try:
@@ -45,6 +54,17 @@ def about(subject: object) -> Iterator[None]:
     except OSError as error:
         raise RefnxError(f"{subject}: {printable(error.strerror or error)}") from error
     except MemoryError as error:
-        raise RefnxError(f"{subject}: out of memory. {error}".strip()) from error
-    except (ValueError, TypeError, LookupError, ArithmeticError) as error:
+        raise OutOfMemory(f"{subject}: out of memory. {error}".strip()) from error
+    except refusals as error:
         raise RefnxError(f"{subject}: {printable(error)}") from error
+
+
+@contextmanager
+def internal_errors(subject: object) -> Iterator[None]:
+    """Raise InternalError for anything but bad input."""
+    try:
+        yield
+    except (RefnxError, InternalError):
+        raise
+    except Exception as error:
+        raise InternalError(f"{subject}: {printable(repr(error))}") from error

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from .blocks import in_blocks
+from .errors import OperandError
 from .formats import F32, Bits, Format
 from .integers import Integers, choose, smaller
 from .rounding import is_nan, normalise, round_pack, sign_of, unpack
@@ -92,7 +93,7 @@ def encode_e8m0(bits: Bits, format: Format, saturate: bool, direction: str) -> B
     one = 1 << format.fraction_bits
     pushes = {"up": one - 1, "down": 0, "nearest": one // 2}
     if direction not in pushes:
-        raise ValueError(f"the rounding must be 'up', 'down' or 'nearest', not {direction!r}")
+        raise OperandError(f"the rounding must be 'up', 'down' or 'nearest', not {direction!r}")
 
     def kernel(block: Bits) -> Integers:
         significand, exponent = normalise(*unpack(block, format), format.precision)

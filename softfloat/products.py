@@ -9,6 +9,7 @@ from math import prod
 
 import numpy as np
 
+from .errors import OperandError
 from .protocol import Array, Tensor
 from .windows import Window
 
@@ -16,7 +17,7 @@ from .windows import Window
 def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
     """a @ b by NumPy's rules of shape. `bias` broadcasts to the result, for matrices only."""
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
-        raise ValueError(f"cannot multiply shapes {list(a.shape)} and {list(b.shape)}")
+        raise OperandError(f"cannot multiply shapes {list(a.shape)} and {list(b.shape)}")
     if b.ndim == 1:
         return matmul(a, b[:, None])[..., 0]
     if b.ndim == 2 and a.ndim != 2:
@@ -49,14 +50,14 @@ def conv_transpose(
     _check_filters(x.shape, weight.shape, window, groups)
     batch, channels, *space = x.shape
     if channels != weight.shape[0]:
-        raise ValueError(f"the input has {channels} channels, but weight takes {weight.shape[0]}")
+        raise OperandError(f"the input has {channels} channels, but weight takes {weight.shape[0]}")
     depth, width, rank = channels // groups, weight.shape[1], len(space)
     sizes = [
         (n - 1) * window.strides[i] + window.spans[i] - window.before[i] - window.after[i]
         for i, n in enumerate(space)
     ]
     if min(sizes) < 1:
-        raise ValueError(f"the padding leaves an output of size {sizes}")
+        raise OperandError(f"the padding leaves an output of size {sizes}")
     column = _grouped(bias, width * groups, groups)
     x = x.reshape(batch, groups, depth, *space)
     weight = weight.move(lambda w: w.reshape(groups, depth, *w.shape[1:]).swapaxes(1, 2))
@@ -82,7 +83,7 @@ def _contract(a: Tensor, b: Tensor, bias: Tensor | None, batch_axes: int, depth:
     # No sum is an exact -0, so adding +0 changes only a tensor core's result that underflowed.
     bias = a.constant(0) if bias is None else bias
     if (a.format, a.format) != (b.format, bias.format):
-        raise ValueError(f"types differ: {a.format.name}, {b.format.name} and {bias.format.name}")
+        raise OperandError(f"types differ: {a.format.name}, {b.format.name} and {bias.format.name}")
     batch = b.shape[:batch_axes]
     shape = (*batch, a.shape[-2], prod(b.shape[batch_axes + depth :]))
     a = a.broadcast_to((*batch, *a.shape[-2:]))
@@ -93,7 +94,7 @@ def check_conv(x: Sequence[int], weight: Sequence[int], window: Window, groups: 
     """Refuse shapes that do not make a convolution."""
     _check_filters(x, weight, window, groups)
     if x[1] != weight[1] * groups:
-        raise ValueError(
+        raise OperandError(
             f"the input has {x[1]} channels, but weight {list(weight)} "
             f"in {groups} group(s) takes {weight[1] * groups}"
         )
@@ -101,19 +102,19 @@ def check_conv(x: Sequence[int], weight: Sequence[int], window: Window, groups: 
 
 def _check_filters(x: Sequence[int], weight: Sequence[int], window: Window, groups: int) -> None:
     if len(x) != len(weight) or list(weight[2:]) != list(window.kernel):
-        raise ValueError(
+        raise OperandError(
             f"input {list(x)} and weight {list(weight)} "
             f"do not fit a kernel of {list(window.kernel)}"
         )
     if groups < 1 or weight[0] % groups:
-        raise ValueError(f"weight {list(weight)} cannot be split into {groups} groups")
+        raise OperandError(f"weight {list(weight)} cannot be split into {groups} groups")
 
 
 def _grouped(bias: Tensor | None, filters: int, groups: int) -> Tensor | None:
     if bias is None:
         return None
     if bias.shape != (filters,):
-        raise ValueError(f"bias must have shape [{filters}], got {list(bias.shape)}")
+        raise OperandError(f"bias must have shape [{filters}], got {list(bias.shape)}")
     return bias.reshape(groups, filters // groups, 1)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .conversions import convert_kernel
+from .errors import OperandError
 from .formats import F64, Format
 from .rounding import round_rational
 from .views import broadcast
@@ -151,7 +152,7 @@ class Tensor:
             if not isinstance(other, Tensor):
                 other = self.constant(other)
             elif other.format is not self.format and other.format != self.format:
-                raise ValueError(f"types differ: {self.format.name} and {other.format.name}")
+                raise OperandError(f"types differ: {self.format.name} and {other.format.name}")
             tensors.append(other)
         return tensors
 

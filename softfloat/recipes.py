@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from fractions import Fraction
 from math import prod
 
+from .errors import OperandError
 from .formats import F32
 from .products import conv
 from .protocol import Number, Tensor
@@ -46,7 +47,7 @@ def softmax(rows: Tensor) -> Tensor:
 def per_channel(values: Tensor, x: Tensor, name: str) -> Tensor:
     """`values` [C], shaped to broadcast against x [N, C, ...]."""
     if x.ndim < 2 or values.shape != x.shape[1:2]:
-        raise ValueError(
+        raise OperandError(
             f"{name} must have one value per channel of {list(x.shape)}, got {list(values.shape)}"
         )
     return values.reshape(values.size, *[1] * (x.ndim - 2))
@@ -56,7 +57,7 @@ def group_norm(x: Tensor, groups: int, gamma: Tensor, beta: Tensor | None, eps: 
     """x [N, C, ...], with gamma and beta per channel."""
     scale = per_channel(widened(gamma), x, "gamma")
     if groups < 1 or x.shape[1] % groups:
-        raise ValueError(f"{x.shape[1]} channels cannot be split into {groups} groups")
+        raise OperandError(f"{x.shape[1]} channels cannot be split into {groups} groups")
     rows = widened(x).reshape(x.shape[0], groups, prod(x.shape[1:]) // groups)
     _, centred, deviation = moments(rows, eps)
     y = (centred / deviation).reshape(*x.shape) * scale
@@ -75,7 +76,7 @@ def resblock(
 ) -> Tensor:
     """x + Conv2(SiLU(GN2(Conv1(SiLU(GN1(x)))))), rounded to x's format after each stage."""
     if x.ndim != 4:
-        raise ValueError(f"x must be [N, C, H, W], got {list(x.shape)}")
+        raise OperandError(f"x must be [N, C, H, W], got {list(x.shape)}")
 
     def half(h: Tensor, index: int) -> Tensor:
         with stage(f"norm{index + 1}"):
@@ -88,7 +89,7 @@ def resblock(
     if time_embedding is not None:
         with stage("time embedding"):
             if time_embedding.shape not in (h.shape[1:2], h.shape[:2], (1, h.shape[1])):
-                raise ValueError(
+                raise OperandError(
                     f"expected [{h.shape[1]}] or {list(h.shape[:2])}, "
                     f"got {list(time_embedding.shape)}"
                 )
@@ -97,7 +98,7 @@ def resblock(
     with stage("shortcut"):
         skip = x if shortcut is None else conv(x, *shortcut, _same_size(1), 1)
         if skip.shape != h.shape:
-            raise ValueError(
+            raise OperandError(
                 f"the branch has {h.shape[1]} channels and the skip path {skip.shape[1]}; "
                 "a 1x1 shortcut must map one to the other"
             )
@@ -110,7 +111,7 @@ def stage(name: str) -> Iterator[None]:
     try:
         yield
     except (TypeError, ValueError) as error:
-        kind = TypeError if isinstance(error, TypeError) else ValueError
+        kind = TypeError if isinstance(error, TypeError) else OperandError
         raise kind(f"{name}: {error}") from None
 
 

@@ -2,12 +2,23 @@
 
 from __future__ import annotations
 
+from enum import Enum
 from fractions import Fraction
 
 from .formats import Format
 from .integers import Integers, bit_length, choose, larger, smaller
 
 WORK_BITS = 62
+
+
+class Rounding(Enum):
+    """IEEE 754's rounding directions."""
+
+    NEAREST_EVEN = "to nearest"
+    NEAREST_AWAY = "ties away"
+    TOWARD_ZERO = "toward zero"
+    UP = "upward"
+    DOWN = "downward"
 
 
 def sign_of(bits: Integers, format: Format) -> Integers:

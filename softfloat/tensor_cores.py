@@ -9,6 +9,7 @@ import numpy as np
 from . import exact
 from .basic import add_kernel, special_product
 from .conversions import convert
+from .errors import OperandError
 from .formats import BF16, F16, F32, TF32, Bits, Format
 from .integers import bit_length, with_sign
 from .rounding import round_pack, sign_of, unpack
@@ -37,9 +38,11 @@ class TensorCore:
         """What the blocks multiply for tensors of `format`, or None if they leave it to `exact`."""
         narrow = format if format in (F16, BF16) else self.operands if format == F32 else None
         if narrow and narrow not in self.formats:
-            raise ValueError(f"the {self.name} has no tensor cores for {narrow.name}")
+            raise OperandError(f"the {self.name} has no tensor cores for {narrow.name}")
         if narrow and self.accumulator not in (F32, F16 if narrow == F16 else F32):
-            raise ValueError(f"{narrow.name} products cannot accumulate in {self.accumulator.name}")
+            raise OperandError(
+                f"{narrow.name} products cannot accumulate in {self.accumulator.name}"
+            )
         return narrow
 
     def block_size(self, operands: Format) -> int:

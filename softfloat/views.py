@@ -10,6 +10,8 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
+from .errors import OperandError
+
 Sizes = tuple[int, ...]
 
 
@@ -32,5 +34,5 @@ def broadcast(data: NDArray[Any], shape: Sizes) -> NDArray[Any]:
 def broadcast_strides(shape: Sizes, strides: Sizes, target: Sizes) -> Sizes:
     added = len(target) - len(shape)
     if added < 0 or any(n not in (1, m) for n, m in zip(shape, target[added:], strict=True)):
-        raise ValueError(f"cannot broadcast shape {list(shape)} to {list(map(int, target))}")
+        raise OperandError(f"cannot broadcast shape {list(shape)} to {list(map(int, target))}")
     return (0,) * added + tuple(step * (n != 1) for n, step in zip(shape, strides, strict=True))

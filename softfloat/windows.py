@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .errors import OperandError
 from .protocol import Array
 from .views import strided
 
@@ -27,11 +28,11 @@ class Window:
         fields = {"kernel": self.kernel, "strides": self.strides, "dilations": self.dilations}
         for name, values in fields.items():
             if len(values) != len(self.kernel) or min(values, default=0) < 1:
-                raise ValueError(
+                raise OperandError(
                     f"{name} must be {len(self.kernel)} positive integers, got {list(values)}"
                 )
         if len(self.before) != len(self.kernel) or len(self.after) != len(self.kernel):
-            raise ValueError(f"padding must have two entries for each of {len(self.kernel)} axes")
+            raise OperandError(f"padding must have two entries for each of {len(self.kernel)} axes")
 
     @cached_property
     def spans(self) -> list[int]:
@@ -50,10 +51,12 @@ class Window:
         """[N, C, *space] padded with `fill`, as a view [N, C, *kernel, *positions]."""
         space = data.shape[2:]
         if min(*self.before, *self.after) < 0:
-            raise ValueError(f"padding cannot be negative, got {[*self.before, *self.after]}")
+            raise OperandError(f"padding cannot be negative, got {[*self.before, *self.after]}")
         padded, positions = self.padded(space), self.positions(space)
         if min(positions) < 1:
-            raise ValueError(f"the kernel spans {self.spans}, more than the padded input {padded}")
+            raise OperandError(
+                f"the kernel spans {self.spans}, more than the padded input {padded}"
+            )
         if tuple(padded) != space:
             inside: list[Any] = [slice(b, b + n) for b, n in zip(self.before, space, strict=True)]
             canvas = np.empty((*data.shape[:2], *padded), fill.dtype)

@@ -2,28 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
-from softfloat.protocol import Array, Engine
+from softfloat.protocol import Array
 
 from ..errors import RefnxError, about, listed
+from ..execution.executor import Executed
 from ..execution.plan import Plan
 from ..graph.feeds import checked_feeds
 from ..graph.ir import Model, Node
-from ..graph.values import FORMAT_OF, to_array, to_value
+from ..graph.values import FORMAT_OF
 from ..inputs.type_conversion import coerced
 from ..reports.content import Section
 from ..reports.outputs import OutputSummary, summarise
 from .deviation import Deviation
 from .walk import Walk
-
-
-def traced(
-    plan: Plan, engine: Engine, feeds: Mapping[str, Array]
-) -> Iterator[tuple[Node, dict[str, Array]]]:
-    values = {name: to_value(engine, array) for name, array in feeds.items()}
-    for node, made in plan.trace(engine, values):
-        yield node, {name: to_array(value) for name, value in made.items()}
 
 
 def drift(expected: Mapping[str, Array], actual: Mapping[str, Array]) -> float | None:
@@ -40,7 +33,7 @@ def from_baseline(walk: Walk, baseline: Model) -> tuple[dict[Node, float], Secti
     with about(f"baseline {baseline}"):
         ports = (port for port in graph.inputs if port.name in walk.feeds)
         feeds = checked_feeds(graph, {p.name: coerced(p, walk.feeds[p.name]) for p in ports})
-        for _, made in traced(Plan(graph, baseline.opsets), walk.engine, feeds):
+        for made in map(Executed.arrays, Plan(graph, baseline.opsets).execute(walk.engine, feeds)):
             for name in [name for name in made if name in makers and name in walk.dump.tensors]:
                 actual = walk.read(name)
                 if (distance := drift(made, {name: actual})) is not None:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from softfloat.formats import Format
 
-from ..execution.plan import Step
+from ..execution.executor import Step
 from .allowance import by_bounds
 from .deviation import Deviation
 from .hypotheses import NAMES

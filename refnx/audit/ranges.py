@@ -12,7 +12,7 @@ from softfloat.formats import F16, F32
 from softfloat.protocol import Array, Engine, Tensor
 
 from ..errors import RefnxError
-from ..execution.plan import Step
+from ..execution.executor import Step
 from ..graph.containers import TensorList
 from ..graph.ir import Graph, Node
 from ..graph.values import to_array

@@ -10,7 +10,7 @@ from typing import Any
 from softfloat.formats import F32, Format
 from softfloat.protocol import Array, Engine, Tensor
 
-from ..execution.plan import Step
+from ..execution.executor import Step
 from ..graph.values import FORMAT_OF, to_array, to_value
 from ..judging.bounds.derive import run_step
 from ..judging.bounds.engine import BoundsEngine

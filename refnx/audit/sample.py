@@ -8,7 +8,7 @@ from dataclasses import replace
 from softfloat.protocol import Array
 
 from ..errors import listed
-from ..execution.plan import Step
+from ..execution.executor import Step
 from ..execution.progress import Progress
 from ..graph.ir import Model, Node
 from ..reports.content import FINDINGS, Chart, Content, NodeReport, Section, name_of
@@ -16,7 +16,7 @@ from ..reports.outputs import OutputSummary, summarise
 from ..reports.pictures import Pictures, pictures_of
 from ..runners.capture import doubts
 from .advice import advice_for
-from .drift import drift, from_baseline, traced
+from .drift import drift, from_baseline
 from .dumps import foreign
 from .walk import Outcome, Walk
 
@@ -26,13 +26,13 @@ _PICTURES = 6
 def audited(model: Model, walk: Walk, baseline: Model | None, progress: Progress | None) -> Content:
     plan, dump = walk.plan, walk.dump
     drawn = {name: dump.tensors[name] for name in plan.random_outputs if name in dump.tensors}
-    reference = traced(plan, walk.engine, {**walk.feeds, **drawn})
+    reference = plan.execute(walk.engine, {**walk.feeds, **drawn})
     output_names = {port.name for port in plan.graph.outputs}
     outputs: list[OutputSummary] = []
     drifts: dict[Node, float | None] = {}
 
     def after(step: Step, actual: Mapping[str, Array]) -> None:
-        _, expected = next(reference)
+        expected = next(reference).arrays()
         drifts[step.node] = drift(expected, actual)
         outputs.extend(summarise(n, expected[n], x) for n, x in actual.items() if n in output_names)
         if progress:

@@ -13,10 +13,12 @@ from softfloat.protocol import Array, Tensor
 
 from ..engines.native import NativeEngine
 from ..errors import about
-from ..execution.plan import Plan, Step
+from ..execution.executor import Step
+from ..execution.plan import Plan
 from ..graph.containers import TENSORS
 from ..graph.ir import Node
 from ..graph.values import FORMAT_OF, to_array, to_value
+from ..operators.traits import Trait
 from ..reports.content import VERDICTS
 from .dumps import Dump
 from .engines import Wide
@@ -124,7 +126,7 @@ class Walk:
 
     def _judge(self, region: Region) -> None:
         steps = list(region.steps)
-        if any(step.draws or any(b.draws for b in step.bodies.values()) for step in steps):
+        if any(Trait.RANDOM in step.traits for step in steps):
             finding = Finding("unjudged", "It depends on random numbers that the dump lacks.")
         else:
             finding = judged(region)

@@ -1,4 +1,7 @@
-"""The `refnx` command. Exit status: 0 all well, 1 a mismatch or finding, 2 bad usage or input."""
+"""The `refnx` command.
+
+Exit status: 0 all well, 1 a mismatch or finding, 2 bad usage or input, 3 an internal error.
+"""
 
 from __future__ import annotations
 
@@ -7,11 +10,12 @@ import os
 import signal
 import sys
 import threading
+import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 
-from ..errors import EngineDisagreement, RefnxError, printable
+from ..errors import InternalError, RefnxError, printable
 from .arguments import parser
 
 
@@ -29,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             return status
     except RefnxError as error:
         print(f"refnx: error: {printable(error)}", file=sys.stderr)
-        return 1 if isinstance(error, EngineDisagreement) else 2
+        return 2
     except KeyboardInterrupt:
         print("refnx: interrupted", file=sys.stderr)
         return 130
@@ -39,6 +43,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         if not isinstance(error, BrokenPipeError):
             print(f"refnx: error: {printable(error) or 'out of memory'}", file=sys.stderr)
         return 2
+    except Exception as error:
+        lines = "".join(traceback.format_exception(error)).split("\n")
+        bug = error if isinstance(error, InternalError) else InternalError(repr(error))
+        print(*map(printable, [*lines, f"refnx: internal error: {bug}"]), sep="\n", file=sys.stderr)
+        return 3
 
 
 @contextmanager

@@ -12,7 +12,7 @@ import softfloat
 from softfloat.formats import Format
 from softfloat.protocol import Array, Tensor
 
-from ..errors import EngineDisagreement
+from ..errors import InternalError
 from .integers import by_numpy
 from .native import NativeEngine
 
@@ -115,8 +115,7 @@ class CheckedEngine(NativeEngine):
 def _require_equal(name: str, native: Array, soft: Array) -> None:
     for got, expected in zip(np.ravel(native), np.ravel(soft.astype(native.dtype)), strict=True):
         if got != expected:
-            raise EngineDisagreement(
+            raise InternalError(
                 f"the native engine's {name} gave {int(got):#x} where the soft engine gives "
-                f"{int(expected):#x}. This is a fault in refnx or in this machine; "
-                "the soft engine gives the right result"
+                f"{int(expected):#x}. The soft engine is right"
             )

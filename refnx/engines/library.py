@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import struct
+import sys
 from functools import cache, lru_cache
 from itertools import count, takewhile
 from numbers import Integral
@@ -14,7 +15,6 @@ from typing import Any, cast
 import numpy as np
 from cffi import FFI
 
-import refnx
 from softfloat.protocol import Array
 from softfloat.views import Sizes, broadcast_strides
 
@@ -132,7 +132,10 @@ def _path() -> Path | None:
     if chosen := os.environ.get("REFNX_LIBRARY"):
         return Path(chosen)
     # An editable install keeps the sources and the built files in different folders.
-    return next((p for home in refnx.__path__ for p in Path(home).glob("lib/librefnx.*")), None)
+    return next(
+        (p for home in sys.modules["refnx"].__path__ for p in Path(home).glob("lib/librefnx.*")),
+        None,
+    )
 
 
 @cache

@@ -1,110 +1,97 @@
-"""Small results that follow from weights and shapes alone, kept from one run to the next.
+"""Constant folding: the results that follow from weights and shapes alone.
 
 An exporter writes several nodes of such bookkeeping for each one that computes.
 """
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from softfloat.protocol import Array, Engine
 
 from ..graph.containers import TENSORS
 from ..graph.values import to_value
+from ..operators.registry import Scope
+from ..operators.traits import Trait
+from .executor import Replace, Step, Values, execute
 
-if TYPE_CHECKING:
-    from .plan import Step
-
-# The most elements of a tensor that is kept.
+# The most elements of a tensor that is kept from one run to the next.
 _SMALL = 4096
 
-Values = dict[str, Any]
+
+class Constants:
+    """The weights, and the results that have been folded so far in one pass along a graph."""
+
+    def __init__(self, weights: Mapping[str, Any]) -> None:
+        self._weights, self.values = weights, dict(weights)
+        self.results: dict[Step, Values] = {}
+        # The constants that would differ for inputs of other shapes, and the steps that tell.
+        self.shape_dependent: set[str] = set()
+        self.shape_readers: set[Step] = set()
+
+    def determine(self, step: Step) -> bool:
+        if Trait.READS_SHAPE in step.traits:
+            return True
+        return Trait.RANDOM not in step.traits and all(n in self.values for n in step.inputs if n)
+
+    def add(self, step: Step, outputs: Values) -> None:
+        if not all(name in self.values for name in step.inputs if name):
+            self.shape_readers.add(step)
+        if step in self.shape_readers or self.shape_dependent.intersection(step.inputs):
+            self.shape_dependent.update(outputs)
+        self.results[step] = outputs
+        self.values.update(outputs)
+
+    def still_valid(self, earlier: Sequence[Step]) -> "Constants":
+        """Those that still hold when a shape turns out to have changed after these steps."""
+        kept, passed = Constants(self._weights), set(earlier)
+        for step, outputs in self.results.items():
+            if step in passed or self.shape_dependent.isdisjoint(outputs):
+                kept.add(step, outputs)
+        return kept
 
 
-@dataclass(frozen=True)
-class _Record:
-    """One run, by the indices of its steps. A step that is both kept and visited reads a shape."""
+class ConstantCache:
+    """Runs steps, and skips those whose small results an earlier run has shown to be constant.
 
-    kept: dict[int, Values] = field(default_factory=dict)
-    values: Values = field(default_factory=dict)
-    visits: list[int] = field(default_factory=list)
-
-    def add(self, index: int, made: Values | None, *, visit: bool) -> None:
-        if made is not None:
-            self.kept[index] = made
-            self.values.update(made)
-        if visit:
-            self.visits.append(index)
-
-    def before(self, end: int) -> _Record:
-        kept = {index: made for index, made in self.kept.items() if index < end}
-        values = {name: x for made in kept.values() for name, x in made.items()}
-        return _Record(kept, values, [index for index in self.visits if index < end])
-
-
-class Memo:
-    """For one engine, and one choice of the weights that feeds replace. Threads may share it."""
+    It serves one engine, and one choice of the weights that are `fed`. Threads may share it.
+    """
 
     def __init__(
-        self,
-        engine: Engine,
-        steps: Iterable[Step],
-        weights: Mapping[str, Array],
-        replaced: frozenset[str],
+        self, engine: Engine, steps: Sequence[Step], weights: Mapping[str, Array], fed: set[str]
     ) -> None:
-        self.engine, self.replaced = engine, replaced
-        # "" names an input that is left out.
-        self.constants: Values = {"": None}
-        for name, weight in weights.items():
-            if weight.size <= _SMALL and name not in replaced:
-                self.constants[name] = to_value(engine, weight)
-        self._steps = [step for step in steps if not self._folded(step)]
-        self._last: _Record | None = None
+        self.engine, self.fed, self._steps, self._weights = engine, fed, steps, weights
+        self._last: Constants | None = None
 
-    def run(self, live: Values, execute: Callable[[Step], Values]) -> Iterator[Values]:
-        """Yield what the steps make. `execute` runs one on `live`, which has the constants.
+    def run(self, feeds: Values, scope: Scope, replace: Replace | None) -> Iterator[Values]:
+        """Yield the constants, then each step's results, which may correct them."""
+        recording = self._last is None
+        known = self._last or Constants(
+            {
+                name: to_value(self.engine, x)
+                for name, x in self._weights.items()
+                if x.size <= _SMALL and name not in self.fed
+            }
+        )
 
-        The last run's results stand until a Shape or Size gives something else than it did then.
-        """
-        if (last := self._last) is None:
-            yield from self._record(_Record(), execute)
-            return
-        live.update(last.values)
-        yield last.values
-        for index in last.visits:
-            yield (made := execute(self._steps[index]))
-            if index in last.kept and _bytes(made) != _bytes(last.kept[index]):
-                record = last.before(index)
-                record.add(index, made, visit=True)
-                yield from self._record(record, execute, index + 1)
-                return
+        def skip(step: Step) -> bool:
+            return step in known.results and step not in known.shape_readers
 
-    def _record(
-        self, record: _Record, execute: Callable[[Step], Values], start: int = 0
-    ) -> Iterator[Values]:
-        for index, step in enumerate(self._steps[start:], start):
-            yield (made := execute(step))
-            settled = step.pure and all(
-                name in self.constants or name in record.values for name in step.inputs
-            )
-            keep = (settled or step.node.op in ("Shape", "Size")) and _all_small(made)
-            record.add(index, made if keep else None, visit=not (keep and settled))
-        self._last = record
-
-    def _folded(self, step: Step) -> bool:
-        if not step.pure or not all(name in self.constants for name in step.inputs):
-            return False
-        made = step.run(self.engine, [self.constants[name] for name in step.inputs])
-        if small := _all_small(made):
-            self.constants.update(made)
-        return small
+        yield known.values
+        for step, _, _, outputs in execute(
+            self._steps, self.engine, self._weights, values=feeds | known.values, scope=scope,
+            skip=skip, replace=replace,
+        ):  # fmt: skip
+            yield outputs
+            if step in known.shape_readers and _bytes(outputs) != _bytes(known.results[step]):
+                known, recording = known.still_valid(self._steps[: self._steps.index(step)]), True
+            if recording and known.determine(step) and all(map(_is_small, outputs.values())):
+                known.add(step, outputs)
+        self._last = known
 
 
-def _bytes(made: Values) -> list[bytes]:
-    return [array.tobytes() for array in made.values()]
+def _bytes(outputs: Values) -> list[bytes]:
+    return [array.tobytes() for array in outputs.values()]
 
 
-def _all_small(made: Values) -> bool:
-    return all(isinstance(x, TENSORS) and x.size <= _SMALL for x in made.values())
+def _is_small(value: Any) -> bool:
+    return isinstance(value, TENSORS) and value.size <= _SMALL

@@ -15,6 +15,7 @@ from ..graph.containers import Absent, Anything, TensorList
 from ..graph.feeds import checked_feeds
 from ..graph.ir import Graph, Port
 from ..graph.values import to_array, to_value
+from ..operators.registry import Scope
 from .base_interpreter import LoadedModel
 
 
@@ -48,7 +49,7 @@ class Interpreter(LoadedModel):
         A tensor is an array, a sequence a list of arrays, and an empty optional None.
         """
         names = self._wanted(output_names)
-        results = self._plan.run(self._engine, self._values(feeds), names, seed=self._seed)
+        results = self._plan.run(self._engine, self._values(feeds), names, Scope(self._seed))
         with about("the outputs"):
             return list(map(_copied, results))
 

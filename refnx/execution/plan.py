@@ -1,91 +1,19 @@
-"""A graph made ready to run: each node with its operator, and what can be freed after it."""
-
-from __future__ import annotations
+"""A graph made ready to run: each node checked against its operator."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
 from typing import Any
 
-from softfloat.protocol import Engine
+from softfloat.protocol import Array, Engine
 
-from ..errors import RefnxError, about, listed, printable
-from ..graph import limits
-from ..graph.containers import TENSORS, Anything
+from ..errors import RefnxError, about, printable
 from ..graph.ir import Graph, Node
 from ..graph.values import Value, dtype_of, to_value
 from ..operators import registry, schemas
 from ..operators.registry import Scope
-from .constant_folding import Memo
-
-
-@dataclass(frozen=True)
-class Step:
-    node: Node
-    operator: registry.Operator
-    # What `run` takes: the node's inputs, then what its subgraphs read from outside.
-    inputs: Sequence[str]
-    rules: schemas.Rules
-    bodies: Mapping[Graph, Plan]
-    last_uses: Sequence[str]
-
-    @cached_property
-    def draws(self) -> bool:
-        """Whether the node itself may draw random numbers. Dropout needs its third input to."""
-        return self.operator.random and (self.node.op != "Dropout" or any(self.node.inputs[2:]))
-
-    @property
-    def pure(self) -> bool:
-        """Whether the results depend on nothing but the inputs."""
-        return not self.bodies and not self.draws
-
-    def run(
-        self, engine: Engine, inputs: Sequence[Anything | None], scope: Scope | None = None
-    ) -> dict[str, Any]:
-        node, own = self.node, inputs[: len(self.node.inputs)]
-        context = registry.Context(engine, node, scope or Scope())
-        if self.bodies:
-            context.run = partial(self._run_body, engine, context.scope, inputs)
-        try:
-            self.rules.check(own)
-            results = self.operator(context, own)
-            if any(surplus := node.outputs[len(results) :]):
-                raise RefnxError(f"it has no output to give {listed(filter(None, surplus))}")
-            # A broadcast view costs nothing yet, but whatever reads it will write it out.
-            # One no larger than an input passes, so that a huge weight can be transposed.
-            for size in map(_size, results):
-                if not own or (size > _size(own[0]) and size > max(map(_size, own))):
-                    limits.ELEMENTS.require(size)
-        except Exception:
-            # Entered only here, since it would cost a small node a tenth of its time.
-            with about(node):
-                raise
-        made = dict(zip(node.outputs, results, strict=False))
-        made.pop("", None)
-        return made
-
-    def _run_body(
-        self,
-        engine: Engine,
-        scope: Scope,
-        inputs: Sequence[Anything | None],
-        graph: Graph,
-        values: Sequence[Anything],
-        iteration: int | None,
-    ) -> list[Any]:
-        ports = graph.inputs if len(values) == len(graph.inputs) else graph.required_inputs()
-        if len(values) != len(ports):
-            raise RefnxError(f"its subgraph takes {len(ports)} inputs, not {len(values)}")
-        outer = dict(zip(self.inputs, inputs, strict=True))
-        feeds = {name: outer[name] for name in graph.captured()}
-        feeds.update(zip((port.name for port in ports), values, strict=True))
-        path = f"{scope.path}#{next(iter(self.node.outputs), '')}"
-        if iteration is not None:
-            limits.ITERATIONS.require(next(scope.iterations))
-            path += f"#{iteration}"
-        inner = Scope(scope.seed, path, scope.iterations)
-        return self.bodies[graph]._run(engine, feeds, [port.name for port in graph.outputs], inner)
+from ..operators.traits import Trait
+from .constant_folding import ConstantCache
+from .executor import Executed, Inputs, Replace, Step, Values, execute
 
 
 class Plan:
@@ -99,72 +27,56 @@ class Plan:
                     f"{port.name!r} is not a tensor, and only the Interpreter takes "
                     "and gives sequences and optionals"
                 )
-        _require_operators(list(_all_nodes(graph)), opsets)
+        _require_operators(list(graph.all_nodes()), opsets)
         last_use = {name: node for node in graph.nodes for name in (*node.reads(), *node.outputs)}
         freed = defaultdict(list)
         for name, node in last_use.items():
             if name:
                 freed[node].append(name)
         self.steps = [_step(node, opsets, freed[node]) for node in graph.nodes]
-        # The results of random nodes, which feeds may supply.
-        self.random_outputs = [n for s in self.steps if s.draws for n in s.node.outputs[:1] if n]
-        # Whether the seed can matter, here or in a subgraph.
-        self.draws: bool = bool(self.random_outputs) or any(
-            body.draws for step in self.steps for body in step.bodies.values()
-        )
-        self._memo: Memo | None = None
+        self.producers = {name: step for step in self.steps for name in step.node.outputs if name}
+        random = [step for step in self.steps if Trait.RANDOM in step.traits]
+        # Whether the seed can matter, and the results of random nodes, which feeds may supply.
+        self.is_random = bool(random)
+        self.random_outputs = [n for s in random if not s.bodies for n in s.node.outputs[:1] if n]
+        self._cache: ConstantCache | None = None
 
-    def trace(
-        self, engine: Engine, feeds: Mapping[str, Value], *, seed: int = 0
-    ) -> Iterator[tuple[Node, dict[str, Value]]]:
-        """Run the nodes in turn, and yield each with the tensors among its outputs."""
-        live, scope = {**feeds, "": None}, Scope(seed)
-        for step in self.steps:
-            made = self._execute(engine, feeds, scope, live, step)
-            yield step.node, {name: x for name, x in made.items() if isinstance(x, TENSORS)}
+    def execute(
+        self, engine: Engine, feeds: Mapping[str, Array], *, seed: int = 0, **hooks: Any
+    ) -> Iterator[Executed]:
+        """Run every step, and yield it. The hooks are those of `executor.execute`."""
+        drawn = {n: to_value(engine, feeds[n]) for n in self.random_outputs if n in feeds}
+        hooks = {"replace": self._supplying(drawn)} | hooks
+        arrays = {**self.graph.weights, **feeds}
+        return execute(self.steps, engine, arrays, scope=Scope(seed), **hooks)
 
     def run(
-        self, engine: Engine, feeds: Mapping[str, Any], names: Collection[str], *, seed: int = 0
-    ) -> list[Value]:
-        return self._run(engine, feeds, names, Scope(seed))
-
-    def _run(
-        self, engine: Engine, feeds: Mapping[str, Any], names: Collection[str], scope: Scope
+        self, engine: Engine, feeds: Values, names: Collection[str], scope: Scope | None = None
     ) -> list[Any]:
-        memo, replaced = self._memo, frozenset(self.graph.weights.keys() & feeds)
-        if memo is None or memo.engine is not engine or memo.replaced != replaced:
-            memo = self._memo = Memo(engine, self.steps, self.graph.weights, replaced)
-        live = {**feeds, **memo.constants}
-        kept, wanted = {name: live[name] for name in names if name in live}, set(names)
-        for made in memo.run(live, partial(self._execute, engine, feeds, scope, live)):
-            for name in wanted.intersection(made):
-                kept[name] = made[name]
-        return [kept[name] if name in kept else self._weight(engine, name) for name in names]
+        """The named values. They may be constants kept for the next run: do not write to them."""
+        cache, weights = self._cache, self.graph.weights
+        fed = weights.keys() & feeds
+        if cache is None or cache.engine is not engine or cache.fed != fed:
+            cache = self._cache = ConstantCache(engine, self.steps, weights, fed)
+        found, wanted = {name: feeds[name] for name in names if name in feeds}, set(names)
+        for values in cache.run(feeds, scope or Scope(), self._supplying(feeds)):
+            for name in wanted.intersection(values):
+                found[name] = values[name]
+        return [found[name] if name in found else to_value(engine, weights[name]) for name in names]
 
-    def _execute(
-        self,
-        engine: Engine,
-        feeds: Mapping[str, Any],
-        scope: Scope,
-        live: dict[str, Any],
-        step: Step,
-    ) -> dict[str, Any]:
-        """Run a step on `live`, and update that so that no value outlives its last use."""
-        inputs = [
-            live[name] if name in live else self._weight(engine, name) for name in step.inputs
-        ]
-        # Each loop of the main graph counts its iterations afresh.
-        within = Scope(scope.seed) if step.bodies and not scope.path else scope
-        made = step.run(engine, inputs, within)
-        if step.draws and (name := next(iter(step.node.outputs), "")) in feeds:
-            made[name] = _supplied(step.node, feeds[name], made[name])
-        live.update(made)
-        for name in step.last_uses:
-            live.pop(name, None)
-        return made
+    def _supplying(self, feeds: Values) -> Replace | None:
+        """Puts the caller's values in place of those that random nodes draw."""
+        supplied = {name: feeds[name] for name in self.random_outputs if name in feeds}
 
-    def _weight(self, engine: Engine, name: str) -> Value:
-        return to_value(engine, self.graph.weights[name])
+        def replace(name: str, drawn: Value, _: Inputs) -> Any:
+            if name in supplied:
+                expected, got = (f"{dtype_of(x)} {list(x.shape)}" for x in (drawn, supplied[name]))
+                if expected != got:
+                    node = self.producers[name].node
+                    raise RefnxError(f"{node}: it gives {expected}, but {got} was supplied")
+            return supplied.get(name, drawn)
+
+        return replace if supplied else None
 
 
 def _step(node: Node, opsets: dict[str, int], last_uses: Sequence[str]) -> Step:
@@ -172,29 +84,14 @@ def _step(node: Node, opsets: dict[str, int], last_uses: Sequence[str]) -> Step:
     assert operator
     with about(node):
         operator.check(node)
-        rules = schemas.rules_for(node, opsets[node.domain])
-        bodies = {graph: Plan(graph, opsets, containers=True) for graph in node.subgraphs()}
-    captured = dict.fromkeys(name for graph in bodies for name in graph.captured())
-    return Step(node, operator, (*node.inputs, *captured), rules, bodies, last_uses)
-
-
-def _size(value: Anything | None) -> int:
-    return getattr(value, "size", 0)
-
-
-def _supplied(node: Node, given: Value, drawn: Value) -> Value:
-    expected, got = (f"{dtype_of(x)} {list(x.shape)}" for x in (drawn, given))
-    if expected != got:
-        raise RefnxError(f"{node}: it gives {expected}, but {got} was supplied")
-    return given
-
-
-def _all_nodes(graph: Graph, depth: int = 0) -> Iterator[Node]:
-    limits.DEPTH.require(depth)
-    for node in graph.nodes:
-        yield node
-        for subgraph in node.subgraphs():
-            yield from _all_nodes(subgraph, depth + 1)
+        traits = registry.traits_of(node, opsets)
+        rules = schemas.rules_for(node, opsets[node.domain], Trait.ELEMENTWISE in traits)
+        plans = {graph: Plan(graph, opsets, containers=True) for graph in node.subgraphs()}
+    if any(plan.is_random for plan in plans.values()):
+        traits |= Trait.RANDOM
+    captured = dict.fromkeys(name for graph in plans for name in graph.captured())
+    bodies = {graph: plan.run for graph, plan in plans.items()}
+    return Step(node, operator, traits, (*node.inputs, *captured), rules, bodies, last_uses)
 
 
 def _require_operators(nodes: Sequence[Node], opsets: dict[str, int]) -> None:

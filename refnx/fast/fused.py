@@ -12,6 +12,7 @@ import numpy as np
 from softfloat.protocol import Array
 
 from ..graph.ir import Node
+from ..operators.traits import Trait
 from ..operators.windows import window_of
 from .algorithms import winograd_tile
 from .fusion.finder import Region
@@ -148,7 +149,8 @@ def add_product(place: Placement, region: Region, algorithm: str, cache: WeightC
     packed = cache.get((region.nodes, tile))
     if packed is None:
         packed = _packed(machine, fields, weight, scale)
-        read = (name for part in region.nodes if part.op != "Reshape" for name in part.inputs)
+        parts = (part for part in region.nodes if Trait.VIEW not in survey.traits[part])
+        read = (name for part in parts for name in part.inputs)
         if survey.shaped.isdisjoint(read):
             cache[region.nodes, tile] = packed
 

@@ -10,20 +10,15 @@ import numpy as np
 
 from softfloat.protocol import Tensor
 
-from ..execution.plan import Step
+from ..execution.executor import Step
 from ..graph.ir import Node
 from ..graph.values import dtype_of, to_array, to_value
 from ..operators.registry import Scope
+from ..operators.traits import Trait
 from .machine import Machine
 from .memory import View
 from .program import Call, Frame, Operation, ShapeChanged
 from .shape_inference import Kind, Survey
-
-# With constants as their other inputs, these can give views of their first.
-_MOVES = {
-    "Expand", "Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose",
-    "Unsqueeze",
-}  # fmt: skip
 
 
 class Placement:
@@ -118,10 +113,14 @@ class Placement:
             return None
         if any(name not in survey.constants for name in others):
             return None
-        if node.op == "Gather" and not survey.shape(others[0]):
+        if (
+            Trait.MOVES_DATA in step.traits
+            and step.operator.lookups
+            and not survey.shape(others[0])
+        ):
             axis, index = node.attributes.get("axis", 0), int(survey.constants[others[0]])
             return {node.outputs[0]: self.views[x].at(axis, index)}
-        if node.op not in _MOVES:
+        if Trait.VIEW not in step.traits:
             return None
         return self._tried(step, self.views[x]) or self._tried(step, self.dense(x))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from math import prod
@@ -10,14 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from softfloat.formats import Format
-from softfloat.protocol import Array, Tensor
+from softfloat.protocol import Array, Engine, Tensor
 
 from ..engines.native import NativeEngine
 from ..errors import RefnxError
-from ..execution.plan import Plan, Step
+from ..execution.constant_folding import Constants
+from ..execution.executor import Inputs, Step, Values
+from ..execution.plan import Plan
+from ..graph.containers import TENSORS
 from ..graph.ir import Node
 from ..graph.values import dtype_of, to_array, to_value
+from ..operators.registry import Scope
+from ..operators.traits import Trait
 
 Shape = tuple[int, ...]
 
@@ -30,26 +34,46 @@ class Kind:
     dtype: np.dtype[Any]
     shape: Shape
 
+    def zeros(self) -> Array:
+        return np.broadcast_to(np.zeros((), self.dtype), self.shape)
+
 
 class Survey:
     """Shapes come from running each node on zeros. A shape that really depends on values is caught
     when the node runs, and the node is then passed here as `dynamic`."""
 
     def __init__(self, plan: Plan, inputs: Mapping[str, Kind], dynamic: Collection[Node]) -> None:
-        self.constants = {name: x for name, x in plan.graph.weights.items() if name not in inputs}
-        self.kinds = {name: Kind(x.dtype, x.shape) for name, x in self.constants.items()}
-        self.kinds.update(inputs)
-        # The constants that would be others for inputs of other shapes.
-        self.shaped: set[str] = set()
-        # The steps that are left to run.
-        self.steps: list[Step] = []
+        weights = {name: x for name, x in plan.graph.weights.items() if name not in inputs}
+        self.kinds = {name: Kind(x.dtype, x.shape) for name, x in weights.items()} | dict(inputs)
+        self.traits = {step.node: step.traits for step in plan.steps}
         self._outputs = {port.name for port in plan.graph.outputs}
-        self._exact, self._blank = NativeEngine(), _BlankEngine()
-        for step in plan.steps:
-            if not self._fold(step):
-                self.steps.append(step)
-                if step.node not in dynamic:
-                    self._infer(step)
+        folded, engine = Constants(weights), _ShapeEngine()
+
+        def skip(step: Step) -> bool:
+            loops = step.bodies and Trait.RECURRENT in step.traits
+            unknown = any(name not in self.kinds for name in step.inputs if name)
+            return unknown or (bool(loops or step.node in dynamic) and not folded.determine(step))
+
+        def compute(step: Step, _: Engine, values: Inputs, scope: Scope) -> Values:
+            """Nothing if it gives a sequence or fails. A real failure comes again in the run."""
+            engine.exact = folded.determine(step)
+            try:
+                made = step.run(engine, values)
+            except RefnxError:
+                return {}
+            if not all(isinstance(x, TENSORS) for x in made.values()):
+                return {}
+            self.kinds.update((name, Kind(dtype_of(x), x.shape)) for name, x in made.items())
+            if not engine.exact:
+                return {name: to_value(engine, self.kinds[name].zeros()) for name in made}
+            folded.add(step, {name: to_array(x) for name, x in made.items()})
+            return made
+
+        zeros = {name: kind.zeros() for name, kind in inputs.items()}
+        deque(plan.execute(engine, zeros, skip=skip, compute=compute), maxlen=0)
+        self.constants, self.shaped = folded.values, folded.shape_dependent
+        # The steps that are left to run.
+        self.steps = [step for step in plan.steps if step not in folded.results]
         self.makers = {name: step.node for step in self.steps for name in step.node.outputs}
         self._readers = defaultdict(list)
         for step in self.steps:
@@ -91,60 +115,24 @@ class Survey:
         value = self.constants.get(name)
         return None if value is None or value.size != 1 else float(value.flat[0])
 
-    def _fold(self, step: Step) -> bool:
-        names = list(filter(None, step.inputs))
-        measures = step.node.op in ("Shape", "Size") and names[0] in self.kinds
-        random = step.draws or any(body.draws for body in step.bodies.values())
-        if not measures and (random or any(name not in self.constants for name in names)):
-            return False
-        made = self._run(step, self._exact)
-        if made is None:
-            return False
-        for name, value in made.items():
-            self.constants[name] = to_array(value)
-            self.kinds[name] = Kind(dtype_of(value), value.shape)
-        if measures or self.shaped.intersection(names):
-            self.shaped.update(made)
-        return True
 
-    def _infer(self, step: Step) -> None:
-        known = all(name in self.kinds for name in step.inputs if name)
-        if known and step.node.op not in ("Loop", "Scan"):
-            made = self._run(step, self._blank) or {}
-            self.kinds.update((name, Kind(dtype_of(x), x.shape)) for name, x in made.items())
+class _ShapeEngine(NativeEngine):
+    """Unless `exact` is set, a result too large to decide a shape is zeros that take no memory."""
 
-    def _run(self, step: Step, engine: NativeEngine) -> dict[str, Any] | None:
-        """None if it gives a sequence, or fails. A real failure comes again, when the node runs."""
-
-        def value(name: str) -> Any:
-            known, kind = self.constants.get(name), self.kinds[name]
-            zeros = np.broadcast_to(np.zeros((), kind.dtype), kind.shape)
-            return to_value(engine, zeros if known is None else known)
-
-        try:
-            made = step.run(engine, [value(name) if name else None for name in step.inputs])
-        except RefnxError:
-            return None
-        return made if all(isinstance(x, Tensor | np.ndarray) for x in made.values()) else None
-
-
-class _BlankEngine(NativeEngine):
-    """Gives zeros that take no memory, for any result too large to decide a shape."""
+    exact = False
 
     def apply(self, name: str, *operands: Tensor) -> Tensor:
         shape = np.broadcast_shapes(*(x.shape for x in operands))
-        if prod(shape) <= _MAY_DECIDE:
+        if self.exact or prod(shape) <= _MAY_DECIDE:
             return super().apply(name, *operands)
-        return self._zeros(shape, operands[0].format)
+        return operands[0].constant(0).broadcast_to(shape)
 
     def reduce(self, name: str, *rows: Tensor) -> Tensor:
-        if rows[0].size <= _MAY_DECIDE:
+        if self.exact or rows[0].size <= _MAY_DECIDE:
             return super().reduce(name, *rows)
-        return self._zeros((*rows[0].shape[:-1], 1), rows[0].format)
+        return rows[0].constant(0).broadcast_to((*rows[0].shape[:-1], 1))
 
     def matmul(self, a: Tensor, b: Tensor, bias: Tensor, depth_axes: int) -> Tensor:
-        return self._zeros(bias.shape, a.format)
-
-    def _zeros(self, shape: Shape, format: Format) -> Tensor:
-        zeros: Array = np.broadcast_to(np.zeros((), format.storage), shape)
-        return Tensor(self, format, zeros)
+        if self.exact:
+            return super().matmul(a, b, bias, depth_axes)
+        return a.constant(0).broadcast_to(bias.shape)

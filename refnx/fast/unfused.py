@@ -7,6 +7,7 @@ from math import prod
 
 import numpy as np
 
+from ..operators.traits import Trait
 from ..operators.windows import tap_counts, window_of
 from .fused import image_sizes, window_fields
 from .fusion.attention import Attention
@@ -85,7 +86,7 @@ def add_pool(place: Placement, region: Region) -> None:
     outputs = (*result, 1, 1)[: len(shape)]
     window = window_fields(node, shape, kernel, outputs)
     divisors = None
-    if "Max" not in node.op:
+    if Trait.SCALES in place.survey.traits[node]:
         declared = window_of(node.attributes, shape[2:], kernel)
         padding = bool(node.attributes.get("count_include_pad"))
         counts = tap_counts(declared, shape[2:], outputs[2:], padding=padding)

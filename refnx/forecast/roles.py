@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import onnx
 
-from ..execution.plan import Step
+from ..execution.executor import Step
 from ..graph.ir import Node
+from ..operators.traits import Trait
 from .targets import WIDE, Target
 
 # They give values of their inputs, and so round nothing.
@@ -40,7 +41,7 @@ def narrow_inputs(step: Step, dtypes: Dtypes, opset: int, target: Target) -> lis
     node = step.node
     sets_type = node.op == "BitCast" or {"dtype", "output_dtype"} & node.attributes.keys()
     holds_containers = any(name not in dtypes for name in (*node.inputs, *node.outputs) if name)
-    if step.bodies or step.draws or sets_type or holds_containers:
+    if step.bodies or Trait.RANDOM in step.traits or sets_type or holds_containers:
         return None
     read, made = (
         [index for index, name in enumerate(names) if name and dtypes[name] == WIDE]

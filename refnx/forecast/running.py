@@ -11,7 +11,8 @@ import numpy as np
 from softfloat.protocol import Array, Engine
 
 from ..audit.deviation import Deviation, norm
-from ..execution.plan import Plan, Step
+from ..execution.executor import Step
+from ..execution.plan import Plan
 from ..graph.containers import TENSORS
 from ..graph.values import FORMAT_OF, to_array, to_value
 

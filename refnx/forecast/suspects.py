@@ -16,7 +16,7 @@ import numpy as np
 
 from softfloat.protocol import Array, Tensor
 
-from ..execution.plan import Step
+from ..execution.executor import Step
 from ..graph.ir import Node
 from ..graph.values import to_array, to_value
 from .running import Change

@@ -21,7 +21,6 @@ from ..execution.plan import Plan
 from ..execution.progress import Progress, share_of
 from ..frontends.sources import ModelSource, load_model, location
 from ..graph.ir import Graph, Port
-from ..graph.values import to_array, to_value
 from ..inputs.samples import InputSource, samples
 from ..storage.golden_folders import Writer, keeps_all
 from ..storage.manifest import NUMERICS, Manifest, digest_of, joint_digest
@@ -73,7 +72,7 @@ def write_golden(
                 if lacking := sorted(outputs - set(writer.tensors)):
                     raise RefnxError(f"a golden holds only tensors, and {listed(lacking)} is not")
             tensors, where = writer.tensors, location(loaded, folder / writer.subfolder)
-            used_seed = (seed or 0) if plan.draws else sample.seed
+            used_seed = (seed or 0) if plan.is_random else sample.seed
             made_with = (NUMERICS, arithmetic, used_seed, where, model_sha256())
             writer.commit(Manifest(*made_with, digest_of(tensors), tensors))
     return Golden(folder, joint_digest(writer.digests))
@@ -100,10 +99,9 @@ def results(
     for port in plan.graph.outputs:
         if port.name in plan.graph.weights and port.name not in feeds:
             yield port.name, plan.graph.weights[port.name]
-    values = {name: to_value(engine, array) for name, array in feeds.items()}
-    for done, (_, made) in enumerate(plan.trace(engine, values, seed=seed or 0), 1):
-        for name, value in made.items():
+    for done, executed in enumerate(plan.execute(engine, feeds, seed=seed or 0), 1):
+        for name, array in executed.arrays().items():
             if (wanted is None or name in wanted) and name not in feeds:
-                yield name, to_array(value)
+                yield name, array
         if progress:
             progress(done, len(plan.steps))

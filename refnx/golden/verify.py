@@ -109,7 +109,7 @@ def _verify_sample(
         plan = Plan(loaded.graph, loaded.opsets)
         feeds = checked_feeds(as_fed(plan), feeds)
     problems.extend(_wrong_roles(content, [port.name for port in loaded.graph.outputs]))
-    if plan.draws and content.seed is None:
+    if plan.is_random and content.seed is None:
         problems.append("the model has random operators, and the manifest no seed")
     pending = {name: entry for name, entry in entries.items() if name not in feeds}
     for name, array in results(plan, running, feeds, set(pending), progress, content.seed):

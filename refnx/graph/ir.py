@@ -15,6 +15,7 @@ import numpy as np
 from softfloat.protocol import Array
 
 from ..errors import RefnxError, listed, printable
+from . import limits
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,14 @@ class Graph:
     def required_inputs(self) -> list[Port]:
         return [port for port in self.inputs if port.name not in self.weights]
 
+    def all_nodes(self, depth: int = 0) -> Iterator[Node]:
+        """With those of its subgraphs."""
+        limits.DEPTH.require(depth)
+        for node in self.nodes:
+            yield node
+            for subgraph in node.subgraphs():
+                yield from subgraph.all_nodes(depth + 1)
+
     def defined(self) -> set[str]:
         made = (name for node in self.nodes for name in node.outputs if name)
         return {*self.weights, *(port.name for port in self.inputs), *made}
@@ -102,18 +111,18 @@ class Model:
 
 def in_running_order(nodes: list[Node], given: set[str]) -> tuple[Node, ...]:
     """The nodes sorted so that each follows its inputs. An order that already does so is kept."""
-    maker: dict[str, int] = {}
+    producer: dict[str, int] = {}
     for index, node in enumerate(nodes):
         for name in filter(None, node.outputs):
-            if name in maker or name in given:
+            if name in producer or name in given:
                 raise RefnxError(f"{node} writes {name!r}, which is already defined")
-            maker[name] = index
-    waits_for = [{maker[name] for name in node.reads() if name in maker} for node in nodes]
+            producer[name] = index
+    waits_for = [{producer[name] for name in node.reads() if name in producer} for node in nodes]
     followers = defaultdict(list)
-    for index, makers in enumerate(waits_for):
-        for earlier in makers:
+    for index, producers in enumerate(waits_for):
+        for earlier in producers:
             followers[earlier].append(index)
-    ready = [index for index, makers in enumerate(waits_for) if not makers]
+    ready = [index for index, producers in enumerate(waits_for) if not producers]
     order = []
     while ready:
         index = heapq.heappop(ready)
@@ -123,6 +132,8 @@ def in_running_order(nodes: list[Node], given: set[str]) -> tuple[Node, ...]:
             if not waits_for[later]:
                 heapq.heappush(ready, later)
     if len(order) < len(nodes):
-        stuck = (node.outputs[0] for node, makers in zip(nodes, waits_for, strict=True) if makers)
+        stuck = (
+            node.outputs[0] for node, producers in zip(nodes, waits_for, strict=True) if producers
+        )
         raise RefnxError(f"the graph has a cycle, which holds up {listed(stuck, 4)}")
     return tuple(order)

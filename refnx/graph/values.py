@@ -15,6 +15,8 @@ from softfloat.formats import STORED_FORMATS, Format
 from softfloat.minifloats import E8M0, MINIFLOATS
 from softfloat.protocol import Array, Engine, Tensor
 
+from ..errors import RefnxError
+
 Value: TypeAlias = Tensor | Array
 
 _FLOATS = (np.float16, ml_dtypes.bfloat16, np.float32, np.float64)
@@ -65,7 +67,7 @@ def dtype_of(value: Value) -> np.dtype[Any]:
 def numbers(value: Value) -> Array:
     """Integers or booleans that NumPy may compute with. Its sums of small floats are not ours."""
     if isinstance(value, Tensor) or value.dtype in PACKED_BITS:
-        raise ValueError(f"it cannot compute with {dtype_of(value)}")
+        raise RefnxError(f"it cannot compute with {dtype_of(value)}")
     return value
 
 
@@ -73,7 +75,7 @@ def move(function: Callable[..., Any], first: Value, *others: Value) -> Value:
     """function(first, *others), for a NumPy function that only moves elements of one type."""
     for other in others:
         if dtype_of(other) != dtype_of(first):
-            raise ValueError(f"types differ: {dtype_of(first)} and {dtype_of(other)}")
+            raise RefnxError(f"types differ: {dtype_of(first)} and {dtype_of(other)}")
     if isinstance(first, Tensor):
         return first.move(function, *others)  # type: ignore[arg-type]
     return np.asarray(function(first, *others))

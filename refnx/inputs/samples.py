@@ -164,7 +164,7 @@ def _load(model: Model, part: _Part, seed: int | None, dims: Mapping[str, int]) 
         raise RefnxError(f"no value was given for input {names}; --seed draws what is missing")
     shapes = {name: array.shape for name, array in given.items()}
     shapes |= {port.name: sizes.shape(port) for port in missing}
-    rules = {port.name: rule_for(graph, port, shapes) for port in missing}
+    rules = {port.name: rule_for(model, port, shapes) for port in missing}
     for port in missing:
         with about(f"input {port.name!r}"):
             name, dtype = port.name, np.dtype(port.dtype)

@@ -14,21 +14,13 @@ from typing import Any
 from ..errors import RefnxError, listed
 from ..graph.ir import Graph, Model, Node, Port
 from ..graph.values import FORMAT_OF
+from ..operators.registry import Operator, find, traits_of
+from ..operators.traits import Trait
 
 _DEFAULT_SIZE = 32
 # The first kind hand on their first input with its shape, and the second with its values.
-_SAME_SHAPE = {"Cast", "DequantizeLinear", "Identity", "QuantizeLinear"}
-_SAME_VALUES = {
-    "Cast", "Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Squeeze",
-    "Tile", "Transpose", "Unsqueeze",
-}  # fmt: skip
-# For each operator, the pairs (input that holds indices, input that they index).
-_LOOKUPS = {
-    "Gather": [(1, 0)],
-    "GatherElements": [(1, 0)],
-    "ScatterElements": [(1, 0)],
-    "EmbedLayerNormalization": [(0, 2), (1, 4), (8, 3)],
-}
+_SAME_SHAPE = Trait.ELEMENTWISE | Trait.QUANTISATION
+_SAME_VALUES = Trait.MOVES_DATA | Trait.CAST
 
 log = logging.getLogger("refnx")
 
@@ -84,7 +76,7 @@ class Sizes:
             if base != name:
                 shift = int((offset or "0").replace(" ", ""))
                 return max(int(factor or 1) * self._size(base, port, axis) + shift, 0)
-        if size := _size_from_weights(self._model.graph, port, axis):
+        if size := _size_from_weights(self._model, port, axis):
             return size
         if not axis:
             return 1
@@ -100,19 +92,18 @@ def _dim_names(port: Port) -> list[str]:
     return ["" if isinstance(size, int) else size or f"{port.name}:{axis}" for axis, size in sizes]
 
 
-def _size_from_weights(graph: Graph, port: Port, axis: int) -> int | None:
+def _size_from_weights(model: Model, port: Port, axis: int) -> int | None:
     """The channels or features that the first product takes."""
-    shapes, last = _shapes(graph, {}), len(port.shape or ()) - 1
-    for node, index in _readers(graph, port.name, _SAME_SHAPE):
-        weight = shapes.get(node.inputs[1], ()) if not index and len(node.inputs) > 1 else ()
-        if node.op == "Conv" and axis == 1 and len(weight) > 2:
-            return int(weight[1] * node.attributes.get("group", 1))
-        if node.op == "MatMul" and axis == last and len(weight) == 2:
-            return weight[0]
+    shapes = _shapes(model, {})
+    for node, operator, index in _readers(model, port.name, _SAME_SHAPE):
+        if operator.input_sizes and not index and len(node.inputs) > 1:
+            sizes = operator.input_sizes(node, shapes.get(node.inputs[1], ()))
+            if size := sizes.get(axis) or sizes.get(axis - len(port.shape or ())):
+                return size
     return None
 
 
-def rule_for(graph: Graph, port: Port, inputs: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:
+def rule_for(model: Model, port: Port, inputs: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:
     """See `seeded.draw`. `inputs` has the shape of every input."""
     name, few = port.name.lower(), len(inputs[port.name]) <= 1
     if "mask" in name:
@@ -123,14 +114,18 @@ def rule_for(graph: Graph, port: Port, inputs: Mapping[str, tuple[int, ...]]) ->
         return {"kind": "constant", "value": 1} if factor else {"kind": "floats"}
     if name == "use_cache_branch":
         return {"kind": "constant", "value": 0}
-    if few and re.search(r"(^|_)(len|length)s?$", name) and (length := _length(graph, inputs)):
+    if (
+        few
+        and re.search(r"(^|_)(len|length)s?$", name)
+        and (length := _length(model.graph, inputs))
+    ):
         return {"kind": "constant", "value": length}
-    shapes, limits = _shapes(graph, inputs), []
-    for node, index in _readers(graph, port.name, _SAME_VALUES):
-        if node.op in ("Div", "Mod") and index == 1:
+    shapes, limits = _shapes(model, inputs), []
+    for node, operator, index in _readers(model, port.name, _SAME_VALUES):
+        if Trait.DIVIDES in traits_of(node, model.opsets) and index == 1:
             return {"kind": "constant", "value": 1}
-        for indices, table in _LOOKUPS.get(node.op, []):
-            shape = shapes.get(node.inputs[table], ()) if index == indices else ()
+        if index in operator.lookups:
+            shape = shapes.get(node.inputs[operator.lookups[index]], ())
             if (axis := node.attributes.get("axis", 0)) in range(-len(shape), len(shape)):
                 limits.append(max(shape[axis], 1))
     # The smallest table that it indexes, within what its type holds.
@@ -150,28 +145,28 @@ def _length(graph: Graph, inputs: Mapping[str, tuple[int, ...]]) -> int | None:
     return None
 
 
-def _nodes(graph: Graph) -> Iterator[Node]:
-    for node in graph.nodes:
-        yield node
-        for body in node.subgraphs():
-            yield from _nodes(body)
-
-
-def _readers(graph: Graph, name: str, carriers: set[str]) -> Iterator[tuple[Node, int]]:
-    """Each node that reads the tensor, directly or through `carriers`, and as which input."""
+def _readers(model: Model, name: str, through: Trait) -> Iterator[tuple[Node, Operator, int]]:
+    """Each node that reads the tensor, directly or `through` others, and as which input."""
     carried = {name}
-    for node in _nodes(graph):
-        yield from ((node, index) for index, read in enumerate(node.inputs) if read in carried)
-        if node.op in carriers and carried.intersection(node.inputs[:1]):
-            carried.update(node.outputs[:1])
+    for node in model.graph.all_nodes():
+        if carried.intersection(node.inputs) and (operator := find(node, model.opsets)):
+            yield from ((node, operator, i) for i, n in enumerate(node.inputs) if n in carried)
+            if node.inputs[0] in carried and _passes_on(model, node, through):
+                carried.update(node.outputs[:1])
 
 
-def _shapes(graph: Graph, inputs: Mapping[str, tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
+def _passes_on(model: Model, node: Node, kinds: Trait) -> bool:
+    traits = traits_of(node, model.opsets)
+    # An elementwise node with a second input may broadcast the first, or choose by it.
+    return bool(traits & kinds) and (Trait.ELEMENTWISE not in traits or len(node.inputs) == 1)
+
+
+def _shapes(model: Model, inputs: Mapping[str, tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
     """Those that are plain without running the model."""
-    shapes = {name: weight.shape for name, weight in graph.weights.items()} | dict(inputs)
-    for node in _nodes(graph):
-        if node.op == "Constant" and node.outputs:
+    shapes = {name: weight.shape for name, weight in model.graph.weights.items()} | dict(inputs)
+    for node in (node for node in model.graph.all_nodes() if node.outputs):
+        if Trait.CONSTANT in traits_of(node, model.opsets):
             shapes[node.outputs[0]] = getattr(node.attributes.get("value"), "shape", ())
-        elif node.op in _SAME_SHAPE and node.inputs and node.outputs:
+        elif node.inputs and _passes_on(model, node, _SAME_SHAPE):
             shapes[node.outputs[0]] = shapes.get(node.inputs[0], ())
     return shapes

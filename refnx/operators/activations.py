@@ -10,47 +10,50 @@ from softfloat import recipes
 from softfloat.formats import F64
 from softfloat.protocol import Number, Tensor
 
+from ..errors import RefnxError
+from ..graph.ir import Node
 from ..graph.values import Value, constant_like
 from .arithmetic import binary, maximum
 from .axes import checked_axis, split_at
 from .elements import choose, clipped, joined, moved_axis
 from .registry import Context, operator
+from .traits import Trait
 
 
-@operator("Relu")
+@operator("Relu", Trait.ELEMENTWISE)
 def relu(x: Value) -> Value:
     """maximum(x, +0)."""
     return maximum(x, constant_like(x, 0))
 
 
-@operator("PRelu")
+@operator("PRelu", Trait.ELEMENTWISE)
 def prelu(x: Value, slope: Value) -> Value:
     """x * slope where x < 0, and x elsewhere."""
     if np.broadcast_shapes(x.shape, slope.shape) != x.shape:
-        raise ValueError(f"slope {list(slope.shape)} does not broadcast to {list(x.shape)}")
+        raise RefnxError(f"slope {list(slope.shape)} does not broadcast to {list(x.shape)}")
     return binary("prelu", lambda a, b: np.where(a < 0, np.multiply(a, b), a), x, slope)
 
 
 # Defaults are written as the f32 values that ONNX gives them.
-@operator("LeakyRelu")
+@operator("LeakyRelu", Trait.ELEMENTWISE)
 def leaky_relu(x: Tensor, *, alpha: float = 0.009999999776482582) -> Tensor:
     """x * alpha where x < 0, and x elsewhere."""
     return x.apply("prelu", alpha)
 
 
-@operator("ThresholdedRelu", since=10)
+@operator("ThresholdedRelu", Trait.ELEMENTWISE | Trait.DISCONTINUOUS, since=10)
 def thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     """x where alpha < x, and +0 elsewhere."""
     return choose(x.constant(alpha).compare("less", x), x, 0)
 
 
-@operator("Elu")
+@operator("Elu", Trait.ELEMENTWISE)
 def elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     """expm1(x) * alpha where x < 0, and x elsewhere."""
     return choose(x.compare("less", 0), x.apply("expm1") * alpha, x)
 
 
-@operator("Selu")
+@operator("Selu", Trait.ELEMENTWISE)
 def selu(
     x: Tensor, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323
 ) -> Tensor:
@@ -58,37 +61,37 @@ def selu(
     return elu(x, alpha=alpha) * gamma
 
 
-@operator("Celu", since=12)
+@operator("Celu", Trait.ELEMENTWISE, since=12)
 def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     """expm1(x / alpha) * alpha where x < 0, and x elsewhere."""
     return choose(x.compare("less", 0), (x / alpha).apply("expm1") * alpha, x)
 
 
-@operator("HardSigmoid")
+@operator("HardSigmoid", Trait.ELEMENTWISE)
 def hard_sigmoid(x: Tensor, *, alpha: float = 0.20000000298023224, beta: float = 0.5) -> Tensor:
     """x * alpha + beta, clipped to [+0, 1]."""
     return clipped(x * alpha + beta, 0, 1)
 
 
-@operator("HardSwish", since=14)
+@operator("HardSwish", Trait.ELEMENTWISE, since=14)
 def hard_swish(x: Tensor) -> Tensor:
     """x * (g / 6), where g is x + 3 clipped to [+0, 6]."""
     return x * (clipped(x + 3, 0, 6) / 6)
 
 
-@operator("Softsign")
+@operator("Softsign", Trait.ELEMENTWISE)
 def softsign(x: Tensor) -> Tensor:
     """x / (absolute(x) + 1)."""
     return x / (abs(x) + 1)
 
 
-@operator("Mish", since=18)
+@operator("Mish", Trait.ELEMENTWISE, since=18)
 def mish(x: Tensor) -> Tensor:
     """x * tanh(softplus(x))."""
     return x * x.apply("softplus").apply("tanh")
 
 
-@operator("Shrink", since=9)
+@operator("Shrink", Trait.ELEMENTWISE | Trait.DISCONTINUOUS, since=9)
 def shrink(context: Context, x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
     """x + bias where x < -lambd, else x - bias where lambd < x, else +0. Integers go through
     binary64."""
@@ -98,15 +101,20 @@ def shrink(context: Context, x: Value, *, bias: float = 0.0, lambd: float = 0.5)
     return y if isinstance(x, Tensor) else context.engine.to_integer(y, x.dtype)
 
 
-@operator("Gelu", since=20)
+def _gelu_traits(node: Node) -> Trait:
+    by_tanh = node.attributes.get("approximate") == "tanh"
+    return Trait.ELEMENTWISE | (Trait.TANH_GELU if by_tanh else Trait.ERF)
+
+
+@operator("Gelu", _gelu_traits, since=20)
 def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
     """gelu, or gelu_tanh."""
     if approximate not in ("none", "tanh"):
-        raise ValueError(f"approximate must be 'none' or 'tanh', not {approximate!r}")
+        raise RefnxError(f"approximate must be 'none' or 'tanh', not {approximate!r}")
     return x.apply("gelu" if approximate == "none" else "gelu_tanh")
 
 
-@operator("Swish", since=24)
+@operator("Swish", Trait.ELEMENTWISE, since=24)
 def swish(x: Tensor, *, alpha: Number = 1.0) -> Tensor:
     """silu if alpha is 1, else x * sigmoid(x * alpha)."""
     return x.apply("silu") if alpha == 1 else x * (x * alpha).apply("sigmoid")
@@ -126,17 +134,17 @@ def swiglu(gate: Tensor, x: Tensor, *, alpha: float = 1.0) -> Tensor:
 
 def _gated(gate: Tensor, x: Tensor) -> Tensor:
     if gate.shape != x.shape:
-        raise ValueError(f"shapes differ: {list(gate.shape)} and {list(x.shape)}")
+        raise RefnxError(f"shapes differ: {list(gate.shape)} and {list(x.shape)}")
     return gate * x
 
 
-@operator("Softmax", since=13)
+@operator("Softmax", Trait.REDUCTION, since=13)
 def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
     """e = exp(x - max(x)); e / sum(e)."""
     return _along(recipes.softmax, x, axis)
 
 
-@operator("LogSoftmax", since=13)
+@operator("LogSoftmax", Trait.REDUCTION, since=13)
 def log_softmax(x: Tensor, *, axis: int = -1) -> Tensor:
     """d = x - max(x); d - log1p(s), where s is one sum of exp(d) and then -1."""
 
@@ -150,7 +158,7 @@ def log_softmax(x: Tensor, *, axis: int = -1) -> Tensor:
     return _along(of_rows, x, axis)
 
 
-@operator("Hardmax", since=13)
+@operator("Hardmax", Trait.DISCONTINUOUS, since=13)
 def hardmax(x: Tensor, *, axis: int = -1) -> Tensor:
     """1 at the first NaN, or else at the first value equal to the max, and +0 elsewhere."""
 
@@ -166,13 +174,15 @@ def _along(of_rows: Callable[[Tensor], Tensor], x: Tensor, axis: int) -> Tensor:
     return moved_axis(of_rows(moved_axis(x, axis, -1)), -1, axis)
 
 
-def _register_on_trailing_axes(name: str, along_last: Callable[[Tensor], Tensor]) -> None:
-    @operator(name)
+def _register_on_trailing_axes(
+    name: str, traits: Trait, along_last: Callable[[Tensor], Tensor]
+) -> None:
+    @operator(name, traits)
     def function(x: Tensor, *, axis: int = 1) -> Tensor:
         """The same, over all the axes from `axis` on."""
         return along_last(split_at(x, checked_axis(axis, x.ndim))).reshape(*x.shape)
 
 
-_register_on_trailing_axes("Softmax", softmax)
-_register_on_trailing_axes("LogSoftmax", log_softmax)
-_register_on_trailing_axes("Hardmax", hardmax)
+_register_on_trailing_axes("Softmax", Trait.REDUCTION, softmax)
+_register_on_trailing_axes("LogSoftmax", Trait.REDUCTION, log_softmax)
+_register_on_trailing_axes("Hardmax", Trait.DISCONTINUOUS, hardmax)

@@ -12,10 +12,12 @@ import numpy as np
 from softfloat.formats import F64
 from softfloat.protocol import Array, Engine, Tensor
 
+from ..errors import RefnxError
 from ..graph.values import Value, constant_like, numbers
 from .elements import choose, clipped
 from .logic import compare
 from .registry import Context, operator
+from .traits import Trait
 
 _LARGEST = float.fromhex("0x1.fffffep127")
 
@@ -26,25 +28,25 @@ def binary(primitive: str, on_integers: Callable[..., Any], a: Value, b: Value) 
     return np.asarray(on_integers(numbers(a), b))
 
 
-@operator("Add")
+@operator("Add", Trait.ELEMENTWISE | Trait.ADDS | Trait.PROPAGATES_NAN)
 def add(a: Value, b: Value) -> Value:
     """add."""
     return binary("add", np.add, a, b)
 
 
-@operator("Sub")
+@operator("Sub", Trait.ELEMENTWISE | Trait.PROPAGATES_NAN)
 def sub(a: Value, b: Value) -> Value:
     """sub."""
     return binary("sub", np.subtract, a, b)
 
 
-@operator("Mul")
+@operator("Mul", Trait.ELEMENTWISE | Trait.SCALES | Trait.PROPAGATES_NAN)
 def mul(a: Value, b: Value) -> Value:
     """mul."""
     return binary("mul", np.multiply, a, b)
 
 
-@operator("Div")
+@operator("Div", Trait.ELEMENTWISE | Trait.SCALES | Trait.DIVIDES)
 def div(a: Value, b: Value) -> Value:
     """div. Integers divide toward zero, and a zero divisor is an error."""
     return binary("div", _divide_toward_zero, a, b)
@@ -58,17 +60,17 @@ def _divide_toward_zero(a: Array, b: Array) -> Any:
 
 def _floor_divide(a: Array, b: Array) -> tuple[Array, Array]:
     if not np.broadcast_to(b, np.broadcast(a, b).shape).all():
-        raise ZeroDivisionError("integer division by zero")
+        raise RefnxError("integer division by zero")
     with np.errstate(over="ignore"):
         return np.divmod(a, b)
 
 
-@operator("Mod", since=28)
+@operator("Mod", Trait.ELEMENTWISE | Trait.DIVIDES | Trait.DISCONTINUOUS, since=28)
 def mod(a: Value, b: Value, *, fmod: int = 0) -> Value:
     """With `fmod`, r = fmod(a, b). Without, r + b where r and b have opposite signs, and a zero has
     the sign of b. For integers, a zero divisor is an error."""
     if fmod not in (0, 1):
-        raise ValueError(f"fmod must be 0 or 1, not {fmod}")
+        raise RefnxError(f"fmod must be 0 or 1, not {fmod}")
     if fmod:
         return binary("fmod", lambda x, y: x - np.multiply(_divide_toward_zero(x, y), y), a, b)
     if not isinstance(a, Tensor) or not isinstance(b, Tensor):
@@ -79,21 +81,21 @@ def mod(a: Value, b: Value, *, fmod: int = 0) -> Value:
     return choose(rest.compare("equal", 0), zero, moved)
 
 
-@operator("Mod", since=10)
+@operator("Mod", Trait.ELEMENTWISE | Trait.DIVIDES | Trait.DISCONTINUOUS, since=10)
 def early_mod(a: Value, b: Value, *, fmod: int = 0) -> Value:
     """The same, but floats need `fmod`."""
     if isinstance(a, Tensor) and not fmod:
-        raise ValueError("floating-point inputs need fmod=1 before opset 28")
+        raise RefnxError("floating-point inputs need fmod=1 before opset 28")
     return mod(a, b, fmod=fmod)
 
 
-@operator("Reciprocal")
+@operator("Reciprocal", Trait.ELEMENTWISE | Trait.POLE_AT_ZERO)
 def reciprocal(x: Tensor) -> Tensor:
     """1 / x."""
     return x.constant(1) / x
 
 
-@operator("Sum")
+@operator("Sum", Trait.ELEMENTWISE)
 def total(first: Tensor, *others: Tensor) -> Tensor:
     """One input is returned, two take add, and more take sum."""
     if len(others) < 2:
@@ -102,42 +104,42 @@ def total(first: Tensor, *others: Tensor) -> Tensor:
     return rows.sum()[..., 0]
 
 
-@operator("Mean")
+@operator("Mean", Trait.ELEMENTWISE | Trait.SCALES)
 def mean(first: Tensor, *others: Tensor) -> Tensor:
     """Sum / n."""
     return total(first, *others) / (1 + len(others))
 
 
-@operator("Min")
+@operator("Min", Trait.ELEMENTWISE | Trait.CLAMPS)
 def minimum(first: Value, *others: Value) -> Value:
     """minimum."""
     return reduce(lambda a, b: binary("minimum", np.minimum, a, b), others, first)
 
 
-@operator("Max")
+@operator("Max", Trait.ELEMENTWISE | Trait.CLAMPS)
 def maximum(first: Value, *others: Value) -> Value:
     """maximum."""
     return reduce(lambda a, b: binary("maximum", np.maximum, a, b), others, first)
 
 
-@operator("Clip", since=11)
+@operator("Clip", Trait.ELEMENTWISE | Trait.CLAMPS, since=11)
 def clip(x: Value, low: Value | None = None, high: Value | None = None) -> Value:
     """minimum(maximum(x, low), high). A bound that is absent is not applied."""
     for bound, limit in ((low, maximum), (high, minimum)):
         if bound is not None:
             if bound.size != 1:
-                raise ValueError(f"a bound must be a scalar, got {list(bound.shape)}")
+                raise RefnxError(f"a bound must be a scalar, got {list(bound.shape)}")
             x = limit(x, bound.reshape(1)[0, ...])
     return x
 
 
-@operator("Clip")
+@operator("Clip", Trait.ELEMENTWISE | Trait.CLAMPS)
 def clip_to_attributes(x: Tensor, *, min: float = -_LARGEST, max: float = _LARGEST) -> Tensor:
     """The same. The bounds default to the largest finite f32 values."""
     return clipped(x, min, max)
 
 
-@operator("Pow")
+@operator("Pow", Trait.ELEMENTWISE | Trait.POLE_AT_ZERO)
 def power(context: Context, x: Value, exponent: Value) -> Value:
     """pow. Where the base's type cannot hold the exponent, pow in binary64 and then a Cast, and
     likewise for an integer to a float power. An integer to an integer power is cut toward zero."""
@@ -160,13 +162,13 @@ def _f64(engine: Engine, x: Value) -> Tensor:
 
 def _integer_power(x: Array, exponent: Array) -> Array:
     if ((x == 0) & (exponent < 0)).any():
-        raise ZeroDivisionError("integer zero to a negative power")
+        raise RefnxError("integer zero to a negative power")
     # Wrapping keeps a negative exponent's parity, which is all that 1 and -1 need.
     wrapped = np.power(x.astype(np.uint64), exponent.astype(np.uint64)).astype(x.dtype)
     return np.where((exponent < 0) & (x != 1) & (x != -1), 0, wrapped)
 
 
-@operator("Sign", since=9)
+@operator("Sign", Trait.ELEMENTWISE | Trait.DISCONTINUOUS, since=9)
 def sign(x: Value) -> Value:
     """-1, +0 or 1. NaN gives NaN."""
     zero = constant_like(x, 0)
@@ -177,13 +179,13 @@ def sign(x: Value) -> Value:
     return choose(x.compare("equal", x), known, math.nan)
 
 
-@operator("Neg", widen=False)
+@operator("Neg", Trait.ELEMENTWISE | Trait.PROPAGATES_NAN, widen=False)
 def neg(x: Value) -> Value:
     """Flips the sign bit."""
     return -x if isinstance(x, Tensor) else np.negative(numbers(x))
 
 
-@operator("Abs", widen=False)
+@operator("Abs", Trait.ELEMENTWISE | Trait.PROPAGATES_NAN, widen=False)
 def absolute(x: Value) -> Value:
     """Clears the sign bit."""
     return abs(x) if isinstance(x, Tensor) else np.absolute(numbers(x))
@@ -194,9 +196,15 @@ def _register_primitive(name: str, since: int) -> None:
         return x.apply(name.lower())
 
     function.__doc__ = f"{name.lower()}."
-    operator(name, since=since)(function)
+    operator(name, Trait.ELEMENTWISE | _TRAITS.get(name, Trait.NONE), since=since)(function)
 
 
+_TRAITS = {
+    "Erf": Trait.ERF,
+    "Log": Trait.POLE_AT_ZERO,
+    "Sqrt": Trait.PROPAGATES_NAN,
+    **dict.fromkeys(("Floor", "Ceil", "Round"), Trait.DISCONTINUOUS),
+}
 _PRIMITIVES = {
     1: "Sqrt Exp Log Tanh Erf Sigmoid Softplus Floor Ceil",
     7: "Sin Cos Tan Asin Acos Atan",

@@ -12,12 +12,14 @@ from softfloat import products
 from softfloat.protocol import Array, Number, Tensor
 from softfloat.recipes import widened
 
+from ..errors import RefnxError
 from ..graph.limits import require_size
 from ..graph.values import Value, move
 from .axes import one_of
 from .elements import choose, joined, stacked, taken
 from .indexing import checked_indices, padded_to
 from .registry import Context, operator
+from .traits import Trait
 
 # Scores are made this many at a time, so that long sequences need little memory.
 _BLOCK = 1 << 22
@@ -26,7 +28,7 @@ _BLOCK = 1 << 22
 def split_heads(x: Tensor, heads: int | None) -> Tensor:
     """From [batch, tokens, heads * width] to [batch, heads, tokens, width]."""
     if x.ndim != 3 or not heads or heads < 0 or x.shape[2] % heads:
-        raise ValueError(f"cannot split {list(x.shape)} into {heads} heads")
+        raise RefnxError(f"cannot split {list(x.shape)} into {heads} heads")
     return x.reshape(*x.shape[:2], heads, x.shape[2] // heads).transpose(0, 2, 1, 3)
 
 
@@ -52,7 +54,7 @@ def attend(
     The second result is the scores at `stage`: 0 scaled, 1 capped, 2 masked or 3 after softmax.
     """
     if not q.ndim == k.ndim == v.ndim == 4 or k.shape[:3] != v.shape[:3] or q.shape[1] % k.shape[1]:
-        raise ValueError(f"Q, K and V do not fit: {[list(x.shape) for x in (q, k, v)]}")
+        raise RefnxError(f"Q, K and V do not fit: {[list(x.shape) for x in (q, k, v)]}")
     if q.shape[1] != k.shape[1]:
         groups = np.arange(q.shape[1]) // (q.shape[1] // k.shape[1])
         k, v = taken(k, groups, 1), taken(v, groups, 1)
@@ -85,7 +87,7 @@ def attend(
     return joined(samples, 0), None
 
 
-@operator("Attention", since=24, widen=False)
+@operator("Attention", Trait.PRODUCT | Trait.SCALES, since=24, widen=False)
 def attention(
     context: Context,
     q: Tensor,
@@ -115,7 +117,7 @@ def attention(
     if packed:
         q, k, v = split_heads(q, q_num_heads), *(split_heads(x, kv_num_heads) for x in (k, v))
     if (past_key is None) != (past_value is None) or not (past_key is None or lengths is None):
-        raise ValueError("past_key and past_value go together, and not with nonpad_kv_seqlen")
+        raise RefnxError("past_key and past_value go together, and not with nonpad_kv_seqlen")
     offset: Array | int = 0
     if past_key is not None and past_value is not None:
         k, v, offset = joined([past_key, k], 2), joined([past_value, v], 2), past_key.shape[2]
@@ -155,7 +157,7 @@ def attention(
     return (y, k, v) if scores is None else (y, k, v, scores.to(q.format))
 
 
-@operator("Attention", since=23, widen=False, attributes_of=attention)
+@operator("Attention", Trait.PRODUCT | Trait.SCALES, since=23, widen=False, attributes_of=attention)
 def attention_with_whole_mask(
     context: Context,
     q: Tensor,
@@ -190,7 +192,7 @@ def rotary_embedding(
     if positions is not None:
         cos, sin = (taken(t, checked_indices(positions, t.shape[0]), 0) for t in (cos, sin))
     if cos.shape != sin.shape or cos.ndim != 3 or not 2 * cos.shape[2] == width <= heads.shape[3]:
-        raise ValueError(
+        raise RefnxError(
             f"cos {list(cos.shape)} and sin {list(sin.shape)} cannot turn {width} values"
         )
     cos, sin = (t[:, None].broadcast_to((*heads.shape[:3], width // 2)) for t in (cos, sin))

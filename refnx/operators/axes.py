@@ -10,19 +10,21 @@ import numpy as np
 
 from softfloat.protocol import Array, Tensor
 
+from ..errors import RefnxError
+
 Shaped = TypeVar("Shaped", Tensor, Array)
 
 
 def checked_axis(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
-        raise ValueError(f"axis {axis} is out of range for {rank} axes")
+        raise RefnxError(f"axis {axis} is out of range for {rank} axes")
     return axis % rank
 
 
 def checked_axes(axes: Iterable[int], rank: int) -> list[int]:
     checked = [checked_axis(axis, rank) for axis in axes]
     if len(set(checked)) < len(checked):
-        raise ValueError(f"axes {checked} name one axis twice")
+        raise RefnxError(f"axes {checked} name one axis twice")
     return checked
 
 
@@ -30,7 +32,7 @@ def integers(values: Array | Sequence[int]) -> list[int]:
     """An input or attribute that lists sizes or axes."""
     array = np.asarray(values)
     if array.ndim > 1 or (array.size and array.dtype.kind not in "iu"):
-        raise ValueError(f"expected a list of integers, got {array.dtype} {list(array.shape)}")
+        raise RefnxError(f"expected a list of integers, got {array.dtype} {list(array.shape)}")
     return list(array.tolist()) if array.ndim else [array.item()]
 
 
@@ -51,7 +53,7 @@ def split_at(x: Tensor, axis: int) -> Tensor:
 def scalar(value: Array) -> int:
     """An input that holds one integer or boolean."""
     if value.size != 1:
-        raise ValueError(f"expected one value, got shape {list(value.shape)}")
+        raise RefnxError(f"expected one value, got shape {list(value.shape)}")
     return int(value.item())
 
 
@@ -62,4 +64,4 @@ def along(vector: Array, axis: int, rank: int) -> Array:
 
 def one_of(name: str, value: object, *choices: object) -> None:
     if value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+        raise RefnxError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")

@@ -5,15 +5,19 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from onnx.helper import np_dtype_to_tensor_dtype
 
 from softfloat.formats import F32, F64
 from softfloat.minifloats import E8M0, E8M0_VALUES, MINIFLOATS, encode_e8m0
 from softfloat.protocol import Array, Engine, Tensor
 from softfloat.recipes import widened
 
+from ..errors import RefnxError
+from ..graph.ir import Node
 from ..graph.values import FORMAT_OF, PACKED_BITS, Value, dtype_of, to_array, to_value
 from ..storage.onnx_tensors import dtype_of_code
 from .registry import Context, operator
+from .traits import Trait
 
 
 def packed_range(dtype: np.dtype[Any]) -> tuple[int, int]:
@@ -66,11 +70,11 @@ def _whole(x: Tensor, dtype: np.dtype[Any]) -> Array:
     whole = x.engine.to_integer(rounded, np.dtype(np.int8))
     # Runtimes wrap, saturate or give zero here, so no answer could serve as a reference.
     if ((whole < low) | (whole > high) | ~x.compare("equal", x)).any():
-        raise ValueError(f"ONNX does not define the {dtype} of a float outside [{low}, {high}]")
+        raise RefnxError(f"ONNX does not define the {dtype} of a float outside [{low}, {high}]")
     return whole
 
 
-@operator("Cast", since=24, widen=False)
+@operator("Cast", Trait.ELEMENTWISE | Trait.CAST | Trait.PROPAGATES_NAN, since=24, widen=False)
 def cast(
     context: Context, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up"
 ) -> Value:
@@ -87,7 +91,7 @@ def cast_like(
     return converted(context.engine, x, dtype_of(like), saturate, round_mode)
 
 
-@operator("Cast", widen=False)
+@operator("Cast", Trait.ELEMENTWISE | Trait.CAST | Trait.PROPAGATES_NAN, widen=False)
 def early_cast(context: Context, x: Value, *, to: int, saturate: int = 1) -> Value:
     """The same, but an infinity becomes NaN in the two FNUZ types even with `saturate`."""
     return _early(context.engine, x, dtype_of_code(to), saturate)
@@ -106,12 +110,16 @@ def _early(engine: Engine, x: Value, dtype: np.dtype[Any], saturate: int) -> Val
     return converted(engine, x, dtype, saturate)
 
 
-@operator("BitCast", since=26, widen=False)
+@operator("BitCast", Trait.BITCAST, since=26, widen=False)
 def bit_cast(context: Context, x: Value, *, to: int) -> Value:
     """The same bits in another type of the same width. Any byte but 0 is true."""
     source, target = dtype_of(x), dtype_of_code(to)
     widths = [PACKED_BITS.get(dtype, 8 * dtype.itemsize) for dtype in (source, target)]
     if widths[0] != widths[1]:
-        raise ValueError(f"{source} has {widths[0]} bits, but {target} has {widths[1]}")
+        raise RefnxError(f"{source} has {widths[0]} bits, but {target} has {widths[1]}")
     bits = to_array(x).view(f"u{source.itemsize}")
     return bits != 0 if target.kind == "b" else to_value(context.engine, bits.view(target))
+
+
+def cast_node(source: str, result: str, dtype: np.dtype[Any], name: str) -> Node:
+    return Node("Cast", (source,), (result,), {"to": np_dtype_to_tensor_dtype(dtype)}, name)

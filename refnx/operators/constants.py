@@ -9,6 +9,7 @@ import numpy as np
 from softfloat.formats import F32, F64
 from softfloat.protocol import Array, Tensor
 
+from ..errors import RefnxError
 from ..graph.limits import require_size
 from ..graph.values import Value, dtype_of, move, to_array, to_value
 from ..storage.onnx_tensors import dtype_of_code
@@ -16,9 +17,10 @@ from .axes import along, checked_axis, integers
 from .casts import converted
 from .elements import exact_values
 from .registry import Context, operator
+from .traits import Trait
 
 
-@operator("Constant", widen=False)
+@operator("Constant", Trait.CONSTANT, widen=False)
 def constant(
     context: Context,
     *,
@@ -29,7 +31,7 @@ def constant(
     value_ints: list[int] | None = None,
 ) -> Value:
     if len(context.node.attributes) != 1:
-        raise ValueError("it needs exactly one value attribute")
+        raise RefnxError("it needs exactly one value attribute")
     if value is not None:
         return to_value(context.engine, np.asarray(value))
     if value_int is not None or value_ints is not None:
@@ -38,18 +40,18 @@ def constant(
     return to_value(context.engine, doubles).to(F32)  # type: ignore[union-attr]
 
 
-@operator("ConstantOfShape", since=9, widen=False)
+@operator("ConstantOfShape", Trait.FILL, since=9, widen=False)
 def constant_of_shape(context: Context, shape: Array, *, value: Array | None = None) -> Value:
     fill = np.zeros((), np.float32) if value is None else np.reshape(value, ())
     return move(lambda x: np.broadcast_to(x, integers(shape)), to_value(context.engine, fill))
 
 
-@operator("Shape", widen=False)
+@operator("Shape", Trait.READS_SHAPE, widen=False)
 def shape_of(x: Value, *, start: int = 0, end: int | None = None) -> Array:
     return np.array(x.shape[start:end], np.int64)
 
 
-@operator("Size", widen=False)
+@operator("Size", Trait.READS_SHAPE, widen=False)
 def size_of(x: Value) -> Array:
     return np.array(x.size, np.int64)
 
@@ -63,7 +65,7 @@ def range_(
     start, limit, delta = (move(lambda data: data.reshape(()), x) for x in (start, limit, delta))
     (first,), (last,), (step,) = map(exact_values, (start, limit, delta))
     if not step:
-        raise ValueError("delta is zero")
+        raise RefnxError("delta is zero")
     span = (last - first) / step
     if isinstance(start, Tensor) and isinstance(limit, Tensor) and isinstance(delta, Tensor):
         (span,) = exact_values((limit - start) / delta)
@@ -77,7 +79,7 @@ def range_(
 @operator("EyeLike", since=9, widen=False)
 def eye_like(context: Context, like: Value, *, dtype: int | None = None, k: int = 0) -> Value:
     if like.ndim != 2:
-        raise ValueError(f"expected a matrix, got {list(like.shape)}")
+        raise RefnxError(f"expected a matrix, got {list(like.shape)}")
     ones = np.eye(like.shape[0], like.shape[1], k, bool)
     return converted(
         context.engine, ones, dtype_of(like) if dtype is None else dtype_of_code(dtype)
@@ -105,7 +107,7 @@ def _one_hot(
 ) -> Value:
     size, axis = int(*exact_values(depth.reshape(1))), checked_axis(axis, indices.ndim + 1)
     if size < 0 or values.shape != (2,):
-        raise ValueError("it needs a depth that is not negative, and two values")
+        raise RefnxError("it needs a depth that is not negative, and two values")
     require_size((size, *indices.shape))
     places = np.expand_dims(to_array(converted(context.engine, indices, np.dtype(np.int64))), axis)
     hot = places + size * (wraps & (places < 0)) == along(np.arange(size), axis, places.ndim)

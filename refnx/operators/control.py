@@ -10,6 +10,7 @@ import numpy as np
 
 from softfloat.protocol import Array
 
+from ..errors import RefnxError
 from ..graph import limits
 from ..graph.containers import TENSORS, Anything, TensorList
 from ..graph.ir import Graph, Port
@@ -18,6 +19,7 @@ from .axes import checked_axis, integers, scalar
 from .elements import moved_axis, stacked
 from .indexing import padded_to
 from .registry import Context, operator
+from .traits import Trait
 
 
 @operator("If", widen=False)
@@ -48,18 +50,18 @@ class _Collected:
 
 def _tensor(value: Any) -> Any:
     if not isinstance(value, TENSORS):
-        raise ValueError("its body gives a sequence or an optional where a tensor is needed")
+        raise RefnxError("its body gives a sequence or an optional where a tensor is needed")
     return value
 
 
 def _nothing(context: Context, port: Port) -> Value:
     if port.dtype is None:
-        raise ValueError(f"it ran no iteration, and its body gives {port.name!r} no type")
+        raise RefnxError(f"it ran no iteration, and its body gives {port.name!r} no type")
     shape = [size if isinstance(size, int) else 0 for size in port.shape or ()]
     return to_value(context.engine, np.empty((0, *shape), port.dtype))
 
 
-@operator("Loop", widen=False)
+@operator("Loop", Trait.RECURRENT, widen=False)
 def loop(
     context: Context,
     trips: Array | None = None,
@@ -70,9 +72,9 @@ def loop(
     """Runs the body until the count is reached or the condition is false. With no condition input,
     the body's is ignored."""
     if trips is None and condition is None:
-        raise ValueError("it has neither a count nor a condition, and would never end")
+        raise RefnxError("it has neither a count nor a condition, and would never end")
     if len(body.outputs) <= len(carried):
-        raise ValueError(f"its body needs {len(carried) + 1} outputs or more")
+        raise RefnxError(f"its body needs {len(carried) + 1} outputs or more")
     going = np.array(True) if condition is None else condition
     if trips is not None and scalar(going) and (condition is None or _keeps_condition(body)):
         limits.ITERATIONS.require(scalar(trips))
@@ -82,7 +84,7 @@ def loop(
             break
         going, *results = context.run(body, [np.array(index, np.int64), going, *state], index)
         if not isinstance(going, np.ndarray):
-            raise ValueError("its body's first output must be a boolean")
+            raise RefnxError("its body's first output must be a boolean")
         state = results[: len(carried)]
         collected.add(results[len(carried) :])
     return (*state, *collected.stacks(context))
@@ -97,7 +99,7 @@ def _keeps_condition(body: Graph) -> bool:
     return any(port.name == name for port in body.inputs[1:2])
 
 
-@operator("Scan", since=9, widen=False)
+@operator("Scan", Trait.RECURRENT, since=9, widen=False)
 def scan(
     context: Context,
     *inputs: Value,
@@ -111,7 +113,7 @@ def scan(
     """Runs the body on each slice in turn."""
     states = len(inputs) - num_scan_inputs
     if not 0 <= states < len(inputs) or len(body.outputs) < states:
-        raise ValueError(f"num_scan_inputs {num_scan_inputs} does not fit its inputs and body")
+        raise RefnxError(f"num_scan_inputs {num_scan_inputs} does not fit its inputs and body")
     state, collected = list(inputs[:states]), _Collected(body.outputs[states:])
     sources = [
         moved_axis(x, checked_axis(axis, x.ndim), 0)[::step]
@@ -119,7 +121,7 @@ def scan(
     ]
     length, *others = {x.shape[0] for x in sources}
     if others:
-        raise ValueError(f"its inputs have different lengths: {[x.shape[0] for x in sources]}")
+        raise RefnxError(f"its inputs have different lengths: {[x.shape[0] for x in sources]}")
     limits.ITERATIONS.require(length)
     for index in range(length):
         results = context.run(body, [*state, *(x[index, ...] for x in sources)], index)
@@ -134,12 +136,12 @@ def _layouts(
 ) -> list[tuple[Value, int, int]]:
     zeros = [0] * len(values)
     if not len(axes or zeros) == len(directions or zeros) == len(values):
-        raise ValueError(f"the lists of axes and directions need {len(values)} entries")
+        raise RefnxError(f"the lists of axes and directions need {len(values)} entries")
     steps = [-1 if backward else 1 for backward in directions or zeros]
     return list(zip(values, axes or zeros, steps, strict=True))
 
 
-@operator("Scan", since=8, widen=False)
+@operator("Scan", Trait.RECURRENT, since=8, widen=False)
 def scan_of_batch(
     context: Context,
     lengths: Array | None,
@@ -170,7 +172,7 @@ def sequence_map(
 ) -> tuple[TensorList, ...]:
     """Runs the body on each item in turn."""
     if any(isinstance(x, TensorList) and len(x.items) != len(first.items) for x in others):
-        raise ValueError("its sequences have different lengths")
+        raise RefnxError("its sequences have different lengths")
     collected = _Collected(body.outputs)
     for index, item in enumerate(first.items):
         rest = (x.items[index] if isinstance(x, TensorList) else x for x in others)

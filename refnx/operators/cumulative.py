@@ -15,6 +15,7 @@ from .arithmetic import add, mul
 from .axes import checked_axis, scalar
 from .elements import Same, choose, filled, joined, moved_axis
 from .registry import operator
+from .traits import Trait
 
 
 def prefixes(rows: Same, combine: Callable[[Any, Any], Any]) -> Same:
@@ -43,7 +44,7 @@ def _running(
     return moved_axis(rows[..., ::step], -1, along)
 
 
-@operator("CumSum", since=11)
+@operator("CumSum", Trait.REDUCTION | Trait.RUNNING_SUM, since=11)
 def cum_sum(x: Value, axis: Array, *, exclusive: int = 0, reverse: int = 0) -> Value:
     """A tree of adds. y[1], y[3], ... are the CumSum of x[0] + x[1], x[2] + x[3], ..., and each
     other y[i] is y[i - 1] + x[i]."""
@@ -56,7 +57,7 @@ def cum_prod(x: Value, axis: Array, *, exclusive: int = 0, reverse: int = 0) -> 
     return _running(x, axis, mul, 1, exclusive, reverse)
 
 
-@operator("LogCumSumExp", since=29)
+@operator("LogCumSumExp", Trait.REDUCTION, since=29)
 def log_cum_sum_exp(x: Tensor, *, axis: int = 0) -> Tensor:
     """CumSum's tree, joining a and b as maximum(a, b) + softplus(-abs(a - b)), or as their maximum
     if that is infinite."""

@@ -11,17 +11,19 @@ import numpy as np
 
 from softfloat.protocol import Array, Tensor
 
+from ..errors import RefnxError
 from ..graph.limits import require_size
 from .axes import as_rows, one_of, scalar
 from .elements import choose, clipped, exact_values, order_keys, stacked
 from .indexing import checked_indices
 from .registry import operator
+from .traits import Trait
 from .warping import linear_taps
 
 _BLOCK = 64
 
 
-@operator("NonMaxSuppression", since=10)
+@operator("NonMaxSuppression", Trait.DISCONTINUOUS, since=10)
 def non_max_suppression(
     boxes: Tensor,
     scores: Tensor,
@@ -36,7 +38,7 @@ def non_max_suppression(
     sides of `common` are minimum(ends) - maximum(starts), or +0 if that is less. A centred box
     reaches from centre - size / 2 to centre + size / 2."""
     if boxes.ndim != 3 or scores.ndim != 3 or boxes.shape != (*scores.shape[::2], 4):
-        raise ValueError(f"boxes {list(boxes.shape)} do not fit scores {list(scores.shape)}")
+        raise RefnxError(f"boxes {list(boxes.shape)} do not fit scores {list(scores.shape)}")
     a, b = boxes[..., :2], boxes[..., 2:]
     a, b = (a - b / 2, a + b / 2) if center_point_box else (a, b)
     low, high = a.apply("minimum", b), a.apply("maximum", b)
@@ -104,7 +106,7 @@ def roi_align(
     one_of("the transformation", coordinate_transformation_mode, "half_pixel", "output_half_pixel")
     bins = output_height, output_width
     if x.ndim != 4 or rois.shape != (images.size, 4) or min(*bins, *x.shape[2:]) < 1:
-        raise ValueError(f"cannot pool boxes {list(rois.shape)} of {list(x.shape)} to {list(bins)}")
+        raise RefnxError(f"cannot pool boxes {list(rois.shape)} of {list(x.shape)} to {list(bins)}")
     require_size(shape := (images.size, x.shape[1], *bins))
     aligned = coordinate_transformation_mode == "half_pixel"
     corners = rois * spatial_scale - (0.5 if aligned else 0)

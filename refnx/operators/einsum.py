@@ -9,12 +9,14 @@ from math import prod
 
 import numpy as np
 
+from ..errors import RefnxError
 from ..graph.limits import require_size
 from ..graph.values import Value, move
 from .axes import as_rows
 from .products import matmul
 from .reductions import row_sum
 from .registry import operator
+from .traits import Trait
 
 # An operand with a label for each axis. The axes of an ellipsis are "0", "1", ... from the right.
 Term = tuple[Value, list[str]]
@@ -24,11 +26,11 @@ _TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
 
 def _labels(text: str, rank: int | None, widest: int = 0) -> list[str]:
     if not (match := _TERM.fullmatch(text)):
-        raise ValueError(f"cannot read {text!r} in the equation")
+        raise RefnxError(f"cannot read {text!r} in the equation")
     before, dots, after = match.groups()
     spare = widest * bool(dots) if rank is None else rank - len(before + after)
     if spare < 0 or (spare and not dots):
-        raise ValueError(f"{text!r} does not fit an input with {rank} axes")
+        raise RefnxError(f"{text!r} does not fit an input with {rank} axes")
     return [*before, *map(str, reversed(range(spare))), *after]
 
 
@@ -37,7 +39,7 @@ def _distinct(x: Value, labels: list[str]) -> Term:
     for second, label in enumerate(labels):
         if (first := labels.index(label)) < second:
             if x.shape[first] != x.shape[second]:
-                raise ValueError(f"{label!r} has sizes {x.shape[first]} and {x.shape[second]}")
+                raise RefnxError(f"{label!r} has sizes {x.shape[first]} and {x.shape[second]}")
             rest = [other for i, other in enumerate(labels) if i not in (first, second)]
             diagonal = move(partial(np.diagonal, axis1=first, axis2=second), x)
             return _distinct(diagonal, [*rest, label])
@@ -71,7 +73,7 @@ def _contracted(a: Term, b: Term, sizes: dict[str, int], needed: set[str]) -> Te
     return move(lambda data: data.reshape([sizes[label] for label in labels]), y), labels
 
 
-@operator("Einsum", since=12)
+@operator("Einsum", Trait.PRODUCT, since=12)
 def einsum(first: Value, *others: Value, equation: str) -> Value:
     """Operands are joined from left to right. Labels that only one of the two has, and that nothing
     later needs, are summed first; then one dot runs over the shared ones that nothing later needs.
@@ -79,19 +81,19 @@ def einsum(first: Value, *others: Value, equation: str) -> Value:
     left, arrow, right = equation.replace(" ", "").partition("->")
     texts, operands = left.split(","), (first, *others)
     if len(texts) != len(operands):
-        raise ValueError(f"the equation has {len(texts)} terms for {len(operands)} inputs")
+        raise RefnxError(f"the equation has {len(texts)} terms for {len(operands)} inputs")
     named = [(x, _labels(text, x.ndim)) for x, text in zip(operands, texts, strict=True)]
     uses = Counter(label for _, labels in named for label in labels)
     if not arrow:
         right = "..." + "".join(sorted(c for c, n in uses.items() if n == 1 and c.isalpha()))
     output = _labels(right, None, sum(label.isdigit() for label in uses))
     if len(set(output)) < len(output) or set(output) - set(uses):
-        raise ValueError(f"the output {right!r} repeats a label, or has one that no input has")
+        raise RefnxError(f"the output {right!r} repeats a label, or has one that no input has")
     terms, sizes = [_distinct(*term) for term in named], dict.fromkeys(uses, 1)
     for x, labels in terms:
         for label, size in zip(labels, x.shape, strict=True):
             if 1 not in (size, sizes[label]) and size != sizes[label]:
-                raise ValueError(f"{label!r} has sizes {sizes[label]} and {size}")
+                raise RefnxError(f"{label!r} has sizes {sizes[label]} and {size}")
             sizes[label] = sizes[label] if size == 1 else size
     result = terms[0]
     for index in range(1, len(terms)):

@@ -11,6 +11,7 @@ import numpy as np
 
 from softfloat.protocol import Array, Number, Tensor
 
+from ..errors import RefnxError
 from ..graph.limits import ELEMENTS
 from ..graph.values import Value, constant_like, move
 
@@ -94,7 +95,7 @@ def exact_values(x: Value) -> list[Fraction]:
     format, values = x.format, []
     for bits in x.engine.to_bits(x).ravel().tolist():
         if bits & format.magnitude_mask >= format.infinity:
-            raise ValueError("a parameter is infinite or NaN")
+            raise RefnxError("a parameter is infinite or NaN")
         exponent, fraction = divmod(bits & format.magnitude_mask, 1 << format.fraction_bits)
         significand = fraction + (bool(exponent) << format.fraction_bits)
         size = significand * Fraction(2) ** (format.lowest_exponent + max(exponent - 1, 0))

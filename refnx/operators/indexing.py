@@ -8,36 +8,38 @@ import numpy as np
 
 from softfloat.protocol import Array, Tensor
 
+from ..errors import RefnxError
 from ..graph.limits import require_size
 from ..graph.values import Value, constant_like, move
 from .axes import along, checked_axes, checked_axis, integers, one_of, scalar
 from .elements import Same, order_keys, taken
 from .registry import operator
+from .traits import Trait
 
 
 def checked_indices(indices: Array, size: int) -> Array:
     if indices.dtype.kind != "i":
-        raise ValueError(f"indices cannot be {indices.dtype}")
+        raise RefnxError(f"indices cannot be {indices.dtype}")
     outside = (indices < -size) | (indices >= size)
     if outside.any():
-        raise ValueError(f"index {indices[outside][0]} is out of range for a size of {size}")
+        raise RefnxError(f"index {indices[outside][0]} is out of range for a size of {size}")
     return indices
 
 
-@operator("Gather", widen=False)
+@operator("Gather", Trait.MOVES_DATA, lookups={1: 0})
 def gather(x: Value, indices: Array, *, axis: int = 0) -> Value:
     axis = checked_axis(axis, x.ndim)
     return taken(x, checked_indices(indices, x.shape[axis]), axis)
 
 
-@operator("Slice", since=10, widen=False)
+@operator("Slice", Trait.VIEW, since=10)
 def slice_(
     x: Value, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None
 ) -> Value:
     chosen = checked_axes(range(starts.size) if axes is None else integers(axes), x.ndim)
     strides = [1] * starts.size if steps is None else integers(steps)
     if not starts.size == ends.size == len(chosen) == len(strides):
-        raise ValueError("starts, ends, axes and steps must have one length")
+        raise RefnxError("starts, ends, axes and steps must have one length")
     index = [slice(None)] * x.ndim
     for axis, start, end, step in zip(
         chosen, integers(starts), integers(ends), strides, strict=True
@@ -47,14 +49,14 @@ def slice_(
     return move(lambda data: data[(*index, ...)], x)
 
 
-@operator("Slice", widen=False)
+@operator("Slice", Trait.VIEW)
 def slice_by_attributes(
     x: Value, *, starts: list[int], ends: list[int], axes: list[int] | None = None
 ) -> Value:
     return slice_(x, np.array(starts), np.array(ends), None if axes is None else np.array(axes))
 
 
-@operator("Where", since=9, widen=False)
+@operator("Where", Trait.ELEMENTWISE | Trait.MOVES_DATA, since=9)
 def where(condition: Array, yes: Value, no: Value) -> Value:
     return move(lambda a, b: np.where(condition, a, b), yes, no)
 
@@ -65,7 +67,7 @@ def element_index(shape: tuple[int, ...], indices: Array, axis: int) -> tuple[Ar
     if indices.ndim != len(shape) or any(
         size > shape[other] for other, size in enumerate(indices.shape) if other != axis
     ):
-        raise ValueError(f"indices {list(indices.shape)} do not fit {list(shape)}")
+        raise RefnxError(f"indices {list(indices.shape)} do not fit {list(shape)}")
     own = np.indices(indices.shape, sparse=True)
     return (*own[:axis], checked_indices(indices, shape[axis]), *own[axis + 1 :])
 
@@ -73,19 +75,19 @@ def element_index(shape: tuple[int, ...], indices: Array, axis: int) -> tuple[Ar
 def tuple_index(shape: tuple[int, ...], indices: Array) -> list[Array]:
     """The last axis of `indices` as an index into the first axes of `shape`."""
     if not indices.ndim or indices.shape[-1] > len(shape):
-        raise ValueError(f"indices {list(indices.shape)} do not fit {list(shape)}")
+        raise RefnxError(f"indices {list(indices.shape)} do not fit {list(shape)}")
     return [checked_indices(indices[..., i], shape[i]) for i in range(indices.shape[-1])]
 
 
-@operator("GatherElements", since=11, widen=False)
+@operator("GatherElements", Trait.MOVES_DATA, since=11, lookups={1: 0})
 def gather_elements(x: Value, indices: Array, *, axis: int = 0) -> Value:
     return x[element_index(x.shape, indices, axis)]
 
 
-@operator("GatherND", since=11, widen=False)
+@operator("GatherND", Trait.MOVES_DATA, since=11)
 def gather_nd(x: Value, indices: Array, *, batch_dims: int = 0) -> Value:
     if not 0 <= batch_dims < indices.ndim or x.shape[:batch_dims] != indices.shape[:batch_dims]:
-        raise ValueError(f"{list(x.shape)} and {list(indices.shape)} share no {batch_dims} axes")
+        raise RefnxError(f"{list(x.shape)} and {list(indices.shape)} share no {batch_dims} axes")
     own = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
     index = [*own, *tuple_index(x.shape[batch_dims:], indices)]
     require_size((*indices.shape[:-1], *x.shape[len(index) :]))
@@ -93,7 +95,7 @@ def gather_nd(x: Value, indices: Array, *, batch_dims: int = 0) -> Value:
     return move(lambda data: data[None][np.zeros(indices.shape[:-1], np.intp), *index], x)
 
 
-@operator("Compress", since=9, widen=False)
+@operator("Compress", Trait.MOVES_DATA, since=9)
 def compress(x: Value, condition: Array, *, axis: int | None = None) -> Value:
     return gather(x.reshape(x.size) if axis is None else x, condition.nonzero()[0], axis=axis or 0)
 
@@ -103,17 +105,17 @@ def non_zero(x: Value) -> Array:
     return np.argwhere(order_keys(x)).T.astype(np.int64)
 
 
-@operator("Trilu", since=14, widen=False)
+@operator("Trilu", Trait.MOVES_DATA, since=14)
 def trilu(x: Value, k: Array | None = None, *, upper: int = 1) -> Value:
     if x.ndim < 2:
-        raise ValueError(f"expected matrices, got {list(x.shape)}")
+        raise RefnxError(f"expected matrices, got {list(x.shape)}")
     rows, columns = x.shape[-2:]
     shift = 0 if k is None else min(max(scalar(k), -rows), columns)
     kept = ~np.tri(rows, columns, shift - 1, bool) if upper else np.tri(rows, columns, shift, bool)
     return where(kept, x, constant_like(x, 0))
 
 
-@operator("ReverseSequence", since=10, widen=False)
+@operator("ReverseSequence", Trait.MOVES_DATA, since=10)
 def reverse_sequence(x: Value, lengths: Array, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
     one_of("batch_axis and time_axis", (batch_axis, time_axis), (0, 1), (1, 0))
     time = along(np.arange(x.shape[time_axis]), time_axis, 2)
@@ -125,7 +127,7 @@ def reverse_sequence(x: Value, lengths: Array, *, batch_axis: int = 1, time_axis
 
 def checked_lengths(lengths: Array, batch: int, longest: int) -> Array:
     if lengths.shape != (batch,) or ((lengths < 0) | (lengths > longest)).any():
-        raise ValueError(f"expected {batch} sequence lengths from 0 to {longest}")
+        raise RefnxError(f"expected {batch} sequence lengths from 0 to {longest}")
     return lengths
 
 
@@ -151,7 +153,7 @@ def padded_to(x: Same, axis: int, size: int) -> Same:
 def folded(places: Array, size: int, mode: str) -> Array:
     """Places beyond an axis brought into it. `symmetric` is `reflect` with the edge repeated."""
     if not size and places.size:
-        raise ValueError("an empty axis has nothing to repeat")
+        raise RefnxError("an empty axis has nothing to repeat")
     if mode == "edge" or size <= 1:
         return np.clip(places, 0, size - 1)
     if mode == "wrap":
@@ -161,7 +163,7 @@ def folded(places: Array, size: int, mode: str) -> Array:
     return np.asarray(np.minimum(phase, period - phase - (mode == "symmetric")))
 
 
-@operator("Pad", since=11, widen=False)
+@operator("Pad", Trait.MOVES_DATA, since=11)
 def pad(
     x: Value,
     pads: Array,
@@ -175,13 +177,13 @@ def pad(
     chosen = checked_axes(range(x.ndim) if axes is None else integers(axes), x.ndim)
     amounts, widths = integers(pads), [(0, 0)] * x.ndim
     if len(amounts) != 2 * len(chosen):
-        raise ValueError(f"expected {2 * len(chosen)} pads, got {len(amounts)}")
+        raise RefnxError(f"expected {2 * len(chosen)} pads, got {len(amounts)}")
     for axis, before, after in zip(chosen, amounts, amounts[len(chosen) :], strict=False):
         if not before and not after:
             continue
         size, start, end = x.shape[axis], max(-before, 0), x.shape[axis] + min(after, 0)
         if size + before + after < 0:
-            raise ValueError(f"pads {amounts} cut more than {list(x.shape)} holds")
+            raise RefnxError(f"pads {amounts} cut more than {list(x.shape)} holds")
         x = x[(*[slice(None)] * axis, slice(start, max(end, 0)))]
         added = size + before + after - x.shape[axis]
         first = min(max(before, 0), added)
@@ -196,7 +198,7 @@ def pad(
     return x
 
 
-@operator("Pad", widen=False)
+@operator("Pad", Trait.MOVES_DATA)
 def pad_by_attributes(
     x: Tensor, *, pads: list[int], mode: str = "constant", value: float = 0.0
 ) -> Value:
@@ -204,11 +206,11 @@ def pad_by_attributes(
     return pad(x, np.array(pads), x.constant(value), mode=mode)
 
 
-@operator("CenterCropPad", since=18, widen=False)
+@operator("CenterCropPad", Trait.MOVES_DATA, since=18)
 def center_crop_pad(x: Value, shape: Array, *, axes: list[int] | None = None) -> Value:
     chosen = checked_axes(range(x.ndim) if axes is None else axes, x.ndim)
     if shape.size != len(chosen):
-        raise ValueError(f"expected {len(chosen)} sizes, got {shape.size}")
+        raise RefnxError(f"expected {len(chosen)} sizes, got {shape.size}")
     totals = shape.astype(np.int64) - [x.shape[axis] for axis in chosen]
     before = abs(totals) // 2 * np.sign(totals)
     return pad(x, np.concatenate([before, totals - before]), None, np.array(chosen))

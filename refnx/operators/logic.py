@@ -8,9 +8,11 @@ import numpy as np
 
 from softfloat.protocol import Array, Tensor
 
+from ..errors import RefnxError
 from ..graph.values import Value, dtype_of, numbers
 from .casts import decoded
 from .registry import Context, operator
+from .traits import Trait
 
 
 def compare(relation: str, a: Value, b: Value) -> Array:
@@ -20,44 +22,44 @@ def compare(relation: str, a: Value, b: Value) -> Array:
     return np.asarray(getattr(np, relation)(numbers(a), b))
 
 
-@operator("Equal")
+@operator("Equal", Trait.ELEMENTWISE | Trait.DISCONTINUOUS)
 def equal(a: Value, b: Value) -> Array:
     """equal."""
     return compare("equal", a, b)
 
 
-@operator("Less")
+@operator("Less", Trait.ELEMENTWISE | Trait.DISCONTINUOUS)
 def less(a: Value, b: Value) -> Array:
     """less."""
     return compare("less", a, b)
 
 
-@operator("Greater")
+@operator("Greater", Trait.ELEMENTWISE | Trait.DISCONTINUOUS)
 def greater(a: Value, b: Value) -> Array:
     """less, with the operands exchanged."""
     return compare("less", b, a)
 
 
-@operator("LessOrEqual", since=12)
+@operator("LessOrEqual", Trait.ELEMENTWISE | Trait.DISCONTINUOUS, since=12)
 def less_or_equal(a: Value, b: Value) -> Array:
     """less_equal."""
     return compare("less_equal", a, b)
 
 
-@operator("GreaterOrEqual", since=12)
+@operator("GreaterOrEqual", Trait.ELEMENTWISE | Trait.DISCONTINUOUS, since=12)
 def greater_or_equal(a: Value, b: Value) -> Array:
     """less_equal, with the operands exchanged."""
     return compare("less_equal", b, a)
 
 
-@operator("IsNaN", since=9)
+@operator("IsNaN", Trait.ELEMENTWISE, since=9)
 def is_nan(context: Context, x: Value) -> Array:
     """Where x is not equal to itself."""
     wide = _floats(context, x)
     return ~wide.compare("equal", wide)
 
 
-@operator("IsInf", since=10)
+@operator("IsInf", Trait.ELEMENTWISE, since=10)
 def is_inf(
     context: Context, x: Value, *, detect_negative: int = 1, detect_positive: int = 1
 ) -> Array:
@@ -68,29 +70,29 @@ def is_inf(
 
 def _floats(context: Context, x: Value) -> Tensor:
     if not isinstance(wide := decoded(context.engine, x), Tensor):
-        raise ValueError(f"expected floating-point values, got {dtype_of(x)}")
+        raise RefnxError(f"expected floating-point values, got {dtype_of(x)}")
     return wide
 
 
-@operator("Not")
+@operator("Not", Trait.ELEMENTWISE)
 def not_(x: Array) -> Array:
     """True where false."""
     return np.asarray(np.logical_not(x))
 
 
-@operator("And")
+@operator("And", Trait.ELEMENTWISE)
 def and_(a: Array, b: Array) -> Array:
     """True where both are."""
     return np.asarray(np.logical_and(a, b))
 
 
-@operator("Or")
+@operator("Or", Trait.ELEMENTWISE)
 def or_(a: Array, b: Array) -> Array:
     """True where either is."""
     return np.asarray(np.logical_or(a, b))
 
 
-@operator("Xor")
+@operator("Xor", Trait.ELEMENTWISE)
 def xor(a: Array, b: Array) -> Array:
     """True where just one is."""
     return np.asarray(np.logical_xor(a, b))

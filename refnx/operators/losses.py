@@ -6,14 +6,16 @@ import numpy as np
 
 from softfloat.protocol import Array, Tensor
 
+from ..errors import RefnxError
 from .activations import log_softmax
 from .axes import one_of
 from .elements import choose
 from .indexing import element_index
 from .registry import operator
+from .traits import Trait
 
 
-@operator("NegativeLogLikelihoodLoss", since=12)
+@operator("NegativeLogLikelihoodLoss", Trait.REDUCTION, since=12)
 def negative_log_likelihood(
     x: Tensor,
     labels: Array,
@@ -26,11 +28,11 @@ def negative_log_likelihood(
     The mean is sum(loss) / sum(weight)."""
     one_of("reduction", reduction, "none", "sum", "mean")
     if x.ndim < 2 or labels.shape != (x.shape[0], *x.shape[2:]):
-        raise ValueError(f"labels {list(labels.shape)} do not fit {list(x.shape)}")
+        raise RefnxError(f"labels {list(labels.shape)} do not fit {list(x.shape)}")
     counted = labels != ignore_index
     classes = np.where(counted, labels, 0)
     if (classes < 0).any():
-        raise ValueError(f"label {classes.min()} is negative")
+        raise RefnxError(f"label {classes.min()} is negative")
     picked = x[element_index(x.shape, classes[:, None], 1)][:, 0]
     weight = x.constant(1) if weights is None else weights.reshape(x.shape[1])[classes]
     loss = choose(counted, -picked * weight, 0)
@@ -40,7 +42,7 @@ def negative_log_likelihood(
     return total if reduction == "sum" else total / share
 
 
-@operator("SoftmaxCrossEntropyLoss", since=12)
+@operator("SoftmaxCrossEntropyLoss", Trait.REDUCTION, since=12)
 def softmax_cross_entropy(
     scores: Tensor,
     labels: Array,

@@ -9,18 +9,20 @@ from softfloat import recipes
 from softfloat.protocol import Number, Tensor
 from softfloat.recipes import per_channel, widened
 
+from ..errors import RefnxError
 from ..graph.limits import require_size
 from .axes import as_rows, checked_axes, checked_axis, one_of, split_at
 from .casts import cast
 from .elements import choose, moved_axis
 from .indexing import padded
 from .registry import Context, operator
+from .traits import Trait
 
 # 1e-5 as an f32 attribute holds it, which matters for binary64 tensors.
 DEFAULT_EPS = 9.999999747378752e-06
 
 
-@operator("GroupNormalization", since=21)
+@operator("GroupNormalization", Trait.NORMALISATION, since=21)
 def group_normalization(
     x: Tensor,
     scale: Tensor,
@@ -34,18 +36,18 @@ def group_normalization(
     return recipes.group_norm(x, num_groups, scale, bias, epsilon)
 
 
-@operator("GroupNormalization", since=18)
+@operator("GroupNormalization", Trait.NORMALISATION, since=18)
 def group_normalization_by_group(
     x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: Number = DEFAULT_EPS
 ) -> Tensor:
     """The same, with scale and bias per group."""
     if x.ndim < 2 or not scale.shape == bias.shape == (num_groups,):
-        raise ValueError(f"before opset 21, scale and bias must have shape [{num_groups}]")
+        raise RefnxError(f"before opset 21, scale and bias must have shape [{num_groups}]")
     scale, bias = (v.move(lambda d: d.repeat(x.shape[1] // num_groups)) for v in (scale, bias))
     return recipes.group_norm(x, num_groups, scale, bias, epsilon)
 
 
-@operator("InstanceNormalization")
+@operator("InstanceNormalization", Trait.NORMALISATION)
 def instance_normalization(
     x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: Number = DEFAULT_EPS
 ) -> Tensor:
@@ -54,7 +56,7 @@ def instance_normalization(
 
 
 # ONNX has it from opset 17, but ONNX Runtime's optimisers write it into older models too.
-@operator("LayerNormalization", widen=False)
+@operator("LayerNormalization", Trait.NORMALISATION | Trait.PROPAGATES_NAN, widen=False)
 def layer_normalization(
     context: Context,
     x: Tensor,
@@ -78,7 +80,7 @@ def layer_normalization(
     return y, *(cast(context, value.reshape(*shape), to=stash_type) for value in statistics)
 
 
-@operator("RMSNormalization", since=23, widen=False)
+@operator("RMSNormalization", Trait.NORMALISATION, since=23, widen=False)
 def rms_normalization(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: Number = DEFAULT_EPS, stash_type: int = 1
 ) -> Tensor:
@@ -95,7 +97,7 @@ def _spread(rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return mean, centred, centred.dot(centred) / rows.shape[-1]
 
 
-@operator("BatchNormalization", widen=False)
+@operator("BatchNormalization", Trait.NORMALISATION, widen=False)
 def batch_normalization(
     context: Context,
     x: Tensor,
@@ -113,7 +115,7 @@ def batch_normalization(
     normalisation recipe over each channel of the batch, and a running statistic becomes
     old * momentum + new * (1 - momentum)."""
     if not training_mode and any(context.node.outputs[1:]):
-        raise ValueError("its other outputs need training_mode, which opset 14 added")
+        raise RefnxError("its other outputs need training_mode, which opset 14 added")
     image = widened(x if x.ndim > 1 else x.reshape(x.size, 1))
 
     def spread(values: Tensor, name: str) -> Tensor:
@@ -134,7 +136,7 @@ def batch_normalization(
     return y.reshape(*x.shape).to(x.format), *running
 
 
-@operator("MeanVarianceNormalization", since=9)
+@operator("MeanVarianceNormalization", Trait.NORMALISATION, since=9)
 def mean_variance_normalization(
     x: Tensor, *, axes: list[int] | None = None, epsilon: float = 9.999999717180685e-10
 ) -> Tensor:
@@ -146,7 +148,7 @@ def mean_variance_normalization(
     return y.transpose(*np.argsort(order))
 
 
-@operator("LpNormalization")
+@operator("LpNormalization", Trait.NORMALISATION)
 def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
     """x / sum(abs(x)), or x / sqrt(dot(x, x)). A norm of zero gives +0."""
     one_of("p", p, 1, 2)
@@ -155,7 +157,7 @@ def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
     return moved_axis(choose(norm.compare("equal", 0), 0, rows / norm), -1, axis)
 
 
-@operator("LRN")
+@operator("LRN", Trait.REDUCTION)
 def lrn(
     x: Tensor,
     *,
@@ -166,7 +168,7 @@ def lrn(
 ) -> Tensor:
     """x / pow(dot(w, w) * (alpha / size) + bias, beta), for the window w of channels."""
     if x.ndim < 2 or size < 1:
-        raise ValueError(f"cannot take windows of {size} channels from {list(x.shape)}")
+        raise RefnxError(f"cannot take windows of {size} channels from {list(x.shape)}")
     before, after = (min(reach, x.shape[1]) for reach in ((size - 1) // 2, size // 2))
     require_size((x.size, before + after + 1))
     framed = padded(x, [(before, after) if axis == 1 else (0, 0) for axis in range(x.ndim)])

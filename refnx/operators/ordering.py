@@ -6,10 +6,12 @@ import numpy as np
 
 from softfloat.protocol import Array
 
+from ..errors import RefnxError
 from ..graph.values import Value, move
 from .axes import checked_axis, scalar
 from .elements import moved_axis, order_keys, taken
 from .registry import operator
+from .traits import Trait
 
 
 def _first(keys: Array, axis: int, keepdims: int, last: int, *, largest: bool) -> Array:
@@ -20,26 +22,26 @@ def _first(keys: Array, axis: int, keepdims: int, last: int, *, largest: bool) -
     return np.asarray(keys.shape[axis] - 1 - found if last else found, np.int64)
 
 
-@operator("ArgMax", widen=False)
+@operator("ArgMax", Trait.DISCONTINUOUS, widen=False)
 def arg_max(x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Array:
     """Compares only. A NaN wins."""
     return _first(order_keys(x), axis, keepdims, select_last_index, largest=True)
 
 
-@operator("ArgMin", widen=False)
+@operator("ArgMin", Trait.DISCONTINUOUS, widen=False)
 def arg_min(x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Array:
     """Compares only. A NaN wins."""
     return _first(order_keys(x, nan_first=True), axis, keepdims, select_last_index, largest=False)
 
 
-@operator("TopK", since=10, widen=False)
+@operator("TopK", Trait.DISCONTINUOUS, since=10, widen=False)
 def top_k(
     x: Value, k: Array, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> tuple[Value, Array]:
     """Always sorted. NaN is the largest value, and of equal values the first comes first."""
     axis, count = checked_axis(axis, x.ndim), scalar(k)
     if not 0 <= count <= x.shape[axis]:
-        raise ValueError(f"k is {count}, but the axis has {x.shape[axis]} elements")
+        raise RefnxError(f"k is {count}, but the axis has {x.shape[axis]} elements")
     keys = np.moveaxis(order_keys(x, descending=bool(largest)), axis, -1)
     if keys.itemsize <= 4 and count and keys.shape[-1] < 1 << 31:
         # With the index in the low bits no two keys are equal, so a partial sort is stable.
@@ -51,7 +53,7 @@ def top_k(
     return move(lambda data: np.take_along_axis(data, indices, axis), x), indices
 
 
-@operator("TopK", widen=False)
+@operator("TopK", Trait.DISCONTINUOUS, widen=False)
 def top_k_by_attribute(x: Value, *, k: int, axis: int = -1) -> tuple[Value, Array]:
     """The same."""
     return top_k(x, np.array(k), axis=axis)

@@ -14,12 +14,14 @@ import numpy as np
 from softfloat.protocol import Array, Tensor
 from softfloat.windows import Window
 
+from ..errors import RefnxError
 from ..graph.values import Value, constant_like, move
 from .arithmetic import maximum
 from .axes import along, as_rows
 from .elements import choose, joined, order_keys
 from .reductions import row_max
 from .registry import Context, operator
+from .traits import Trait
 from .windows import auto_padded, explicit_window, require_window, rounded_up, tap_counts
 
 # Windows overlap, so they are written out about this many elements at a time.
@@ -120,7 +122,7 @@ def _indices(x: Value, window: Window, column_major: int) -> Array:
     return np.where(inside, planes * math.prod(space) + within, -1).astype(np.int64)
 
 
-@operator("AveragePool", attributes_of=_windows)
+@operator("AveragePool", Trait.REDUCTION | Trait.SCALES, attributes_of=_windows)
 def average_pool(x: Tensor, *, count_include_pad: int = 0, **shared: Any) -> Tensor:
     """The sum of the window, with padding as +0, over the number of elements that count. What
     ceil_mode adds never does."""
@@ -130,7 +132,7 @@ def average_pool(x: Tensor, *, count_include_pad: int = 0, **shared: Any) -> Ten
     return sums / x.engine.from_integer(counts, x.format)
 
 
-@operator("GlobalAveragePool")
+@operator("GlobalAveragePool", Trait.REDUCTION | Trait.SCALES)
 def global_average_pool(x: Tensor) -> Tensor:
     """sum(x) / n."""
     rows = as_rows(x, range(2, x.ndim))
@@ -145,7 +147,7 @@ def global_max_pool(x: Tensor) -> Tensor:
 
 def _norm(rows: Tensor, p: int) -> Tensor:
     if p < 1:
-        raise ValueError(f"p must be positive, not {p}")
+        raise RefnxError(f"p must be positive, not {p}")
     if p <= 2:
         return abs(rows).sum() if p == 1 else rows.dot(rows).apply("sqrt")
     # Dividing by the largest term keeps the powers in range.
@@ -154,7 +156,7 @@ def _norm(rows: Tensor, p: int) -> Tensor:
     return (abs(rows) / top).apply("pow", p).sum().apply("pow", Fraction(1, p)) * top
 
 
-@operator("LpPool", attributes_of=_windows)
+@operator("LpPool", Trait.REDUCTION, attributes_of=_windows)
 def lp_pool(x: Tensor, *, p: int = 2, **shared: Any) -> Tensor:
     """sum(abs(x)) if p is 1, and sqrt(dot(x, x)) if it is 2. Otherwise
     pow(sum(pow(abs(x) / m, p)), 1/p) * m, where m is max(abs(x)), or 1 if that is 0 or not
@@ -163,7 +165,7 @@ def lp_pool(x: Tensor, *, p: int = 2, **shared: Any) -> Tensor:
     return y
 
 
-@operator("GlobalLpPool")
+@operator("GlobalLpPool", Trait.REDUCTION)
 def global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
     """As LpPool."""
     return _norm(as_rows(x, range(2, x.ndim)), p).reshape(*x.shape[:2], *[1] * (x.ndim - 2))

@@ -14,10 +14,13 @@ from softfloat.protocol import Array, Tensor
 from softfloat.recipes import widened
 from softfloat.windows import Window
 
+from ..errors import RefnxError
+from ..graph.ir import Node
 from ..graph.limits import ELEMENTS, element_count, require_size
 from ..graph.values import Value, numbers
 from .elements import joined
 from .registry import operator
+from .traits import Trait
 from .windows import auto_padded, explicit_window, require_window, with_total_padding
 
 
@@ -28,7 +31,11 @@ def require_product(a: tuple[int, ...], b: tuple[int, ...]) -> None:
         require_size((*batch, a[-2], b[-1]))
 
 
-@operator("MatMul", widen=False)
+def _features(node: Node, weight: tuple[int, ...]) -> dict[int, int]:
+    return {-1: weight[0]} if len(weight) == 2 else {}
+
+
+@operator("MatMul", Trait.PRODUCT | Trait.PROPAGATES_NAN, widen=False, input_sizes=_features)
 def matmul(a: Value, b: Value) -> Value:
     """dot."""
     require_product(a.shape, b.shape)
@@ -37,7 +44,11 @@ def matmul(a: Value, b: Value) -> Value:
     return np.asarray(np.matmul(numbers(a), numbers(b)))
 
 
-@operator("Gemm", widen=False)
+def _gemm_traits(node: Node) -> Trait:
+    return Trait.PRODUCT | (Trait.NONE if node.attributes.get("alpha", 1) == 1 else Trait.SCALES)
+
+
+@operator("Gemm", _gemm_traits, widen=False)
 def gemm(
     a: Tensor,
     b: Tensor,
@@ -51,7 +62,7 @@ def gemm(
     """With alpha and beta 1, dot with C as its bias. Otherwise dot * alpha + C * beta, in f32 after
     the dot is rounded to its own type. With beta 0, C is ignored."""
     if a.ndim != 2 or b.ndim != 2:
-        raise ValueError(f"expected two matrices, got {list(a.shape)} and {list(b.shape)}")
+        raise RefnxError(f"expected two matrices, got {list(a.shape)} and {list(b.shape)}")
     a, b = a.transpose(1, 0) if transA else a, b.transpose(1, 0) if transB else b
     require_size((a.shape[0], b.shape[1]))
     bias = None if c is None or beta == 0 else c.broadcast_to((a.shape[0], b.shape[1]))
@@ -61,13 +72,13 @@ def gemm(
     return (scaled if bias is None else scaled + widened(bias) * beta).to(a.format)
 
 
-@operator("Gemm", since=29, widen=False, attributes_of=gemm)
+@operator("Gemm", _gemm_traits, since=29, widen=False, attributes_of=gemm)
 def gemm_of_vectors(
     a: Tensor, b: Tensor, c: Tensor | None = None, *, transA: int = 0, **shared: Any
 ) -> Tensor:
     """As in opset 28, for each vector along the last axis of A."""
     if not a.ndim or b.ndim != 2:
-        raise ValueError(f"expected vectors and a matrix, got {list(a.shape)} and {list(b.shape)}")
+        raise RefnxError(f"expected vectors and a matrix, got {list(a.shape)} and {list(b.shape)}")
     a = a.move(lambda data: data.swapaxes(-1, -2)) if transA and a.ndim > 1 else a
     rows, shape = prod(a.shape[:-1]), (*a.shape[:-1], b.shape[0 if shared.get("transB") else 1])
     require_size(shape)
@@ -75,17 +86,17 @@ def gemm_of_vectors(
     return gemm(a.reshape(rows, a.shape[-1]), b, c, **shared).reshape(*shape)
 
 
-@operator("GroupedMatMul", since=29)
+@operator("GroupedMatMul", Trait.PRODUCT, since=29)
 def grouped_matmul(
     x: Tensor, weights: Tensor, groups: Array, bias: Tensor | None = None, *, transB: int = 0
 ) -> Tensor:
     """dot, with the group's bias."""
     if (x.ndim, weights.ndim, groups.ndim) != (2, 3, 2) or groups.shape[0] != x.shape[0]:
-        raise ValueError(f"the shapes do not fit: {[list(v.shape) for v in (x, weights, groups)]}")
+        raise RefnxError(f"the shapes do not fit: {[list(v.shape) for v in (x, weights, groups)]}")
     weights, flat = weights.transpose(0, 2, 1) if transB else weights, groups.ravel()
     count, _, width = weights.shape
     if ((flat < 0) | (flat >= count)).any() or (bias and bias.shape != (count, width)):
-        raise ValueError(f"the indices or the bias do not fit {count} groups")
+        raise RefnxError(f"the indices or the bias do not fit {count} groups")
     require_size((flat.size, width))
     parts = [x.constant(0).broadcast_to((0, width))]
     for group in np.unique(flat):
@@ -127,13 +138,17 @@ def _conv_geometry(
     )
 
 
-@operator("Conv", widen=False, attributes_of=conv_window)
+def _channels(node: Node, weight: tuple[int, ...]) -> dict[int, int]:
+    return {1: weight[1] * node.attributes.get("group", 1)} if len(weight) > 2 else {}
+
+
+@operator("Conv", Trait.CONVOLUTION, widen=False, attributes_of=conv_window, input_sizes=_channels)
 def conv(x: Tensor, weight: Tensor, bias: Tensor | None = None, **shared: Any) -> Tensor:
     """dot over (channel, row, column), with the bias. Padding is a term of value +0."""
     return products.conv(x, weight, bias, *conv_window(x, weight, **shared))
 
 
-@operator("ConvTranspose", widen=False)
+@operator("ConvTranspose", Trait.CONVOLUTION, widen=False)
 def conv_transpose(
     x: Tensor,
     weight: Tensor,
@@ -154,7 +169,7 @@ def conv_transpose(
     window = explicit_window(space, kernel, strides, dilations, pads, auto_pad)
     extra = output_padding or [0] * len(space)
     if len(extra) != len(space) or len(output_shape or space) < len(space):
-        raise ValueError(f"output_padding and output_shape need {len(space)} entries")
+        raise RefnxError(f"output_padding and output_shape need {len(space)} entries")
     if output_shape or auto_pad.startswith("SAME"):
         same = [size * stride for size, stride in zip(space, window.strides, strict=True)]
         wanted = (output_shape or same)[-len(space) :]

@@ -14,6 +14,7 @@ from softfloat.recipes import widened
 from softfloat.windows import Window
 
 from ..engines.integers import integer_matmul
+from ..errors import RefnxError
 from ..graph.limits import require_size
 from ..graph.values import DTYPES, FORMAT_OF, PACKED_BITS, Value, dtype_of, to_array
 from ..storage.onnx_tensors import dtype_of_code
@@ -22,12 +23,13 @@ from .casts import converted, decoded, packed_range
 from .elements import choose
 from .products import conv_window, require_product
 from .registry import Context, operator
+from .traits import Trait
 from .windows import require_window
 
 _BYTES = (DTYPES["uint8"], DTYPES["int8"])
 
 
-@operator("QuantizeLinear", since=10, widen=False)
+@operator("QuantizeLinear", Trait.QUANTISATION | Trait.DISCONTINUOUS, since=10, widen=False)
 def quantise(
     context: Context,
     x: Value,
@@ -47,9 +49,9 @@ def quantise(
     if output_dtype:
         target = dtype_of_code(output_dtype)
         if zero is not None and zero.dtype != target:
-            raise ValueError(f"output_dtype is {target}, but the zero point is {zero.dtype}")
+            raise RefnxError(f"output_dtype is {target}, but the zero point is {zero.dtype}")
     if target not in PACKED_BITS and (target.kind not in "iu" or target.itemsize > 2):
-        raise ValueError(f"cannot quantise to {target}")
+        raise RefnxError(f"cannot quantise to {target}")
     work = dtype_of_code(precision) if precision else dtype_of(scale)
     format = FORMAT_OF.get(work, F32)
     a, b = (widened(_floats(engine, v, DTYPES[format.name])) for v in (x, scale))
@@ -62,7 +64,7 @@ def quantise(
     return converted(engine, quotient, target, saturate)
 
 
-@operator("DequantizeLinear", since=10, widen=False)
+@operator("DequantizeLinear", Trait.QUANTISATION, since=10, widen=False)
 def dequantise(
     context: Context,
     x: Array,
@@ -77,7 +79,7 @@ def dequantise(
     engine = context.engine
     target = dtype_of_code(output_dtype) if output_dtype else dtype_of(scale)
     if target not in FORMAT_OF:
-        raise ValueError(f"cannot dequantise to {target}; set output_dtype to a float type")
+        raise RefnxError(f"cannot dequantise to {target}; set output_dtype to a float type")
     steps = decoded(engine, x)
     if zero is not None:
         offset = decoded(engine, _spread(zero, x.shape, axis, block_size))
@@ -89,7 +91,7 @@ def dequantise(
     return scaled.to(FORMAT_OF[target])
 
 
-@operator("DynamicQuantizeLinear", since=11)
+@operator("DynamicQuantizeLinear", Trait.DISCONTINUOUS, since=11)
 def quantise_dynamically(x: Tensor) -> tuple[Array, Tensor, Array]:
     """high = maximum(max(x), 0); low = maximum(max(-x), 0); scale = (high + low) / 255, or 1 if
     that is zero; zero = round(low / scale), saturated. Then as QuantizeLinear."""
@@ -101,13 +103,13 @@ def quantise_dynamically(x: Tensor) -> tuple[Array, Tensor, Array]:
     return _rounded(x / scale, zero), scale, zero
 
 
-@operator("MatMulInteger", since=10)
+@operator("MatMulInteger", Trait.PRODUCT, since=10)
 def matmul_integer(
     context: Context, a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None
 ) -> Array:
     """The product of a - a_zero and b - b_zero, wrapped to int32."""
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
-        raise ValueError(f"cannot multiply shapes {list(a.shape)} and {list(b.shape)}")
+        raise RefnxError(f"cannot multiply shapes {list(a.shape)} and {list(b.shape)}")
     left, right = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
     require_product(left.shape, right.shape)
     rows = np.subtract(left, _per_line(_zero_point(a, a_zero), left.shape, -1), dtype=np.int16)
@@ -116,7 +118,7 @@ def matmul_integer(
     return product.squeeze((-2,) * (a.ndim == 1) + (-1,) * (b.ndim == 1))
 
 
-@operator("QLinearMatMul", since=10)
+@operator("QLinearMatMul", Trait.PRODUCT | Trait.DISCONTINUOUS, since=10)
 def qlinear_matmul(
     context: Context,
     a: Array,
@@ -136,7 +138,7 @@ def qlinear_matmul(
     return y.squeeze((-2,) * (a.ndim == 1) + (-1,) * (b.ndim == 1))
 
 
-@operator("ConvInteger", since=10, attributes_of=conv_window)
+@operator("ConvInteger", Trait.CONVOLUTION, since=10, attributes_of=conv_window)
 def conv_integer(
     context: Context,
     x: Array,
@@ -151,7 +153,9 @@ def conv_integer(
     )
 
 
-@operator("QLinearConv", since=10, attributes_of=conv_window)
+@operator(
+    "QLinearConv", Trait.CONVOLUTION | Trait.DISCONTINUOUS, since=10, attributes_of=conv_window
+)
 def qlinear_conv(
     context: Context,
     x: Array,
@@ -172,7 +176,7 @@ def qlinear_conv(
     )
     if bias is not None:
         if (bias.dtype, bias.shape) != (total.dtype, weight.shape[:1]):
-            raise ValueError(
+            raise RefnxError(
                 f"bias must be int32 [{len(weight)}], got {bias.dtype} {list(bias.shape)}"
             )
         total = total + _spread(bias, total.shape, 1)
@@ -223,15 +227,15 @@ def _requantised(total: Array, scale: Tensor, y_scale: Tensor, y_zero: Array) ->
 
 def _zero_point(x: Array, zero: Array | None) -> Array:
     if x.dtype not in _BYTES:
-        raise ValueError(f"only int8 and uint8 are supported, not {x.dtype}")
+        raise RefnxError(f"only int8 and uint8 are supported, not {x.dtype}")
     if zero is not None and zero.dtype != x.dtype:
-        raise ValueError(f"the zero point of {x.dtype} values cannot be {zero.dtype}")
+        raise RefnxError(f"the zero point of {x.dtype} values cannot be {zero.dtype}")
     return np.zeros((), x.dtype) if zero is None else zero
 
 
 def _single(parameter: Shaped) -> Shaped:
     if parameter.size != 1:
-        raise ValueError(f"expected one scale or zero point, got {list(parameter.shape)}")
+        raise RefnxError(f"expected one scale or zero point, got {list(parameter.shape)}")
     return parameter.reshape(1)[0, ...]
 
 
@@ -242,7 +246,7 @@ def _per_line(parameter: Shaped, shape: tuple[int, ...], depth_axis: int) -> Sha
     lines = list(shape)
     lines[depth_axis] = 1
     if np.broadcast_shapes(parameter.shape, lines) != tuple(lines):
-        raise ValueError(_misfit(parameter, shape))
+        raise RefnxError(_misfit(parameter, shape))
     return parameter
 
 
@@ -255,7 +259,7 @@ def _spread(parameter: Shaped, shape: tuple[int, ...], axis: int, block: int = 0
         return parameter[(..., *[None] * (len(shape) - axis - 1))]
     blocks = -(-shape[axis] // max(block, 1))
     if block < 1 or parameter.shape != (*shape[:axis], blocks, *shape[axis + 1 :]):
-        raise ValueError(f"{_misfit(parameter, shape)} on axis {axis} with block_size {block}")
+        raise RefnxError(f"{_misfit(parameter, shape)} on axis {axis} with block_size {block}")
     index: tuple[Any, ...] = (*[slice(None)] * axis, np.arange(shape[axis]) // block)
     spread: Shaped = parameter[index]
     return spread

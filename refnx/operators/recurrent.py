@@ -12,11 +12,13 @@ import numpy as np
 from softfloat.products import matmul
 from softfloat.protocol import Array, Tensor
 
+from ..errors import RefnxError
 from ..graph.limits import require_size
 from .axes import one_of
 from .elements import choose, clipped, stacked
 from .indexing import checked_lengths
 from .registry import OPERATORS, operator
+from .traits import Trait
 
 Activation = Callable[[Tensor], Tensor]
 
@@ -90,7 +92,7 @@ def _unrolled(
     backward = [False, True] if direction == "bidirectional" else [direction == "reverse"]
     x, w, r, b, lengths = inputs
     if x.ndim != 3 or r.ndim != 3:
-        raise ValueError(f"X and R need 3 axes, got {list(x.shape)} and {list(r.shape)}")
+        raise RefnxError(f"X and R need 3 axes, got {list(x.shape)} and {list(r.shape)}")
     x = x.transpose(1, 0, 2) if layout else x
     (length, batch, width), ways, hidden = x.shape, len(backward), hidden_size or r.shape[2]
     rows, zero = gates * hidden, x.constant(0)
@@ -98,7 +100,7 @@ def _unrolled(
 
     def checked(name: str, value: Tensor | None, *shape: int) -> Tensor:
         if value is not None and value.shape != shape:
-            raise ValueError(f"{name} must have shape {list(shape)}, not {list(value.shape)}")
+            raise RefnxError(f"{name} must have shape {list(shape)}, not {list(value.shape)}")
         return zero.broadcast_to(shape) if value is None else value
 
     w, r = checked("W", w, ways, rows, width), checked("R", r, ways, rows, hidden)
@@ -111,7 +113,7 @@ def _unrolled(
     alpha, beta = iter(activation_alpha or ()), iter(activation_beta or ())
     functions = list(_activations(activations or defaults * ways, alpha=alpha, beta=beta))
     if len(functions) < ways * len(defaults):
-        raise ValueError(f"it needs {ways * len(defaults)} activations")
+        raise RefnxError(f"it needs {ways * len(defaults)} activations")
 
     outputs, finals = [], []
     for way, reverse in enumerate(backward):
@@ -139,7 +141,7 @@ def _unrolled(
     return y.transpose(2, 0, 1, 3) if layout else y, *states
 
 
-@operator("RNN", attributes_of=_unrolled)
+@operator("RNN", Trait.PRODUCT | Trait.RECURRENT, attributes_of=_unrolled)
 def rnn(
     x: Tensor,
     w: Tensor,
@@ -159,7 +161,7 @@ def rnn(
     return _unrolled(step, 1, ["Tanh"], (x, w, r, b, lengths), [h], **shared)
 
 
-@operator("GRU", attributes_of=_unrolled)
+@operator("GRU", Trait.PRODUCT | Trait.RECURRENT, attributes_of=_unrolled)
 def gru(
     x: Tensor,
     w: Tensor,
@@ -189,7 +191,7 @@ def gru(
     return _unrolled(step, 3, ["Sigmoid", "Tanh"], (x, w, r, b, lengths), [h], **shared)
 
 
-@operator("LSTM", attributes_of=_unrolled)
+@operator("LSTM", Trait.PRODUCT | Trait.RECURRENT, attributes_of=_unrolled)
 def lstm(
     x: Tensor,
     w: Tensor,

@@ -9,17 +9,21 @@ import numpy as np
 
 from softfloat.protocol import Array, Tensor
 
+from ..errors import RefnxError
 from ..graph.values import Value, move, numbers
 from .arithmetic import absolute, mul
 from .axes import as_rows, checked_axes, integers
 from .elements import choose, filled, joined
 from .registry import operator
+from .traits import Trait
 
 # From [..., terms] to [..., 1].
 RowRule = Callable[[Value], Value]
 
 
-def reduction(name: str, axes_input_since: int = 18) -> Callable[[RowRule], RowRule]:
+def reduction(
+    name: str, traits: Trait = Trait.NONE, axes_input_since: int = 18
+) -> Callable[[RowRule], RowRule]:
     """Register both forms of an operator: with the axes as an attribute, and later as an input."""
 
     def register(rule: RowRule) -> RowRule:
@@ -38,20 +42,20 @@ def reduction(name: str, axes_input_since: int = 18) -> Callable[[RowRule], RowR
             return by_input(x, np.array(axes) if axes else None, keepdims=keepdims)
 
         by_input.__doc__ = by_attribute.__doc__ = rule.__doc__
-        operator(name, since=axes_input_since)(by_input)
-        operator(name)(by_attribute)
+        operator(name, Trait.REDUCTION | traits, since=axes_input_since)(by_input)
+        operator(name, Trait.REDUCTION | traits)(by_attribute)
         return rule
 
     return register
 
 
-@reduction("ReduceSum", 13)
+@reduction("ReduceSum", Trait.PROPAGATES_NAN, 13)
 def row_sum(rows: Value) -> Value:
     """sum."""
     return rows.sum() if isinstance(rows, Tensor) else rows.sum(-1, rows.dtype, keepdims=True)
 
 
-@reduction("ReduceMean")
+@reduction("ReduceMean", Trait.SCALES | Trait.PROPAGATES_NAN)
 def row_mean(rows: Value) -> Value:
     """sum(x) / n. For integers, the exact mean cut toward zero."""
     if isinstance(rows, Tensor):
@@ -111,7 +115,7 @@ def row_l2(rows: Value) -> Value:
 
 def _floats(rows: Value) -> Tensor:
     if not isinstance(rows, Tensor):
-        raise ValueError(f"a logarithm of {rows.dtype} is not supported")
+        raise RefnxError(f"a logarithm of {rows.dtype} is not supported")
     return rows
 
 

@@ -1,55 +1,38 @@
 """How a plain function becomes an operator.
 
 Its positional parameters are the node's inputs, and its keyword-only ones the node's attributes.
-An input annotated `Tensor` must be floating-point, one annotated `Array` must not be, and a `Value`
-may be either. Only `TensorList` and `Anything` admit what is not a tensor. A first parameter
-annotated `Context` receives one. It returns a value, or a tuple with one for each output. Its
-docstring is its recipe in docs/reference/operators.md.
+Nodes are checked against their types: a `Tensor` is floating-point, an `Array` is not, and a
+`Value` may be either. A first parameter of type `Context` receives one. The function returns a
+value, or a tuple with one for each output. Its docstring goes into docs/reference/operators.md.
 """
-
-from __future__ import annotations
 
 import inspect
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
-from typing import Any, TypeVar
+from types import NoneType, UnionType
+from typing import Any, TypeVar, Union, get_args, get_origin
 
 import numpy as np
 
 from softfloat.formats import F32
-from softfloat.protocol import Engine, Tensor
+from softfloat.protocol import Array, Engine, Tensor
 from softfloat.recipes import widened
 
 from ..errors import RefnxError, listed
 from ..graph.containers import Absent, Anything, TensorList
 from ..graph.ir import Graph, Node
 from ..graph.values import dtype_of
+from .traits import Trait
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+# An operator's traits, or a function that finds them from a node's attributes and inputs.
+Traits = Trait | Callable[[Node], Trait]
 
 # The opsets whose rules are known, for each domain.
 OPSETS = {"": range(7, 30), "com.microsoft": range(1, 2)}
-
-
-# What an input or an attribute may be, by the first word of its annotation.
-_INPUT_TYPES: dict[str, Any] = {
-    "Tensor": Tensor,
-    "Array": (np.ndarray, np.generic),
-    "Value": (Tensor, np.ndarray, np.generic),
-    "TensorList": TensorList,
-    "Anything": object,
-}
-_ATTRIBUTE_TYPES: dict[str, Any] = {
-    "int": int,
-    "float": int | float,
-    "Number": int | float,
-    "str": str,
-    "Array": np.ndarray,
-    "Graph": Graph,
-}
 
 
 @dataclass(slots=True)
@@ -63,17 +46,13 @@ class Scope:
     iterations: Iterator[int] = field(default_factory=lambda: count(1))
 
 
-def _no_subgraphs(graph: Graph, inputs: Sequence[Anything], iteration: int | None) -> list[Any]:
-    raise RefnxError("a subgraph runs only as part of a plan")
-
-
 @dataclass(slots=True)
 class Context:
     engine: Engine
     node: Node
-    scope: Scope = field(default_factory=Scope)
+    scope: Scope
     # Runs one of the node's subgraphs, as the given iteration if it is a loop's.
-    run: Callable[[Graph, Sequence[Anything], int | None], list[Any]] = _no_subgraphs
+    run: Callable[[Graph, Sequence[Anything], int | None], list[Any]] = field(init=False)
 
     def wants(self, output: int) -> bool:
         return any(self.node.outputs[output : output + 1])
@@ -81,32 +60,36 @@ class Context:
 
 @dataclass(frozen=True)
 class Operator:
+    """One version of an operator. `operator` describes the fields."""
+
     function: Callable[..., Any]
-    since: int
-    widen: bool
-    random: bool = False
+    traits: Traits = Trait.NONE
+    since: int = 1
+    widen: bool = True
     attributes_of: Callable[..., Any] | None = None
+    lookups: Mapping[int, int] = field(default_factory=dict)
+    input_sizes: Callable[[Node, tuple[int, ...]], Mapping[int, int]] | None = None
 
     @cached_property
     def _parameters(self) -> list[inspect.Parameter]:
-        own = inspect.signature(self.function).parameters.values()
-        shared = inspect.signature(self.attributes_of or self.function).parameters.values()
+        own, shared = (
+            inspect.signature(function, eval_str=True).parameters.values()
+            for function in (self.function, self.attributes_of or self.function)
+        )
         inputs = [p for p in own if p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD)]
         return [*inputs, *(p for p in (*own, *shared) if p.kind == p.KEYWORD_ONLY)]
 
     @cached_property
     def _takes_context(self) -> bool:
-        return bool(self._parameters[0].annotation == "Context")
+        return self._parameters[0].annotation is Context
 
     @cached_property
     def _inputs(self) -> list[inspect.Parameter]:
         return [p for p in self._parameters[self._takes_context :] if p.kind != p.KEYWORD_ONLY]
 
     @cached_property
-    def _kinds(self) -> list[Any]:
-        return [
-            _INPUT_TYPES.get(p.annotation.split()[0], _INPUT_TYPES["Value"]) for p in self._inputs
-        ]
+    def _input_classes(self) -> list[tuple[type, ...]]:
+        return [_classes(p.annotation) for p in self._inputs]
 
     def check(self, node: Node) -> None:
         """Refuse a node whose inputs or attributes do not fit."""
@@ -117,24 +100,22 @@ class Operator:
         if missing := [name for name in required if name not in node.attributes]:
             raise RefnxError(f"missing attribute {listed(missing)}")
         for name, value in node.attributes.items():
-            if not _is_a(value, kind := attributes[name].annotation.split()[0]):
-                raise RefnxError(f"attribute {name!r} must be of type {kind}")
+            if not _is_a(value, hint := attributes[name].annotation):
+                raise RefnxError(f"attribute {name!r} must be of type {_type_name(hint)}")
         variadic = any(p.kind == p.VAR_POSITIONAL for p in self._inputs)
         if not variadic and len(node.inputs) > len(self._inputs):
             raise RefnxError(f"it takes at most {len(self._inputs)} inputs, not {len(node.inputs)}")
         for index in range(max(len(node.inputs), len(self._inputs) - variadic)):
             parameter = self._input(index)
             absent = index >= len(node.inputs) or not node.inputs[index]
-            if absent and "None" not in parameter.annotation:
+            if absent and NoneType not in _choices(parameter.annotation):
                 raise RefnxError(f"input {index} ({parameter.name}) is missing")
 
     def __call__(self, context: Context, inputs: Sequence[Anything | None]) -> list[Anything]:
         # One plain loop, since a small node spends much of its time here.
-        kinds, narrow, all_f32 = self._kinds, None, True
+        classes, narrow, all_f32 = self._input_classes, None, True
         for index, value in enumerate(inputs):
-            if value is not None and not isinstance(
-                value, kinds[index if index < len(kinds) else -1]
-            ):
+            if not isinstance(value, classes[index if index < len(classes) else -1]):
                 raise self._wrong_type(index, value)
             if isinstance(value, Tensor) and value.format is not F32:
                 all_f32 = False
@@ -155,17 +136,32 @@ class Operator:
     def _input(self, index: int) -> inspect.Parameter:
         return self._inputs[min(index, len(self._inputs) - 1)]
 
-    def _wrong_type(self, index: int, value: Anything) -> RefnxError:
+    def _wrong_type(self, index: int, value: Anything | None) -> RefnxError:
         found: object = "a sequence" if isinstance(value, TensorList) else "an empty optional"
-        if not isinstance(value, TensorList | Absent):
+        if not isinstance(value, TensorList | Absent | None):
             found = dtype_of(value)
         return RefnxError(f"input {index} ({self._input(index).name}) cannot be {found}")
 
 
-def _is_a(value: Any, kind: str) -> bool:
-    if kind.startswith("list["):
-        return isinstance(value, list) and all(_is_a(item, kind[5:-1]) for item in value)
-    return isinstance(value, _ATTRIBUTE_TYPES.get(kind, object))
+def _choices(hint: Any) -> tuple[Any, ...]:
+    return get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+
+
+def _classes(hint: Any) -> tuple[type, ...]:
+    """For isinstance. An array may be a NumPy scalar, and a float an integer."""
+    wider: dict[Any, Any] = {Array: (np.ndarray, np.generic), float: (float, int), Any: (object,)}
+    return tuple(kind for one in _choices(hint) for kind in wider.get(one, (one,)))
+
+
+def _is_a(value: Any, hint: Any) -> bool:
+    if get_origin(first := _choices(hint)[0]) is list:
+        return isinstance(value, list) and all(_is_a(item, *get_args(first)) for item in value)
+    return isinstance(value, _classes(hint))
+
+
+def _type_name(hint: Any) -> str:
+    first = float if float in _choices(hint) else _choices(hint)[0]
+    return "Array" if first == Array else str(first if get_origin(first) else first.__name__)
 
 
 def _as_result(x: Any) -> Anything:
@@ -177,33 +173,40 @@ OPERATORS: dict[tuple[str, str], list[Operator]] = defaultdict(list)
 
 
 def operator(
-    name: str,
-    *,
-    since: int = 1,
-    widen: bool = True,
-    domain: str = "",
-    random: bool = False,
-    attributes_of: Callable[..., Any] | None = None,
+    name: str, traits: Traits = Trait.NONE, *, domain: str = "", **options: Any
 ) -> Callable[[Function], Function]:
-    """Register the rules of an operator from opset `since` until a later registration.
+    """Register a function as an operator.
 
-    With `widen`, f16 and bf16 inputs arrive as f32, and results are rounded to the type of the
-    first floating-point input. Operators that move data or round by themselves turn it off.
-    `random` marks those whose result may depend on the seed. A function with `**shared` also
-    takes the keyword-only parameters of `attributes_of`.
+    Args:
+        name: The operator's name in ONNX.
+        traits: What bounds, audits, forecasts and the fast path need to know of it.
+        domain: Its ONNX domain.
+        since: The first opset with these rules. They hold until a later registration.
+        widen: f16 and bf16 inputs arrive as f32, and results are rounded to the type of the first
+            float input. On by default, unless the operator only moves data.
+        attributes_of: A function whose keyword-only parameters arrive as `**shared`.
+        lookups: From an input that holds indices to the input that they index.
+        input_sizes: From a node and its weight's shape to the sizes of its first input, by axis.
     """
+    options.setdefault("widen", callable(traits) or Trait.MOVES_DATA not in traits)
 
     def register(function: Function) -> Function:
         versions = OPERATORS[domain, name]
-        versions.append(Operator(function, since, widen, random, attributes_of))
+        versions.append(Operator(function, traits, **options))
         versions.sort(key=lambda version: -version.since)
         return function
 
     return register
 
 
-def find(node: Node, opsets: dict[str, int]) -> Operator | None:
+def find(node: Node, opsets: Mapping[str, int]) -> Operator | None:
     opset = opsets.get(node.domain, 0)
     if opset not in OPSETS.get(node.domain, ()):
         return None
     return next((v for v in OPERATORS.get((node.domain, node.op), ()) if v.since <= opset), None)
+
+
+def traits_of(node: Node, opsets: Mapping[str, int]) -> Trait:
+    """None for an operator that refnx does not know."""
+    traits = found.traits if (found := find(node, opsets)) else Trait.NONE
+    return traits(node) if callable(traits) else traits

@@ -15,6 +15,7 @@ from softfloat.protocol import Array, Tensor
 from softfloat.recipes import widened
 from softfloat.rounding import round_rational
 
+from ..errors import RefnxError
 from ..graph.limits import require_size
 from ..graph.values import Value, constant_like, move, to_value
 from .axes import along, checked_axes, integers, one_of
@@ -56,7 +57,7 @@ class _Axis:
                 return (self.end - self.start) * last / gaps, self.start * last
             case "tf_crop_and_resize":
                 return 0, (self.start + self.end) * last / 2
-        raise ValueError(f"unknown coordinate_transformation_mode {transformation!r}")
+        raise RefnxError(f"unknown coordinate_transformation_mode {transformation!r}")
 
     def coordinates(self, transformation: str) -> tuple[Array, Array, int]:
         """(whole, part, unit): each output lies at whole + part / unit."""
@@ -87,9 +88,9 @@ def _axes(
     one_of("keep_aspect_ratio_policy", policy, "stretch", "not_larger", "not_smaller")
     rank, old = len(chosen), [shape[axis] for axis in chosen]
     if sorted((len(scales), len(sizes))) != [0, rank] or len(region) not in (0, 2 * rank):
-        raise ValueError(f"it needs either {rank} scales or {rank} sizes, and two bounds for each")
+        raise RefnxError(f"it needs either {rank} scales or {rank} sizes, and two bounds for each")
     if min(scales, default=1) <= 0 or min(sizes, default=0) < 0:
-        raise ValueError("scales must be positive, and sizes not negative")
+        raise RefnxError("scales must be positive, and sizes not negative")
     starts, ends = region[:rank] or [Fraction(0)] * rank, region[rank:] or [Fraction(1)] * rank
     if scales:
         factors = zip(old, scales, starts, ends, strict=True)
@@ -100,7 +101,7 @@ def _axes(
             scales = [(min if policy == "not_larger" else max)(scales)] * rank
             sizes = [math.floor(scales[0] * n + _HALF) for n in old]
     if any(new and not n for new, n in zip(sizes, old, strict=True)):
-        raise ValueError("an empty axis cannot grow")
+        raise RefnxError("an empty axis cannot grow")
     return [_Axis(*row) for row in zip(chosen, old, sizes, scales, starts, ends, strict=True)]
 
 
@@ -221,7 +222,7 @@ def _as_float(context: Context, x: Value) -> Tensor:
     if isinstance(x, Tensor):
         return widened(x)
     if x.itemsize > 2 or x.dtype.kind not in "iu":
-        raise ValueError(f"{x.dtype} can only be resized in nearest mode")
+        raise RefnxError(f"{x.dtype} can only be resized in nearest mode")
     return context.engine.from_integer(x, F32)
 
 

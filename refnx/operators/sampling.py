@@ -12,6 +12,8 @@ from softfloat.formats import F32
 from softfloat.protocol import Array, Tensor
 from softfloat.recipes import widened
 
+from ..errors import RefnxError
+from ..graph.ir import Node
 from ..graph.limits import require_size
 from ..graph.values import FORMAT_OF, Value, dtype_of
 from ..storage import seeded
@@ -21,6 +23,7 @@ from .casts import converted
 from .cumulative import prefixes
 from .elements import choose, order_keys
 from .registry import Context, operator
+from .traits import Trait
 
 _PI = Fraction(0x3243F6A8885A308D3, 1 << 64)
 
@@ -41,7 +44,7 @@ def _uniform(context: Context, shape: Sequence[int]) -> Tensor:
 
 def _as_float(x: Tensor, dtype: np.dtype[Any]) -> Tensor:
     if dtype not in FORMAT_OF:
-        raise ValueError(f"it cannot give {dtype}")
+        raise RefnxError(f"it cannot give {dtype}")
     return x.to(FORMAT_OF[dtype])
 
 
@@ -49,7 +52,7 @@ def _type(like: Value, code: int | None) -> np.dtype[Any]:
     return dtype_of(like) if code is None else dtype_of_code(code)
 
 
-@operator("RandomUniform", widen=False, random=True)
+@operator("RandomUniform", Trait.RANDOM, widen=False)
 def random_uniform(
     context: Context,
     *,
@@ -64,7 +67,7 @@ def random_uniform(
     return _as_float(u * (u.constant(high) - low) + low, dtype_of_code(dtype))
 
 
-@operator("RandomUniformLike", widen=False, random=True)
+@operator("RandomUniformLike", Trait.RANDOM, widen=False)
 def random_uniform_like(
     context: Context,
     like: Value,
@@ -79,7 +82,7 @@ def random_uniform_like(
     return _as_float(drawn, _type(like, dtype))
 
 
-@operator("RandomNormal", widen=False, random=True)
+@operator("RandomNormal", Trait.RANDOM, widen=False)
 def random_normal(
     context: Context,
     *,
@@ -96,7 +99,7 @@ def random_normal(
     return _as_float(radius * angle.apply("cos") * scale + mean, dtype_of_code(dtype))
 
 
-@operator("RandomNormalLike", widen=False, random=True)
+@operator("RandomNormalLike", Trait.RANDOM, widen=False)
 def random_normal_like(
     context: Context,
     like: Value,
@@ -111,20 +114,20 @@ def random_normal_like(
     return _as_float(drawn, _type(like, dtype))
 
 
-@operator("Bernoulli", since=15, widen=False, random=True)
+@operator("Bernoulli", Trait.RANDOM, since=15, widen=False)
 def bernoulli(context: Context, p: Tensor, *, dtype: int | None = None, seed: float = 0.0) -> Value:
     """u < p, in f32."""
     hits = _uniform(context, p.shape).compare("less", p.to(F32))
     return converted(context.engine, np.asarray(hits), _type(p, dtype))
 
 
-@operator("Multinomial", random=True)
+@operator("Multinomial", Trait.RANDOM)
 def multinomial(
     context: Context, logits: Tensor, *, dtype: int = 6, sample_size: int = 1, seed: float = 0.0
 ) -> Value:
     """The first class at which the CumSum of exp(x - max(x)) exceeds u times its last value."""
     if logits.ndim != 2 or not logits.shape[1]:
-        raise ValueError(f"expected [batch, classes], got {list(logits.shape)}")
+        raise RefnxError(f"expected [batch, classes], got {list(logits.shape)}")
     totals = prefixes((logits - logits.max()).apply("exp"), Tensor.__add__)
     marks = _uniform(context, (logits.shape[0], sample_size)).to(totals.format) * totals[:, -1:]
     # Sums that are rounded apart need not ascend, and a search needs them to.
@@ -134,7 +137,12 @@ def multinomial(
     return converted(context.engine, classes, dtype_of_code(dtype))
 
 
-@operator("Dropout", since=12, widen=False, random=True)
+def _dropout_traits(node: Node) -> Trait:
+    """Without its third input it cannot be in training."""
+    return Trait.RANDOM if any(node.inputs[2:]) else Trait.MOVES_DATA
+
+
+@operator("Dropout", _dropout_traits, since=12, widen=False)
 def dropout(
     context: Context,
     x: Tensor,
@@ -149,18 +157,18 @@ def dropout(
     wide = widened(x)
     ratio = wide.constant(0.5) if ratio is None else ratio.reshape().to(wide.format)
     if ratio.compare("less", 0) or not ratio.compare("less", 1):
-        raise ValueError("ratio must be at least 0 and below 1")
+        raise RefnxError("ratio must be at least 0 and below 1")
     kept = ratio.compare("less_equal", _uniform(context, x.shape).to(wide.format))
     return choose(kept, wide / (ratio.constant(1) - ratio), 0).to(x.format), kept
 
 
-@operator("Dropout", since=10, widen=False)
+@operator("Dropout", Trait.MOVES_DATA, since=10)
 def dropout_for_inference(x: Tensor, *, ratio: float = 0.5) -> tuple[Tensor, Array]:
     """The input."""
     return x, np.broadcast_to(True, x.shape)
 
 
-@operator("Dropout", widen=False)
+@operator("Dropout", Trait.MOVES_DATA)
 def dropout_with_float_mask(x: Tensor, *, ratio: float = 0.5) -> tuple[Tensor, Tensor]:
     """The input."""
     return x, x.constant(1).broadcast_to(x.shape)

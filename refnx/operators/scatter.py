@@ -10,6 +10,7 @@ import numpy as np
 from softfloat.protocol import Array, Tensor
 from softfloat.recipes import widened
 
+from ..errors import RefnxError
 from ..graph.limits import require_size
 from ..graph.values import Value, move
 from .axes import checked_axis, integers, one_of
@@ -24,7 +25,7 @@ def _mean(rows: Value) -> Value:
     if isinstance(rows, Tensor):
         return row_mean(rows)
     if rows.dtype.kind == "b":
-        raise ValueError("booleans have no mean")
+        raise RefnxError("booleans have no mean")
     return np.array(rows.astype(object).sum(-1, keepdims=True) // rows.shape[-1], rows.dtype)
 
 
@@ -83,7 +84,7 @@ def _flat(
     return flat.ravel()
 
 
-@operator("ScatterElements", since=11, widen=False)
+@operator("ScatterElements", since=11, widen=False, lookups={1: 0})
 @operator("Scatter", since=9, widen=False)
 def scatter_elements(
     data: Value, indices: Array, updates: Value, *, axis: int = 0, reduction: str = "none"
@@ -91,7 +92,7 @@ def scatter_elements(
     """The last update of an element wins. A reduction is the Reduce operator's recipe over the old
     value and then its updates, in row-major order. An integer mean rounds down."""
     if indices.shape != updates.shape:
-        raise ValueError(f"indices {list(indices.shape)} and updates {list(updates.shape)} differ")
+        raise RefnxError(f"indices {list(indices.shape)} and updates {list(updates.shape)} differ")
     targets = _flat(element_index(data.shape, indices, axis), data.shape, indices.shape)
     column, new = data.reshape(data.size, 1), updates.reshape(updates.size, 1)
     result = _scattered(column, targets, new, reduction)
@@ -104,7 +105,7 @@ def scatter_nd(data: Value, indices: Array, updates: Value, *, reduction: str = 
     index = tuple_index(data.shape, indices)
     outer, inner = data.shape[: len(index)], data.shape[len(index) :]
     if updates.shape != (expected := (*indices.shape[:-1], *inner)):
-        raise ValueError(f"updates must have shape {list(expected)}, not {list(updates.shape)}")
+        raise RefnxError(f"updates must have shape {list(expected)}, not {list(updates.shape)}")
     targets = _flat(index, outer, indices.shape[:-1])
     rows, new = data.reshape(prod(outer), prod(inner)), updates.reshape(targets.size, prod(inner))
     result = _scattered(rows, targets, new, reduction)
@@ -124,12 +125,12 @@ def tensor_scatter(
     axis = checked_axis(axis, cache.ndim)
     batch, room, length = cache.shape[0], cache.shape[axis], update.shape[axis]
     if not axis or length > room:
-        raise ValueError(f"{list(update.shape)} does not fit {list(cache.shape)} along axis {axis}")
+        raise RefnxError(f"{list(update.shape)} does not fit {list(cache.shape)} along axis {axis}")
     first = np.zeros(batch, np.int64) if starts is None else starts.reshape(batch)
     places = first[:, None] + np.arange(length)
     places = places % max(room, 1) if mode == "circular" else places
     if (places < 0).any():
-        raise ValueError("a write index is negative")
+        raise RefnxError("a write index is negative")
     indices = np.stack(np.broadcast_arrays(np.arange(batch)[:, None], places), -1)
     result = scatter_nd(moved_axis(cache, axis, 1), indices, moved_axis(update, axis, 1))
     return moved_axis(result, 1, axis)
@@ -177,7 +178,7 @@ def col2im(
     require_window((1, 1, *space), window, copied=True)
     pixels = window.slide(np.arange(prod(space)).reshape(1, 1, *space), np.array(-1)).ravel()
     if x.ndim != 3 or x.shape[1] % prod(kernel) or x.shape[2] * prod(kernel) != pixels.size:
-        raise ValueError(f"{list(x.shape)} is not blocks of {kernel} from an image of {space}")
+        raise RefnxError(f"{list(x.shape)} is not blocks of {kernel} from an image of {space}")
     batch, channels = x.shape[0], x.shape[1] // prod(kernel)
     updates = x.reshape(batch * channels, pixels.size).transpose(1, 0)[pixels >= 0]
     blank = _zeros(x, prod(space), batch * channels)

@@ -53,19 +53,20 @@ def _broadcast(shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
         raise RefnxError(f"shapes {named} do not broadcast") from None
 
 
-def rules_for(node: Node, opset: int) -> Rules:
-    rules = _rules(node.domain, node.op, opset, len(node.inputs))
+def rules_for(node: Node, opset: int, elementwise: bool) -> Rules:
+    count = len(node.inputs)
+    rules = _rules(node.domain, node.op, opset, count, elementwise and count > 1)
     if rules.attributes is not None and (unknown := node.attributes.keys() - rules.attributes):
         raise RefnxError(f"opset {opset} has no attribute {listed(sorted(unknown))}")
     return rules
 
 
 @cache
-def _rules(domain: str, op: str, opset: int, count: int) -> Rules:
+def _rules(domain: str, op: str, opset: int, count: int, broadcasts: bool) -> Rules:
     try:
         schema = onnx.defs.get_schema(op, opset, domain)
     except onnx.defs.SchemaError:
-        return Rules()
+        return Rules((), broadcasts)
     first_of: dict[str, int] = {}
     pairs = []
     for index in range(count if schema.inputs else 0):
@@ -75,4 +76,4 @@ def _rules(domain: str, op: str, opset: int, count: int) -> Rules:
             pairs.append((first, index))
     # An older onnx does not know the attributes of a newer opset.
     attributes = frozenset(schema.attributes) if opset <= onnx.defs.onnx_opset_version() else None
-    return Rules(pairs, "multidirectional" in (schema.doc or "").lower(), attributes)
+    return Rules(pairs, broadcasts, attributes)

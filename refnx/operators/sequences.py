@@ -6,6 +6,7 @@ import numpy as np
 
 from softfloat.protocol import Array
 
+from ..errors import RefnxError
 from ..graph.containers import Absent, Anything, TensorList
 from ..graph.ir import Port
 from ..graph.limits import ITERATIONS
@@ -19,7 +20,7 @@ from .shapes import pieces
 def _position(position: Array | None, length: int, last: int) -> int:
     index = last if position is None else scalar(position)
     if not -length <= index <= last or last < 0:
-        raise ValueError(f"position {index} is out of range for a sequence of {length}")
+        raise RefnxError(f"position {index} is out of range for a sequence of {length}")
     return index + length * (index < 0)
 
 
@@ -37,7 +38,7 @@ def sequence_construct(first: Value, *others: Value) -> TensorList:
 def sequence_insert(sequence: TensorList, x: Value, position: Array | None = None) -> TensorList:
     items = sequence.items
     if items and dtype_of(items[0]) != dtype_of(x):
-        raise ValueError(f"a sequence of {dtype_of(items[0])} cannot take {dtype_of(x)}")
+        raise RefnxError(f"a sequence of {dtype_of(items[0])} cannot take {dtype_of(x)}")
     index = _position(position, len(items), len(items))
     return TensorList((*items[:index], x, *items[index:]), sequence.size + x.size)
 
@@ -62,7 +63,7 @@ def sequence_length(sequence: TensorList) -> Array:
 @operator("ConcatFromSequence", since=11, widen=False)
 def concat_from_sequence(sequence: TensorList, *, axis: int, new_axis: int = 0) -> Value:
     if not sequence.items:
-        raise ValueError("the sequence is empty")
+        raise RefnxError("the sequence is empty")
     return (stacked if new_axis else joined)(sequence.items, axis)
 
 
@@ -75,7 +76,7 @@ def split_to_sequence(
         return TensorList.of(*pieces(x, axis, integers(split)))
     size, step = x.shape[axis], 1 if split is None else scalar(split)
     if step < 1:
-        raise ValueError(f"split must be positive, not {step}")
+        raise RefnxError(f"split must be positive, not {step}")
     ITERATIONS.require(size // step)
     if split is None and not keepdims:
         rows = moved_axis(x, axis, 0)
@@ -96,5 +97,5 @@ def optional_has_element(x: Anything | None = None) -> Array:
 @operator("OptionalGetElement", since=15, widen=False)
 def optional_get_element(x: Anything) -> Anything:
     if isinstance(x, Absent):
-        raise ValueError("the optional is empty")
+        raise RefnxError("the optional is empty")
     return x

@@ -10,82 +10,85 @@ import numpy as np
 
 from softfloat.protocol import Array
 
+from ..errors import RefnxError
 from ..graph.containers import Anything
+from ..graph.ir import Node
 from ..graph.limits import require_size
 from ..graph.values import Value, move
 from .axes import checked_axes, checked_axis, integers, one_of
 from .elements import joined
 from .registry import Context, operator
+from .traits import Trait
 
 
-@operator("Identity", widen=False)
+@operator("Identity", Trait.ELEMENTWISE | Trait.VIEW | Trait.PROPAGATES_NAN)
 def identity(x: Anything) -> Anything:
     return x
 
 
-@operator("Reshape", widen=False)
+@operator("Reshape", Trait.VIEW | Trait.PROPAGATES_NAN)
 def reshape(x: Value, shape: Array, *, allowzero: int = 0) -> Value:
     sizes = integers(shape)
     if min(sizes, default=0) < -1 or (not allowzero and 0 in sizes[x.ndim :]):
-        raise ValueError(f"cannot reshape {list(x.shape)} to {sizes}")
+        raise RefnxError(f"cannot reshape {list(x.shape)} to {sizes}")
     if not allowzero:
         sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
     return move(lambda data: data.reshape(sizes), x)
 
 
-@operator("Flatten", widen=False)
+@operator("Flatten", Trait.VIEW | Trait.PROPAGATES_NAN)
 def flatten(x: Value, *, axis: int = 1) -> Value:
     axis = axis if axis == x.ndim else checked_axis(axis, x.ndim)
     return x.reshape(prod(x.shape[:axis]), prod(x.shape[axis:]))
 
 
-@operator("Transpose", widen=False)
+@operator("Transpose", Trait.VIEW | Trait.PROPAGATES_NAN)
 def transpose(x: Value, *, perm: list[int] | None = None) -> Value:
     return move(lambda data: data.transpose(perm), x)
 
 
-@operator("Unsqueeze", since=13, widen=False)
+@operator("Unsqueeze", Trait.VIEW | Trait.PROPAGATES_NAN, since=13)
 def unsqueeze(x: Value, axes: Array) -> Value:
     added = checked_axes(integers(axes), x.ndim + axes.size)
     return move(lambda data: np.expand_dims(data, added), x)
 
 
-@operator("Unsqueeze", widen=False)
+@operator("Unsqueeze", Trait.VIEW | Trait.PROPAGATES_NAN)
 def unsqueeze_by_attribute(x: Value, *, axes: list[int]) -> Value:
     return unsqueeze(x, np.array(axes))
 
 
-@operator("Squeeze", since=13, widen=False)
+@operator("Squeeze", Trait.VIEW | Trait.PROPAGATES_NAN, since=13)
 def squeeze(x: Value, axes: Array | None = None) -> Value:
     dropped = None if axes is None else tuple(checked_axes(integers(axes), x.ndim))
     return move(lambda data: data.squeeze(dropped), x)
 
 
-@operator("Squeeze", widen=False)
+@operator("Squeeze", Trait.VIEW | Trait.PROPAGATES_NAN)
 def squeeze_by_attribute(x: Value, *, axes: list[int] | None = None) -> Value:
     return squeeze(x, np.array(axes) if axes else None)
 
 
-@operator("Expand", since=8, widen=False)
+@operator("Expand", Trait.VIEW, since=8)
 def expand(x: Value, shape: Array) -> Value:
     target = np.broadcast_shapes(x.shape, integers(shape))
     return move(lambda data: np.broadcast_to(data, target), x)
 
 
-@operator("Concat", widen=False)
+@operator("Concat", Trait.MOVES_DATA | Trait.PROPAGATES_NAN)
 def concat(first: Value, *others: Value, axis: int) -> Value:
     return joined([first, *others], checked_axis(axis, first.ndim))
 
 
 def pieces(x: Value, axis: int, sizes: Sequence[int]) -> tuple[Value, ...]:
     if min(sizes, default=0) < 0 or sum(sizes) != x.shape[axis]:
-        raise ValueError(f"cannot split a size of {x.shape[axis]} into {list(sizes)}")
+        raise RefnxError(f"cannot split a size of {x.shape[axis]} into {list(sizes)}")
     before = [slice(None)] * axis
     ends = zip(sizes, accumulate(sizes), strict=True)
     return tuple(x[(*before, slice(end - size, end))] for size, end in ends)
 
 
-@operator("Split", since=13, widen=False)
+@operator("Split", Trait.VIEW, since=13)
 def split_by_input(
     context: Context,
     x: Value,
@@ -96,7 +99,7 @@ def split_by_input(
 ) -> tuple[Value, ...]:
     axis, count = checked_axis(axis, x.ndim), len(context.node.outputs)
     if num_outputs not in (None, count) or (sizes is not None and sizes.size != count):
-        raise ValueError(f"its sizes or num_outputs do not fit its {count} outputs")
+        raise RefnxError(f"its sizes or num_outputs do not fit its {count} outputs")
     if sizes is not None:
         return pieces(x, axis, integers(sizes))
     size = x.shape[axis]
@@ -105,23 +108,23 @@ def split_by_input(
     return pieces(x, axis, [*[step] * (count - 1), last])
 
 
-@operator("Split", widen=False)
+@operator("Split", Trait.VIEW)
 def split_by_attribute(
     context: Context, x: Value, *, axis: int = 0, split: list[int] | None = None
 ) -> tuple[Value, ...]:
     return split_by_input(context, x, np.array(split) if split else None, axis=axis)
 
 
-@operator("Tile", widen=False)
+@operator("Tile", Trait.MOVES_DATA)
 def tile(x: Value, repeats: Array) -> Value:
     counts = integers(repeats)
     if len(counts) != x.ndim or min(counts, default=0) < 0:
-        raise ValueError(f"cannot repeat {list(x.shape)} by {counts}")
+        raise RefnxError(f"cannot repeat {list(x.shape)} by {counts}")
     require_size((*x.shape, *counts))
     return move(lambda data: np.tile(data, counts), x)
 
 
-@operator("DepthToSpace", widen=False)
+@operator("DepthToSpace", Trait.MOVES_DATA)
 def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     one_of("mode", mode, "DCR", "CRD")
     n, channels, height, width = _image_shape(x, blocksize)
@@ -133,7 +136,7 @@ def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     return blocks.reshape(n, c, height * b, width * b)
 
 
-@operator("SpaceToDepth", widen=False)
+@operator("SpaceToDepth", Trait.MOVES_DATA)
 def space_to_depth(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     one_of("mode", mode, "DCR", "CRD")
     (n, c, height, width), b = _image_shape(x, blocksize), blocksize
@@ -144,5 +147,9 @@ def space_to_depth(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
 
 def _image_shape(x: Value, blocksize: int) -> tuple[int, ...]:
     if x.ndim != 4 or blocksize < 1:
-        raise ValueError(f"expected [N, C, H, W] and blocks, got {list(x.shape)} and {blocksize}")
+        raise RefnxError(f"expected [N, C, H, W] and blocks, got {list(x.shape)} and {blocksize}")
     return x.shape
+
+
+def identity_node(source: str, result: str, name: str) -> Node:
+    return Node("Identity", (source,), (result,), {}, name)

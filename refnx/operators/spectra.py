@@ -15,6 +15,7 @@ from softfloat.formats import F32, F64
 from softfloat.products import matmul
 from softfloat.protocol import Array, Number, Tensor
 
+from ..errors import RefnxError
 from ..graph.limits import require_size
 from ..graph.values import Value
 from ..storage.onnx_tensors import dtype_of_code
@@ -22,6 +23,7 @@ from .axes import checked_axis, scalar
 from .casts import converted
 from .elements import choose, from_ratios, joined, moved_axis, stacked, taken
 from .registry import Context, operator
+from .traits import Trait
 
 _BITS = 128
 _ONE = 1 << _BITS
@@ -68,10 +70,10 @@ def _transform(x: Tensor, n: int, bins: int, *, inverse: bool, parts: int = 2) -
 def _require_parts(x: Tensor, *allowed: int) -> None:
     if x.ndim < 2 or x.shape[-1] not in allowed:
         sizes = " or ".join(map(str, allowed))
-        raise ValueError(f"the last of several axes must have size {sizes}, got {list(x.shape)}")
+        raise RefnxError(f"the last of several axes must have size {sizes}, got {list(x.shape)}")
 
 
-@operator("DFT", since=20)
+@operator("DFT", Trait.SPECTRAL, since=20)
 def dft(
     x: Tensor,
     length: Array | None = None,
@@ -86,12 +88,12 @@ def dft(
     _require_parts(x, *([2 if inverse else 1] if onesided else [1, 2]))
     along = checked_axis(-2 if axis is None else scalar(axis), x.ndim)
     if along == x.ndim - 1:
-        raise ValueError("the last axis holds the real and imaginary parts")
+        raise RefnxError("the last axis holds the real and imaginary parts")
     x, to_real = moved_axis(x, along, -2), bool(inverse and onesided)
     size = x.shape[-2]
     n = (2 * size - 2 if to_real else size) if length is None else scalar(length)
     if n < 1:
-        raise ValueError(f"the length must be positive, not {n}")
+        raise RefnxError(f"the length must be positive, not {n}")
     if to_real:
         x = x[..., : n // 2 + 1, :]
         twice = 2 * np.arange(x.shape[-2])[:, None] % n != 0
@@ -101,7 +103,7 @@ def dft(
     return moved_axis(y / n if inverse else y, -2, along)
 
 
-@operator("DFT", since=17)
+@operator("DFT", Trait.SPECTRAL, since=17)
 def dft_by_attribute(
     x: Tensor, length: Array | None = None, *, axis: int = 1, inverse: int = 0, onesided: int = 0
 ) -> Tensor:
@@ -109,7 +111,7 @@ def dft_by_attribute(
     return dft(x, length, np.array(axis), inverse=inverse, onesided=onesided)
 
 
-@operator("STFT", since=17)
+@operator("STFT", Trait.SPECTRAL, since=17)
 def stft(
     signal: Tensor,
     step: Array,
@@ -123,7 +125,7 @@ def stft(
     _require_parts(signal, *([1] if onesided else [1, 2]))
     n = (signal.shape[1] if window is None else window.size) if length is None else scalar(length)
     if signal.ndim != 3 or not 0 < n <= signal.shape[1] or scalar(step) < 1:
-        raise ValueError(f"{list(signal.shape)} has no frames of {n} at steps of {scalar(step)}")
+        raise RefnxError(f"{list(signal.shape)} has no frames of {n} at steps of {scalar(step)}")
     frames = signal.move(lambda data: sliding_window_view(data, n, 1).swapaxes(2, 3))
     frames = frames[:, :: scalar(step)]
     require_size(frames.shape)
@@ -136,7 +138,7 @@ def _cosine_sum(
     length, dtype = scalar(size), dtype_of_code(code)
     period = length if periodic else length - 1
     if period < 1:
-        raise ValueError(f"a window of size {length} has no period")
+        raise RefnxError(f"a window of size {length} has no period")
     cosines, unit = _circle(period)[:, 0], lcm(*(weight.denominator for weight in weights))
     total = sum(
         int(weight * unit) * cosines[np.arange(length) * k % period]
@@ -146,7 +148,7 @@ def _cosine_sum(
     return converted(context.engine, from_ratios(like, total, unit * _ONE), dtype)  # type: ignore[arg-type]
 
 
-@operator("HannWindow", since=17)
+@operator("HannWindow", Trait.SPECTRAL, since=17)
 def hann_window(
     context: Context, size: Array, *, output_datatype: int = 1, periodic: int = 1
 ) -> Value:
@@ -154,7 +156,7 @@ def hann_window(
     return _cosine_sum(context, size, [Fraction(1, 2), Fraction(-1, 2)], periodic, output_datatype)
 
 
-@operator("HammingWindow", since=29)
+@operator("HammingWindow", Trait.SPECTRAL, since=29)
 def hamming_window(
     context: Context,
     size: Array,
@@ -168,7 +170,7 @@ def hamming_window(
     return _cosine_sum(context, size, [Fraction(alpha), -Fraction(beta)], periodic, output_datatype)
 
 
-@operator("HammingWindow", since=17)
+@operator("HammingWindow", Trait.SPECTRAL, since=17)
 def hamming_window_of_ratios(
     context: Context, size: Array, *, output_datatype: int = 1, periodic: int = 1
 ) -> Value:
@@ -177,7 +179,7 @@ def hamming_window_of_ratios(
     return _cosine_sum(context, size, weights, periodic, output_datatype)
 
 
-@operator("BlackmanWindow", since=17)
+@operator("BlackmanWindow", Trait.SPECTRAL, since=17)
 def blackman_window(
     context: Context, size: Array, *, output_datatype: int = 1, periodic: int = 1
 ) -> Value:

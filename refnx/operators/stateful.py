@@ -8,6 +8,7 @@ from softfloat import products
 from softfloat.protocol import Tensor
 from softfloat.recipes import widened
 
+from ..errors import RefnxError
 from ..graph.limits import require_size
 from .attention import merge_heads, split_heads
 from .axes import one_of
@@ -15,9 +16,10 @@ from .elements import filled, joined, taken
 from .indexing import padded
 from .products import conv
 from .registry import Context, operator
+from .traits import Trait
 
 
-@operator("CausalConvWithState", since=27, widen=False)
+@operator("CausalConvWithState", Trait.CONVOLUTION, since=27, widen=False)
 def causal_conv_with_state(
     x: Tensor,
     weight: Tensor,
@@ -30,10 +32,10 @@ def causal_conv_with_state(
     """Conv's dot over the state and the input, then silu if asked for."""
     one_of("activation", activation, "none", "silu", "swish")
     if x.ndim != 3 or weight.ndim != 3 or min(dilation, weight.shape[2]) < 1:
-        raise ValueError(f"cannot filter {list(x.shape)} with {list(weight.shape)}")
+        raise RefnxError(f"cannot filter {list(x.shape)} with {list(weight.shape)}")
     (batch, channels, length), history = x.shape, (weight.shape[2] - 1) * dilation
     if past is not None and past.shape != (batch, channels, history):
-        raise ValueError(f"the state must have shape {[batch, channels, history]}")
+        raise RefnxError(f"the state must have shape {[batch, channels, history]}")
     whole = padded(x, [(0, 0), (0, 0), (history, 0)]) if past is None else joined([past, x], 2)
     y = x
     if x.size:
@@ -42,7 +44,7 @@ def causal_conv_with_state(
     return (y if activation == "none" else y.apply("silu")).to(x.format), whole[..., length:]
 
 
-@operator("LinearAttention", since=27, widen=False)
+@operator("LinearAttention", Trait.PRODUCT | Trait.SCALES, since=27, widen=False)
 def linear_attention(
     context: Context,
     query: Tensor,
@@ -63,22 +65,22 @@ def linear_attention(
     S = fma(k, v, S); y = dot(q, S) * scale, or dot(q, S) / sqrt(width) with no scale."""
     one_of("update_rule", update_rule, "linear", "gated", "delta", "gated_delta")
     if ("gated" in update_rule, "delta" in update_rule) != (decay is not None, beta is not None):
-        raise ValueError(f"decay and beta do not fit the rule {update_rule!r}")
+        raise RefnxError(f"decay and beta do not fit the rule {update_rule!r}")
     heads = v_num_heads or kv_num_heads
     counts = q_num_heads, kv_num_heads, heads
     q, k, v = (split_heads(widened(x), n) for x, n in zip((query, key, value), counts, strict=True))
     (batch, _, length, width), outputs = q.shape, v_num_heads or q_num_heads
     if outputs % heads or heads % kv_num_heads or (v_num_heads and q_num_heads != kv_num_heads):
-        raise ValueError(f"the numbers of heads {list(counts)} do not fit")
+        raise RefnxError(f"the numbers of heads {list(counts)} do not fit")
     if not query.shape[:2] == key.shape[:2] == value.shape[:2] or k.shape[3] != width:
-        raise ValueError("query, key and value do not fit")
+        raise RefnxError("query, key and value do not fit")
     q, k = (taken(x, np.arange(n) // (n // x.shape[1]), 1) for x, n in ((q, outputs), (k, heads)))
     q = q.reshape(batch, heads, outputs // heads, length, width)
     shape = (batch, heads, width, v.shape[3])
     require_size((*shape, length if context.wants(2) else 1))
     state = q.constant(0).broadcast_to(shape) if past is None else past.to(q.format)
     if state.shape != shape:
-        raise ValueError(f"the state must have shape {list(shape)}")
+        raise RefnxError(f"the state must have shape {list(shape)}")
     gates = decay and split_heads(widened(decay).apply("exp"), heads).broadcast_to(k.shape)
     rates = beta and widened(beta).broadcast_to((batch, length, heads))
     # The empty first parts give the results their shapes if there is no token.

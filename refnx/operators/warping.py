@@ -12,12 +12,15 @@ from softfloat.products import matmul
 from softfloat.protocol import Array, Tensor
 from softfloat.recipes import widened
 
+from ..errors import RefnxError
+from ..graph.ir import Node
 from ..graph.limits import require_size
 from .axes import along, integers, one_of
 from .elements import clipped, from_ratios, stacked, taken, weighted_sum
 from .indexing import folded, padded
 from .products import conv
 from .registry import operator
+from .traits import Trait
 from .windows import explicit_window, require_window
 
 # Along one axis: each tap's indices and weights, [N, points]. A lone tap has no weights.
@@ -96,7 +99,14 @@ def _grid_taps(g: Tensor, size: int, mode: str, padding: str, corners: int) -> T
     return [(placed(whole + up), None)]
 
 
-@operator("GridSample", since=16, widen=False)
+def _grid_sample_traits(node: Node) -> Trait:
+    mode = str(node.attributes.get("mode"))
+    if mode.endswith("cubic"):
+        return Trait.CUBIC_SAMPLING
+    return Trait.DISCONTINUOUS if mode == "nearest" else Trait.NONE
+
+
+@operator("GridSample", _grid_sample_traits, since=16, widen=False)
 def grid_sample(
     x: Tensor,
     grid: Tensor,
@@ -114,7 +124,7 @@ def grid_sample(
     one_of("padding_mode", padding_mode, "zeros", "border", "reflection")
     rank, mode = x.ndim - 2, mode.removeprefix("bi")
     if rank < 1 or grid.ndim != x.ndim or (grid.shape[0], grid.shape[-1]) != (x.shape[0], rank):
-        raise ValueError(f"the grid {list(grid.shape)} does not fit {list(x.shape)}")
+        raise RefnxError(f"the grid {list(grid.shape)} does not fit {list(x.shape)}")
     image = x if mode == "nearest" else widened(x)
     points = widened(grid).reshape(x.shape[0], prod(grid.shape[1:-1]), rank)
     axes = []
@@ -131,7 +141,7 @@ def affine_grid(theta: Tensor, size: Array, *, align_corners: int = 0) -> Tensor
     batch, _, *space = integers(size)
     rank = len(space)
     if theta.shape != (batch, rank, rank + 1) or min(space, default=0) < 1:
-        raise ValueError(f"theta {list(theta.shape)} does not fit a size of {integers(size)}")
+        raise RefnxError(f"theta {list(theta.shape)} does not fit a size of {integers(size)}")
     require_size((batch, *space, rank + 1))
     columns = [theta.constant(1)]
     for axis, n in enumerate(space):
@@ -143,7 +153,7 @@ def affine_grid(theta: Tensor, size: Array, *, align_corners: int = 0) -> Tensor
     return grid.reshape(batch, *space, rank)
 
 
-@operator("DeformConv", since=19)
+@operator("DeformConv", Trait.CONVOLUTION, since=19)
 def deform_conv(
     x: Tensor,
     weight: Tensor,
@@ -164,7 +174,7 @@ def deform_conv(
     window = explicit_window(space, kernel, strides, dilations, pads, "NOTSET")
     out, rank, taps = require_window(x.shape, window), len(space), prod(kernel)
     if offset.shape != (batch, offset_group * taps * rank, *out) or channels % offset_group:
-        raise ValueError(f"offset {list(offset.shape)} does not fit {list(x.shape)}")
+        raise RefnxError(f"offset {list(offset.shape)} does not fit {list(x.shape)}")
     images, points = batch * offset_group, taps * prod(out)
     shifts = offset.reshape(images, taps, rank, prod(out))
     tap, position = (np.indices(shape).reshape(rank, -1) for shape in (kernel, out))

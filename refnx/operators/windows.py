@@ -12,6 +12,7 @@ import numpy as np
 from softfloat.protocol import Array
 from softfloat.windows import Window
 
+from ..errors import RefnxError
 from ..graph.limits import require_size
 
 
@@ -26,11 +27,11 @@ def explicit_window(
     """The window before any automatic padding."""
     rank = len(kernel)
     if len(space) != rank or not rank:
-        raise ValueError(f"a kernel of {list(kernel)} does not fit the spatial sizes {list(space)}")
+        raise RefnxError(f"a kernel of {list(kernel)} does not fit the spatial sizes {list(space)}")
     if auto_pad not in ("NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"):
-        raise ValueError(f"unknown auto_pad {auto_pad!r}")
+        raise RefnxError(f"unknown auto_pad {auto_pad!r}")
     if auto_pad not in ("NOTSET", "") and any(pads or ()):
-        raise ValueError("pads and auto_pad cannot both be given")
+        raise RefnxError("pads and auto_pad cannot both be given")
     pads = pads or [0] * 2 * rank
     return Window(kernel, strides or [1] * rank, dilations or [1] * rank, pads[:rank], pads[rank:])
 

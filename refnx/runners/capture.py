@@ -11,21 +11,17 @@ import numpy as np
 from softfloat.protocol import Array
 
 from ..errors import RefnxError, listed
-from ..graph.ir import Graph
+from ..graph.ir import Model
 from ..graph.values import FORMAT_OF
 from ..judging.metrics import compare_arrays
+from ..operators.registry import traits_of
+from ..operators.traits import Trait
 from ..version import installed_version
 from .base import Runner
 
 # Undoing a fusion reorders f32 sums, which moves the outputs by a few times 1e-7. One more
 # rounding to f16 moves them by 1e-4.
 _NOISE = 1e-5
-# Their output cannot be all finite when an input is not.
-_PROPAGATING = {
-    *("Abs", "Add", "Cast", "Concat", "Flatten", "Identity", "LayerNormalization", "MatMul"),
-    *("Mul", "Neg", "ReduceMean", "ReduceSum", "Reshape", "Sqrt", "Squeeze", "Sub", "Transpose"),
-    "Unsqueeze",
-}
 
 
 def capture(
@@ -38,7 +34,7 @@ def capture(
     if expose:
         plain, tensors = tensors, runner.run(feeds, expose=True)
         checks["changed_by_exposing"] = _changed(plain, tensors)
-        checks["contradicted"] = _contradicted(runner.model.graph, tensors)
+        checks["contradicted"] = _contradicted(runner.model, tensors)
     record = {"runner": str(runner.choice), "system": platform.platform(), **runner.record()}
     record["versions"] = {"refnx": installed_version(), **record["versions"]}
     return tensors, record | checks
@@ -73,7 +69,7 @@ def _changed(plain: Mapping[str, Array], exposed: Mapping[str, Array]) -> dict[s
     return found
 
 
-def _contradicted(graph: Graph, tensors: Mapping[str, Array]) -> list[str]:
+def _contradicted(model: Model, tensors: Mapping[str, Array]) -> list[str]:
     """The tensors shown with an infinity or NaN that a later node cannot have been given."""
     with np.errstate(invalid="ignore"):
         finite = {
@@ -81,5 +77,9 @@ def _contradicted(graph: Graph, tensors: Mapping[str, Array]) -> list[str]:
             for name, array in tensors.items()
             if array.dtype in FORMAT_OF and array.size
         }
-    nodes = (n for n in graph.nodes if n.op in _PROPAGATING and finite.get(n.outputs[0]))
+    nodes = (
+        node
+        for node in model.graph.nodes
+        if Trait.PROPAGATES_NAN in traits_of(node, model.opsets) and finite.get(node.outputs[0])
+    )
     return list(dict.fromkeys(x for node in nodes for x in node.inputs if finite.get(x) is False))

@@ -15,7 +15,7 @@ import refnx
 from refnx import RefnxError
 from refnx.engines.library import library
 from refnx.engines.native import NativeEngine
-from refnx.errors import EngineDisagreement
+from refnx.errors import InternalError
 from refnx.storage.golden_folders import open_tensors
 from refnx.storage.manifest import digest_of, read
 from softfloat.reductions import ARITHMETICS
@@ -191,7 +191,7 @@ def test_a_wrong_native_result_is_a_hard_error(tmp_path, monkeypatch, method, no
     monkeypatch.setattr(
         NativeEngine, method, lambda *given: honest(*given).move(lambda bits: bits ^ 1)
     )
-    with pytest.raises(EngineDisagreement, match=f"node '{node}'"):
+    with pytest.raises(InternalError, match=f"node '{node}'"):
         refnx.write_golden("resblock", tmp_path / "g")
     assert not list(tmp_path.iterdir())
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from softfloat.protocol import Array, Tensor
 
-from ...execution.plan import Plan, Step
+from ...execution.executor import Step
+from ...execution.plan import Plan
 from ...graph.ir import Node
 from ...graph.values import to_value
 from ...operators.microsoft.common import channels_at_end, channels_first

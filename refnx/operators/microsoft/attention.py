@@ -9,13 +9,15 @@ import numpy as np
 from softfloat import products
 from softfloat.protocol import Array, Tensor
 
+from ...errors import RefnxError
 from ...graph.limits import require_size
 from ..attention import attend, merge_heads, split_heads
 from ..elements import choose, joined, stacked
+from ..traits import Trait
 from .common import contributed
 
 
-@contributed("MultiHeadAttention")
+@contributed("MultiHeadAttention", Trait.PRODUCT | Trait.SCALES)
 def multi_head_attention(
     q: Tensor,
     k: Tensor | None = None,
@@ -44,7 +46,7 @@ def multi_head_attention(
     elif k is not None and v is not None:
         q, k, v = (split_heads(x, num_heads) for x in (q, k, v))
     else:
-        raise ValueError(f"a key or value is missing, and is not packed in {num_heads} heads")
+        raise RefnxError(f"a key or value is missing, and is not packed in {num_heads} heads")
     if bias is not None:
         parts = _split(bias.reshape(1, 1, -1), [x.shape[1] * x.shape[3] for x in (q, k, v)])
         q, k, v = (
@@ -52,12 +54,12 @@ def multi_head_attention(
             for index, (x, part) in enumerate(zip((q, k, v), parts, strict=True))
         )
     if (past_key is None) != (past_value is None):
-        raise ValueError("past_key and past_value go together")
+        raise RefnxError("past_key and past_value go together")
     past = None if past_key is None or past_value is None else (past_key, past_value)
     return _attend(q, k, v, past, mask, attention_bias, mask_filter_value, scale, unidirectional)
 
 
-@contributed("Attention")
+@contributed("Attention", Trait.PRODUCT | Trait.SCALES)
 def attention(
     x: Tensor,
     weights: Tensor,
@@ -78,11 +80,11 @@ def attention(
     """q, k and v are the parts of dot(x, weights), with the bias. Then as MultiHeadAttention.
     `do_rotary` and `past_present_share_buffer` are refused."""
     if do_rotary or past_present_share_buffer:
-        raise ValueError("do_rotary and past_present_share_buffer are not supported")
+        raise RefnxError("do_rotary and past_present_share_buffer are not supported")
     if x.ndim != 3 or weights.ndim != 2 or (bias is not None and bias.shape != weights.shape[1:]):
-        raise ValueError(f"x {list(x.shape)}, weights {list(weights.shape)} and bias do not fit")
+        raise RefnxError(f"x {list(x.shape)}, weights {list(weights.shape)} and bias do not fit")
     if past is not None and (past.ndim != 5 or past.shape[0] != 2):
-        raise ValueError(f"past must be [2, batch, heads, tokens, width], not {list(past.shape)}")
+        raise RefnxError(f"past must be [2, batch, heads, tokens, width], not {list(past.shape)}")
     rows = products.matmul(x.reshape(x.shape[0] * x.shape[1], x.shape[2]), weights, bias)
     sizes = qkv_hidden_sizes or [rows.shape[1] // 3] * 3
     parts = _split(rows.reshape(*x.shape[:2], rows.shape[1]), sizes)
@@ -96,7 +98,7 @@ def attention(
 
 def _split(x: Tensor, sizes: list[int]) -> list[Tensor]:
     if len(sizes) != 3 or min(sizes) < 0 or sum(sizes) != x.shape[-1]:
-        raise ValueError(f"{x.shape[-1]} values cannot be split into q, k and v of {sizes}")
+        raise RefnxError(f"{x.shape[-1]} values cannot be split into q, k and v of {sizes}")
     return [x[..., start:end] for start, end in pairwise(accumulate(sizes, initial=0))]
 
 
@@ -114,7 +116,7 @@ def _attend(
     queries = q.shape[2]
     if unidirectional and queries not in (1, k.shape[2]):
         # ONNX Runtime's providers align such a mask at different corners.
-        raise ValueError("unidirectional attention needs as many new keys as queries")
+        raise RefnxError("unidirectional attention needs as many new keys as queries")
     if past is not None:
         k, v = joined([past[0], k], 2), joined([past[1], v], 2)
     keys, allowed = k.shape[2], None
@@ -144,4 +146,4 @@ def _unmasked(mask: Array, batch: int, queries: int, keys: int) -> Array:
         return mask[:, None] > 0
     if mask.ndim == 4 and mask.shape[:2] == (batch, 1) and mask.shape[2] == mask.shape[3] >= keys:
         return mask[:, :, keys - queries : keys, :keys] > 0
-    raise ValueError(f"a mask {list(mask.shape)} does not fit {batch} × {queries} × {keys} scores")
+    raise RefnxError(f"a mask {list(mask.shape)} does not fit {batch} × {queries} × {keys} scores")

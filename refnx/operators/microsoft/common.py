@@ -6,6 +6,7 @@ from functools import partial
 
 from softfloat.protocol import Tensor
 
+from ...errors import RefnxError
 from ..registry import operator
 
 contributed = partial(operator, domain="com.microsoft")
@@ -13,7 +14,7 @@ contributed = partial(operator, domain="com.microsoft")
 
 def vector_for(x: Tensor, values: Tensor, name: str) -> Tensor:
     if not x.ndim or values.shape != x.shape[-1:]:
-        raise ValueError(
+        raise RefnxError(
             f"{name} must have one value for each of the last axis of {list(x.shape)}, "
             f"got {list(values.shape)}"
         )
@@ -28,13 +29,13 @@ def with_skip(x: Tensor, skip: Tensor) -> Tensor:
     try:
         spread = skip.broadcast_to(x.shape)
     except ValueError:
-        raise ValueError(f"skip {list(skip.shape)} does not fit {list(x.shape)}") from None
+        raise RefnxError(f"skip {list(skip.shape)} does not fit {list(x.shape)}") from None
     return x + spread
 
 
 def channels_first(x: Tensor) -> Tensor:
     if x.ndim < 3:
-        raise ValueError(f"expected batch, spatial and channel axes, got {list(x.shape)}")
+        raise RefnxError(f"expected batch, spatial and channel axes, got {list(x.shape)}")
     return x.transpose(0, x.ndim - 1, *range(1, x.ndim - 1))
 
 

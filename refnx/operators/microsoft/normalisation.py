@@ -11,9 +11,11 @@ from softfloat.formats import F32
 from softfloat.protocol import Array, Number, Tensor
 from softfloat.recipes import DEFAULT_EPS, per_channel, widened
 
+from ...errors import RefnxError
 from ..axes import checked_axis, one_of, split_at
 from ..elements import taken
 from ..registry import operator
+from ..traits import Trait
 from .common import (
     channels_at_end,
     channels_first,
@@ -26,7 +28,7 @@ from .common import (
 _BERT_EPS = Fraction(1, 10**12)
 
 
-@contributed("GroupNorm")
+@contributed("GroupNorm", Trait.NORMALISATION)
 def group_norm(
     x: Tensor,
     gamma: Tensor,
@@ -45,7 +47,7 @@ def group_norm(
     return channels_at_end(y) if channels_last else y
 
 
-@contributed("SkipGroupNorm")
+@contributed("SkipGroupNorm", Trait.NORMALISATION)
 def skip_group_norm(
     x: Tensor,
     gamma: Tensor,
@@ -68,7 +70,7 @@ def skip_group_norm(
     return group_norm(s, gamma, beta, epsilon=epsilon, **options), s
 
 
-@contributed("SkipLayerNormalization", widen=False)
+@contributed("SkipLayerNormalization", Trait.NORMALISATION, widen=False)
 def skip_layer_normalization(
     x: Tensor,
     skip: Tensor,
@@ -85,7 +87,7 @@ def skip_layer_normalization(
     return y.to(x.format), mean.to(F32), _inverse(deviation), s.to(x.format)
 
 
-@contributed("SkipSimplifiedLayerNormalization", widen=False)
+@contributed("SkipSimplifiedLayerNormalization", Trait.NORMALISATION, widen=False)
 def skip_simplified_layer_normalization(
     x: Tensor,
     skip: Tensor,
@@ -103,7 +105,7 @@ def skip_simplified_layer_normalization(
 
 
 # ONNX Runtime writes this one in the standard domain.
-@operator("SimplifiedLayerNormalization", widen=False)
+@operator("SimplifiedLayerNormalization", Trait.NORMALISATION, widen=False)
 def simplified_layer_normalization(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: Number = DEFAULT_EPS, stash_type: int = 1
 ) -> tuple[Tensor, Tensor]:
@@ -117,7 +119,7 @@ def simplified_layer_normalization(
     return y.to(scale.format), _inverse(root)
 
 
-@contributed("EmbedLayerNormalization")
+@contributed("EmbedLayerNormalization", Trait.NORMALISATION, lookups={0: 2, 1: 4, 8: 3})
 def embed_layer_normalization(
     ids: Array,
     segment_ids: Array | None,
@@ -135,15 +137,15 @@ def embed_layer_normalization(
     """The normalisation recipe over the last axis of s = (word + position) + segment. The mask
     index counts the ones in each row of the mask, and is 0 with no mask."""
     if ids.ndim != 2 or (mask is not None and mask.shape != ids.shape):
-        raise ValueError("input_ids and mask must have one shape, [batch, tokens]")
+        raise RefnxError("input_ids and mask must have one shape, [batch, tokens]")
     if (segment_ids is None) != (segments is None):
-        raise ValueError("segment_ids and segment_embedding go together")
+        raise RefnxError("segment_ids and segment_embedding go together")
 
     def rows(table: Tensor, indices: Array) -> Tensor:
         if table.ndim != 2 or table.shape[1:] != words.shape[1:] or indices.dtype.kind != "i":
-            raise ValueError(f"cannot look up {indices.dtype} in a table {list(table.shape)}")
+            raise RefnxError(f"cannot look up {indices.dtype} in a table {list(table.shape)}")
         if (outside := (indices < 0) | (indices >= table.shape[0])).any():
-            raise ValueError(f"index {indices[outside][0]} is outside a table of {table.shape[0]}")
+            raise RefnxError(f"index {indices[outside][0]} is outside a table of {table.shape[0]}")
         return taken(table, np.broadcast_to(indices, ids.shape), 0)
 
     places = np.arange(ids.shape[1]) if position_ids is None else position_ids

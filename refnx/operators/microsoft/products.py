@@ -8,11 +8,13 @@ from softfloat import products
 from softfloat.protocol import Tensor
 from softfloat.recipes import widened
 
+from ...errors import RefnxError
 from ..products import conv, conv_window
+from ..traits import Trait
 from .common import channels_at_end, channels_first, contributed
 
 
-@contributed("FusedMatMul", widen=False)
+@contributed("FusedMatMul", Trait.PRODUCT | Trait.SCALES, widen=False)
 def fused_matmul(
     a: Tensor,
     b: Tensor,
@@ -34,12 +36,12 @@ def fused_matmul(
 def _transposed(x: Tensor, batch: int, matrix: int) -> Tensor:
     if batch:
         if x.ndim < 3:
-            raise ValueError(f"{list(x.shape)} has no batch axis to transpose")
+            raise RefnxError(f"{list(x.shape)} has no batch axis to transpose")
         x = x.transpose(*range(1, x.ndim - 1), 0, x.ndim - 1)
     return x.transpose(*range(x.ndim - 2), -1, -2) if matrix and x.ndim > 1 else x
 
 
-@contributed("NhwcConv", widen=False, attributes_of=conv_window)
+@contributed("NhwcConv", Trait.CONVOLUTION, widen=False, attributes_of=conv_window)
 def nhwc_conv(x: Tensor, weight: Tensor, bias: Tensor | None = None, **shared: Any) -> Tensor:
     """Conv, with the channels last in x, the weight and the result. Its terms keep Conv's order."""
     return channels_at_end(conv(channels_first(x), channels_first(weight), bias, **shared))

@@ -6,7 +6,8 @@ import numpy as np
 
 from refnx import Interpreter
 from refnx.engines import make_engine
-from refnx.execution.plan import Plan, Step
+from refnx.execution.executor import Step
+from refnx.execution.plan import Plan
 from refnx.frontends.sources import load_model
 from refnx.graph.values import to_array, to_value
 from tests.refnx.operators.test_control import parsed
@@ -50,7 +51,7 @@ def test_each_engine_gets_its_own_values_and_a_trace_has_every_node():
         (factor,) = plan.run(engine, feeds, ["factor"])
         assert factor.engine is engine
         assert to_array(factor).tolist() == [6]
-        assert tuple(node for node, _ in plan.trace(engine, feeds)) == model.graph.nodes
+        assert tuple(x.step.node for x in plan.execute(engine, {"x": f32(1)})) == model.graph.nodes
 
 
 def test_neither_a_large_tensor_nor_a_view_of_one_is_held():
