@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .errors import OperandError
 from .formats import F32, Bits, Format, checked_bits
 
 BLOCK = 8192
@@ -26,7 +27,7 @@ def in_blocks(kernel: Callable[..., Any], *operands: NDArray[Any]) -> Bits:
 def require_narrow(primitive: str, format: Format) -> None:
     """Refuse binary64, for the few primitives that cannot do it."""
     if format.precision > F32.precision or format.exponent_bits > F32.exponent_bits:
-        raise ValueError(f"{primitive} on {format.name} is not supported")
+        raise OperandError(f"{primitive} on {format.name} is not supported")
 
 
 def elementwise(kernel: Callable[..., Any], format: Format, *operands: ArrayLike) -> Bits:

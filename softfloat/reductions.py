@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import exact, stepwise
+from .errors import OperandError
 from .formats import F32, Bits, Format, checked_bits
 from .tensor_cores import TENSOR_CORES, TensorCore
 
@@ -55,7 +56,7 @@ def dot(
     rule = arithmetic_named(arithmetic)
     x, y, z = (checked_bits(operand, format) for operand in (a, b, bias))
     if not x.ndim or not y.ndim or x.shape[-1] != y.shape[-1]:
-        raise ValueError(f"dot needs last axes of one length, got {x.shape} and {y.shape}")
+        raise OperandError(f"dot needs last axes of one length, got {x.shape} and {y.shape}")
     shape, terms = np.broadcast_shapes(x.shape[:-1], y.shape[:-1], z.shape), x.shape[-1]
     x, y = (np.broadcast_to(v, (*shape, terms)).reshape(prod(shape), terms) for v in (x, y))
     z = np.broadcast_to(z, shape).reshape(-1)

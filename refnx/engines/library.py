@@ -15,6 +15,7 @@ from typing import Any, cast
 import numpy as np
 from cffi import FFI
 
+from softfloat.errors import OperandError
 from softfloat.protocol import Array
 from softfloat.views import Sizes, broadcast_strides
 
@@ -72,7 +73,7 @@ class Library:
         if shape is not None:
             sizes, strides = shape, broadcast_strides(sizes, strides, shape)
         if len(sizes) > self.c.REFNX_MAX_RANK:
-            raise ValueError(f"tensors of over {self.c.REFNX_MAX_RANK} axes are not supported")
+            raise OperandError(f"tensors of over {self.c.REFNX_MAX_RANK} axes are not supported")
         view = self.ffi.new("refnx_view *", (self.ffi.NULL, len(sizes), sizes, strides))
         return self.ffi.buffer(view)[_ADDRESS.size :]
 

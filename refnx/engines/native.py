@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from softfloat.engine import ELEMENTWISE, SoftEngine
+from softfloat.errors import OperandError
 from softfloat.formats import BF16, F16, F32, F64, TF32, Format
 from softfloat.protocol import Array, Tensor
 from softfloat.tensor_cores import TensorCore
@@ -177,7 +178,7 @@ class NativeEngine:
         if not (
             0 < size <= 16 and 0 <= core.fraction_bits <= 25 and abs(core.lowest_alignment) < 256
         ):
-            raise ValueError(f"the native engine has no room for the blocks of {core}")
+            raise OperandError(f"the native engine has no room for the blocks of {core}")
         # The kernel needs only the range of the operands, which tf32 shares with f32.
         formats = [
             self._code(f.name) for f in (F32 if operands is TF32 else operands, core.accumulator)
