@@ -12,7 +12,7 @@ from softfloat.protocol import Array
 from ..errors import RefnxError, about
 from ..frontends.onnx_writer import to_message
 from ..graph.ir import Graph, Model, Port
-from ..storage.staging import Staging, is_empty
+from ..storage.atomic import AtomicFolder, is_empty
 from .regions import Region
 
 
@@ -37,7 +37,7 @@ def write_case(folder: Path, model: Model, region: Region) -> None:
     tensors["test_data_set_0/output_0.pb"] = region.target, region.expected
     tensors["actual_0.pb"] = region.target, region.actual
     require_empty(folder)
-    with Staging(folder) as staging:
+    with AtomicFolder(folder) as staging:
         with about(folder):
             content = to_message(replace(model, graph=graph)).SerializeToString()
         staging.write(Path("model.onnx"), content)

@@ -9,7 +9,7 @@ from ..errors import about
 from ..frontends import onnx_reader
 from ..frontends.onnx_writer import to_message, write_model
 from ..reports.content import name_of
-from ..reports.files import write_whole
+from ..storage.atomic import write_file
 from .mixed import Mixed
 from .subject import Subject
 
@@ -42,7 +42,7 @@ def write_repair(subject: Subject, mixed: Mixed, error: float, budget: float, pa
                 original = onnx_reader.parse(model.source.read_bytes())
             proto.metadata_props.extend(original.metadata_props)
             proto.doc_string, proto.model_version = original.doc_string, original.model_version
-        write_whole(path, proto.SerializeToString())
+        write_file(path, proto.SerializeToString())
     kept = {node for node in mixed.wide if subject.wide([*node.reads(), *node.outputs])}
     constants = subject.constant_nodes
     kept |= {constants[name] for node in kept for name in node.reads() if name in constants}

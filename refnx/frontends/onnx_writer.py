@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-import secrets
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -16,6 +16,7 @@ from softfloat.protocol import Array
 
 from ..errors import RefnxError, about
 from ..graph.ir import Graph, Model, Node, Port
+from ..storage.atomic import atomic_file
 
 # Smaller tensors stay in the graph, where shape inference can read them.
 _INLINE_BYTES = 1024
@@ -32,30 +33,26 @@ class FileWriter:
 
     def __init__(self, path: Path) -> None:
         self._path, self._data_path = path, data_path(path)
-        self._hidden = path.parent / f".refnx-partial-{secrets.token_hex(6)}"
+        self._stack = ExitStack()
         self._tensors: list[onnx.TensorProto] = []
 
     def __enter__(self) -> Self:
         with about(self._path):
             if self._path.is_dir() or self._data_path.is_dir():
                 raise RefnxError("a folder is in the way")
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            self._data = self._hidden.with_suffix(".data").open("xb", buffering=0)
+            self._data = self._stack.enter_context(atomic_file(self._data_path))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._data.close()
-        for path in (self._hidden, self._hidden.with_suffix(".data")):
-            path.unlink(missing_ok=True)
+        self._stack.close()
 
     def add(self, name: str, array: Array) -> None:
         tensor = numpy_helper.from_array(array, name)
         if len(data := memoryview(tensor.raw_data)) >= _INLINE_BYTES:
             with about(self._path):
-                offset = self._data.seek(-self._data.tell() % _ALIGNMENT, os.SEEK_CUR)
+                offset = self._data.file.seek(-self._data.file.tell() % _ALIGNMENT, os.SEEK_CUR)
                 place = {"location": self._data_path.name, "offset": offset, "length": len(data)}
-                while data:
-                    data = data[self._data.write(data) :]
+                self._data.file.write(data)
             # A new message, since clearing a field does not free its memory.
             tensor = onnx.TensorProto(name=name, dims=array.shape, data_type=tensor.data_type)
             tensor.data_location = onnx.TensorProto.EXTERNAL
@@ -69,19 +66,15 @@ class FileWriter:
             self.add(name, array)
         proto = to_message(replace(model, graph=replace(model.graph, weights={})))
         proto.graph.initializer.extend(self._tensors)
-        with about(self._path):
-            with self._hidden.open("xb") as file:
-                file.write(proto.SerializeToString())
-                file.flush()
-                os.fsync(file.fileno())
-            os.fsync(self._data.fileno())
-            external = self._data.tell()
-            self._data.close()
-            if external:
+        with about(self._path), atomic_file(self._path) as graph:
+            graph.file.write(proto.SerializeToString())
+            graph.sync()
+            if self._data.file.tell():
+                self._data.sync()
                 # An old graph must never stand beside the new weights.
                 self._path.unlink(missing_ok=True)
-                self._hidden.with_suffix(".data").replace(self._data_path)
-            self._hidden.replace(self._path)
+                self._data.publish()
+            graph.publish()
 
 
 def write_model(model: Model, path: Path) -> None:

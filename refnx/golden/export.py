@@ -16,8 +16,8 @@ from ..frontends.onnx_writer import to_message
 from ..frontends.sources import HUB, ModelSource, download, external_files
 from ..graph.ir import Model
 from ..storage import manifest, npy
+from ..storage.atomic import AtomicFolder
 from ..storage.golden_folders import read_tensor, sample_folders
-from ..storage.staging import Staging, is_empty
 from ..storage.tensor_files.json_files import RAW_INDEX
 from .verify import Models
 
@@ -38,37 +38,36 @@ def export(
     if format not in ("onnx-test", "raw"):
         raise RefnxError(f"format must be 'onnx-test' or 'raw', not {format!r}")
     folders, target = sample_folders(Path(golden)), Path(out)
-    with about(target):
-        if target.exists() and not is_empty(target):
-            raise RefnxError("it is not empty, so it is left alone; choose another folder")
-    with Staging(target) as staging:
+    with AtomicFolder(target) as exported:
         if format == "onnx-test":
-            _write_test_data(staging, folders, model)
+            _write_test_data(exported, folders, model)
         else:
             for index, folder in enumerate(folders):
-                _write_raw(staging, Path(str(index) if len(folders) > 1 else ""), folder)
-        staging.publish()
+                _write_raw(exported, Path(str(index) if len(folders) > 1 else ""), folder)
+        exported.publish()
 
 
-def _write_raw(staging: Staging, subfolder: Path, folder: Path) -> None:
+def _write_raw(exported: AtomicFolder, subfolder: Path, folder: Path) -> None:
     index, counts = {}, Counter[str]()
     for name, entry in manifest.read(folder).tensors.items():
         # The number keeps apart the names that this, or a file system, makes alike.
         legible = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")[-80:]
         file = f"{entry.role}_{counts[entry.role]}_{legible}".rstrip("_") + ".bin"
         counts[entry.role] += 1
-        staging.write(subfolder / file, npy.encode(read_tensor(folder, name, entry))[1])
+        exported.write(subfolder / file, npy.encode(read_tensor(folder, name, entry))[1])
         index[name] = {"role": entry.role, "file": file, "dtype": entry.dtype, "shape": entry.shape}
     text = json.dumps({"tensors": index}, indent=2) + "\n"
-    staging.write(subfolder / RAW_INDEX, text.encode())
+    exported.write(subfolder / RAW_INDEX, text.encode())
 
 
-def _write_test_data(staging: Staging, folders: list[Path], given: ModelSource | None) -> None:
+def _write_test_data(
+    exported: AtomicFolder, folders: list[Path], given: ModelSource | None
+) -> None:
     models, first = Models(given), manifest.read(folders[0])
     model, problem = models.of(folders[0], first)
     if problem:
         raise RefnxError(problem)
-    _write_model(staging, model, given)
+    _write_model(exported, model, given)
     graph = model.graph
     for index, folder in enumerate(folders):
         content = manifest.read(folder)
@@ -86,20 +85,20 @@ def _write_test_data(staging: Staging, folders: list[Path], given: ModelSource |
                 array = read_tensor(folder, name, content.tensors[name])
                 with about(folder), about(f"tensor {name!r}"):
                     data = onnx.numpy_helper.from_array(array, name).SerializeToString()
-                staging.write(Path(f"test_data_set_{index}", f"{role}_{position}.pb"), data)
+                exported.write(Path(f"test_data_set_{index}", f"{role}_{position}.pb"), data)
 
 
-def _write_model(staging: Staging, model: Model, given: ModelSource | None) -> None:
+def _write_model(exported: AtomicFolder, model: Model, given: ModelSource | None) -> None:
     source = model.source
     if isinstance(source, str) and source.startswith(HUB):
         source = download(source)
     if isinstance(source, Path):
-        staging.write(_MODEL, source)
+        exported.write(_MODEL, source)
         # Loading the model has shown that these lie within its folder.
         for file in external_files(onnx_reader.parse(source.read_bytes())):
-            staging.write(file, source.parent / file)
+            exported.write(file, source.parent / file)
     elif isinstance(given, bytes):
-        staging.write(_MODEL, given)
+        exported.write(_MODEL, given)
     else:
         proto = given if isinstance(given, onnx.ModelProto) else to_message(model)
-        staging.write(_MODEL, proto.SerializeToString())
+        exported.write(_MODEL, proto.SerializeToString())

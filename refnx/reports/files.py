@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-import secrets
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ..errors import RefnxError, about
 from ..inputs.samples import FileName
+from ..storage.atomic import write_file
 from ..storage.manifest import NAME, SAMPLES
-from ..storage.staging import PREFIX
 from .content import Content
 from .html import html as html_of
 from .html import require_jinja
@@ -32,7 +31,8 @@ def require_writable(
         with about(path):
             if path.is_dir():
                 raise RefnxError("it is a folder, where a file's name is needed")
-            if _is_stream(path):
+            # A pipe or a device.
+            if path.exists() and not path.is_file():
                 continue
             real = Path(os.path.realpath(path))
             if not real.parent.is_dir():
@@ -58,28 +58,9 @@ def _files_of(source: object) -> Iterator[str]:
             yield from filter(os.path.isfile, (name, *beside)) if name else ()
 
 
-def _is_stream(path: Path) -> bool:
-    """A pipe or a device is written to, and never replaced."""
-    return path.exists() and not path.is_file()
-
-
 def published(content: Content, *, json: FileName | None, html: FileName | None) -> Report:
     """The report for the caller, once the files that were asked for are written."""
     for path, render in ((json, Content.json), (html, html_of)):
         if path:
-            write_whole(Path(path), render(content).encode())
+            write_file(Path(path), render(content).encode())
     return Report(content)
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    with about(path):
-        if _is_stream(path):
-            path.write_bytes(content)
-            return
-        path = path.resolve()
-        partial = path.with_name(f"{PREFIX}{secrets.token_hex(6)}")
-        try:
-            partial.write_bytes(content)
-            os.replace(partial, path)
-        finally:
-            partial.unlink(missing_ok=True)

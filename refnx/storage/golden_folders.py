@@ -6,26 +6,27 @@ import hashlib
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from softfloat.protocol import Array
 
 from ..errors import RefnxError, about
 from ..graph.values import DTYPES
-from . import manifest, npy, staging
+from . import manifest, npy
+from .atomic import AtomicFolder, current, is_empty
 from .manifest import Entry, Manifest
 from .tensor_files.formats import numbered_samples, open_file, open_folder
 from .tensor_files.numpy_files import read_npy
 from .tensor_files.tensors import Stored, Tensors, npy_type
 
 
-class Writer:
+class Writer(AtomicFolder):
     """Writes `count` samples in turn: `add` each tensor, then `commit`. The last publishes all."""
 
     def __init__(self, folder: Path, count: int = 1, *, kind: str = "golden") -> None:
         """It replaces only its own `kind`, "golden" or "dump"."""
-        self.folder, self._count, self._kind = folder, count, kind
-        self._staging = staging.Staging(folder)
+        super().__init__(folder, partial(_replaceable_files, kind=kind), manifest.FILE)
+        self._count = count
         self.tensors: dict[str, Entry] = {}
         self.digests: list[str] = []
 
@@ -34,39 +35,26 @@ class Writer:
         """Where the present sample goes, within the folder."""
         return Path(str(len(self.digests)) if self._count > 1 else "")
 
-    def __enter__(self) -> Self:
-        _replaceable_files(self.folder, self._kind)
-        with about(self.folder):
-            # What a killed writer left undone, here or in the golden that this is a sample of.
-            if self.folder.name.isdecimal():
-                staging.finish(self.folder.parent, manifest.FILE)
-            staging.finish(self.folder, manifest.FILE)
-        self._staging.__enter__()
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._staging.__exit__()
-
     def add(self, name: str, role: str, array: Array, seeded: dict[str, Any] | None = None) -> None:
         with about(self.folder), about(f"tensor {name!r}"):
             encoded = npy.encode(array)
         sha256 = npy.sha256(encoded)
         # A file is named by its content, so adding it cannot harm an old golden.
         file = f"{sha256[:32]}.npy"
-        if self.subfolder / file not in self._staging.files:
-            self._staging.write(self.subfolder / file, *encoded)
+        if not (self.hidden / self.subfolder / file).exists():
+            self.write(self.subfolder / file, *encoded)
         self.tensors[name] = Entry(role, file, array.dtype.name, list(array.shape), sha256, seeded)
 
     def commit(self, content: Manifest) -> None:
-        self._staging.write(self.subfolder / manifest.NAME, content.text().encode())
+        self.write(self.subfolder / manifest.NAME, content.text().encode())
         self.tensors = {}
         self.digests.append(content.digest)
         if len(self.digests) < self._count:
             return
         if self._count > 1:
             text = manifest.samples_text(self.digests)
-            self._staging.write(Path(manifest.SAMPLES), text.encode())
-        self._staging.publish(_replaceable_files(self.folder, self._kind))
+            self.write(Path(manifest.SAMPLES), text.encode())
+        self.publish()
 
 
 def _replaceable_files(folder: Path, kind: str) -> set[Path]:
@@ -75,7 +63,7 @@ def _replaceable_files(folder: Path, kind: str) -> set[Path]:
         if not folder.exists():
             return set()
         if folder.is_dir():
-            if staging.is_empty(folder):
+            if is_empty(folder):
                 return set()
             with suppress(RefnxError):
                 if manifest.is_in(folder):
@@ -107,7 +95,7 @@ def sample_folders(folder: Path) -> list[Path]:
 
 def damage(folder: Path, entry: Entry) -> str | None:
     """What is wrong with a tensor's file, if anything."""
-    path = staging.current(folder, entry.file)
+    path = current(folder, entry.file)
     if not path.is_file():
         return f"its file {entry.file} is missing"
     with about(path), path.open("rb") as file:
@@ -119,7 +107,7 @@ def read_tensor(folder: Path, name: str, entry: Entry) -> Array:
     with about(folder), about(f"tensor {name!r}"):
         if problem := damage(folder, entry):
             raise RefnxError(problem)
-    array = read_npy(staging.current(folder, entry.file))
+    array = read_npy(current(folder, entry.file))
     stored = npy_type(DTYPES[entry.dtype]).name
     if (array.dtype.name, list(array.shape)) != (stored, entry.shape):
         with about(folder):

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..errors import RefnxError, about, listed
 from ..graph.values import DTYPES
-from .staging import current
+from .atomic import current
 from .tensor_files.json_files import field, read_json
 
 NAME = "manifest.json"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import secrets
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 
 from ..errors import RefnxError, about
 from ..frontends.onnx_writer import to_message
+from ..storage.atomic import atomic_file
 from ..storage.tensor_files.formats import open_file
 from .checks import Checker
 from .examples import Call
@@ -37,17 +39,12 @@ def save(checker: Checker, call: Call, folder: str | os.PathLike[str] | None) ->
     arrays["case"] = np.frombuffer(json.dumps(case, default=int).encode(), np.uint8)
     if operation.graph:
         arrays["model"] = np.frombuffer(to_message(operation.graph).SerializeToString(), np.uint8)
-    home = Path(folder or tempfile.gettempdir())
-    with about(home):
-        home.mkdir(parents=True, exist_ok=True)
-        descriptor, name = tempfile.mkstemp(".npz", f"refnx-{case['op'] or 'graph'}-", home)
-        try:
-            with os.fdopen(descriptor, "wb") as file:
-                np.savez(file, **arrays)  # type: ignore[arg-type]
-        except BaseException:
-            os.unlink(name)
-            raise
-    return Path(name)
+    name = f"refnx-{case['op'] or 'graph'}-{secrets.token_hex(4)}.npz"
+    path = Path(folder or tempfile.gettempdir(), name).absolute()
+    with about(path.parent), atomic_file(path) as new:
+        np.savez(new.file, **arrays)  # type: ignore[arg-type]
+        new.publish()
+    return path
 
 
 def load(path: Path) -> tuple[Checker, Call]:

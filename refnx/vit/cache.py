@@ -6,13 +6,11 @@ import gc
 import hashlib
 import json
 import os
-import re
-import secrets
-import shutil
-import time
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
+
+import platformdirs
 
 from ..errors import RefnxError, about
 from ..frontends.sources import load_model
@@ -20,22 +18,18 @@ from ..frontends.vit import graph
 from ..frontends.vit.checkpoint import require_file
 from ..frontends.vit.graph import Options
 from ..graph.ir import Model
+from ..storage.atomic import AtomicFolder, NotEmpty, hidden_path, remove_abandoned
 from ..storage.manifest import NUMERICS
-from ..storage.staging import PREFIX
 from .files import build
 from .probe import Probe, write_probe
 
 _MODEL = "model.onnx"
-_PARTIAL = re.compile(re.escape(PREFIX) + "[0-9a-f]{12}")
-# A live build writes every few seconds.
-_STALE_SECONDS = 3600
 
 
 def default_folder() -> Path:
     if chosen := os.environ.get("REFNX_VIT_CACHE"):
         return Path(chosen)
-    base = os.environ.get("LOCALAPPDATA" if os.name == "nt" else "XDG_CACHE_HOME")
-    return Path(base or Path.home() / ".cache", "refnx", "vit")
+    return platformdirs.user_cache_path("refnx", appauthor=False, opinion=False) / "vit"
 
 
 class Cache:
@@ -56,52 +50,31 @@ class Cache:
     def get(self, options: Options) -> tuple[Model, Probe | None]:
         """The graph, built if need be. A mixed one comes with its probe."""
         entry = self._folder / f"{options.variant}-{options.precision}-{self.key(options)}"
-        self._sweep()
+        with about(self._folder):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            remove_abandoned(self._folder)
         if entry.exists():
             with suppress(RefnxError):
                 return _load(entry, options)
-            self._discard(entry)
-        partial = self._new_partial()
-        try:
-            build(self._checkpoint, partial / _MODEL, **asdict(options))
+            # Renamed first, so that no process sees it half removed.
+            with suppress(OSError), hidden_path(self._folder) as discarded:
+                entry.rename(discarded)
+        # Another process may build the same entry first.
+        with suppress(NotEmpty), AtomicFolder(entry) as new:
+            build(self._checkpoint, new.hidden / _MODEL, **asdict(options))
             with about(self._checkpoint):
                 if self._present_stamp() != self._stamp:
                     raise RefnxError("it has changed since it was opened")
             if options.precision == "mixed":
-                write_probe(partial / _MODEL, partial, options.variant)
+                write_probe(new.hidden / _MODEL, new.hidden, options.variant)
                 # Windows cannot rename a folder while a file in it is mapped.
                 gc.collect()
-            with about(entry):
-                try:
-                    partial.rename(entry)
-                except OSError:
-                    # Unless another process has just built the same.
-                    if not entry.is_dir():
-                        raise
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
+            new.publish()
         return _load(entry, options)
 
     def _present_stamp(self) -> tuple[int, int]:
         status = self._checkpoint.stat()
         return status.st_size, status.st_mtime_ns
-
-    def _new_partial(self) -> Path:
-        return self._folder / f"{PREFIX}{secrets.token_hex(6)}"
-
-    def _discard(self, folder: Path) -> None:
-        """Renamed first, so that no process sees it, or publishes it, half removed."""
-        with suppress(OSError):
-            shutil.rmtree(folder.rename(self._new_partial()))
-
-    def _sweep(self) -> None:
-        """Remove what killed builds have left."""
-        for folder in self._folder.glob(f"{PREFIX}*"):
-            with suppress(OSError):
-                if _PARTIAL.fullmatch(folder.name) and folder.is_dir() and not folder.is_symlink():
-                    latest = max(path.stat().st_mtime for path in (folder, *folder.rglob("*")))
-                    if time.time() - latest > _STALE_SECONDS:
-                        self._discard(folder)
 
 
 def _load(entry: Path, options: Options) -> tuple[Model, Probe | None]:

@@ -1,5 +1,6 @@
-"""`refnx golden`, killed outright, leaves the old golden or the new one, whole."""
+"""`refnx golden`, killed outright or racing another, leaves one golden, whole."""
 
+import hashlib
 import multiprocessing
 import random
 import shutil
@@ -17,7 +18,7 @@ from onnx import helper
 import refnx
 from refnx import RefnxError
 from refnx.cli import main
-from refnx.storage.staging import PENDING, Staging
+from refnx.storage.atomic import PENDING, AtomicFolder
 from tests.support.models import f32, model_of
 
 pytestmark = [
@@ -137,11 +138,53 @@ def test_before_each_move_and_removal(case):
 
 
 def test_a_living_writer_s_files_are_not_taken_for_leftovers():
-    with Staging(Path("g")) as living:
+    with AtomicFolder(Path("g"), replaces=lambda folder: ()) as living:
         living.write(Path("notes.txt"), b"mine")
         subprocess.run([sys.executable, "-m", "refnx", *command("g", 0, 1)], check=True)
         living.publish()
     assert Path("g/notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize("before", [None, 0, 1])
+def test_racing_writers_leave_one_whole_golden(before):
+    context, counts = multiprocessing.get_context("fork"), [1, 2, 1, 3]
+    for first, count in enumerate(counts):
+        assert main(command(f"alone{first}/g", first, count)) == 0
+    together = context.Barrier(len(counts), timeout=60)
+
+    def write(first, count):
+        publish = AtomicFolder.publish
+        AtomicFolder.publish = lambda self: (together.wait(), publish(self))
+        sys.exit(main(command("out/g", first, count)))
+
+    for _ in range(3):
+        Path("out" if before is None else "out/g").mkdir(parents=True)
+        if before:
+            assert main(command("out/g", 5, before)) == 0
+        writers = [context.Process(target=write, args=pair) for pair in enumerate(counts)]
+        for step in ("start", "join"):
+            for writer in writers:
+                getattr(writer, step)()
+        assert [writer.exitcode for writer in writers] == [0] * len(counts)
+        assert tree("out") in [tree(f"alone{first}") for first in range(len(counts))]
+        shutil.rmtree("out")
+
+
+def test_a_half_published_folder_is_read_and_then_finished():
+    """The layout is spelled out, since released versions leave it."""
+    for out, first in (("g", 0), ("new", 1), ("last", 2)):
+        main(command(out, first, 1))
+    obsolete = "".join(f"{path.name}\n" for path in Path("g").glob("*.npy"))
+    shutil.copytree("new", "g/.refnx-pending")
+    Path("g/.refnx-pending/.obsolete").write_text(obsolete)
+    moved = next(Path("g/.refnx-pending").glob("*.npy"))
+    moved.rename(Path("g", moved.name))
+    hidden = Path("g", f".refnx-partial-{hashlib.sha256(b'.').hexdigest()[:8]}-{'0' * 12}")
+    hidden.mkdir()
+    (hidden / "lock").touch()
+    assert verified("g") == verified("new")
+    assert main(command("g", 2, 1)) == 0
+    assert tree("g") == tree("last")
 
 
 def test_pending_moves_from_elsewhere_touch_only_a_golden_s_files():

@@ -13,6 +13,7 @@ import pytest
 import refnx
 from refnx.frontends.onnx_writer import FileWriter
 from refnx.frontends.vit import graph
+from refnx.storage.atomic import AtomicFolder
 from refnx.vit import Backbone, backbone, cache
 from tests.support.fake_ort import CUDA, DML, FakeOrt, gpu
 from tests.vit.support import saved, tiny_weights
@@ -196,7 +197,7 @@ def test_a_cancelled_build_or_a_full_disk_leaves_nothing(checkpoint, tmp_path, m
     assert names(tmp_path) == []
 
 
-def test_only_a_killed_build_s_stale_files_are_removed(checkpoint, tmp_path):
+def test_only_a_killed_build_s_files_are_removed(checkpoint, tmp_path):
     script = (
         "import os, pathlib, sys, refnx.vit;"
         "pathlib.Path.rename = lambda *_: os._exit(9);"
@@ -204,16 +205,25 @@ def test_only_a_killed_build_s_stale_files_are_removed(checkpoint, tmp_path):
         "refnx.vit.Backbone(path, variant='tokens', heads=2, device='cpu', cache=cache)"
     )
     assert subprocess.run([sys.executable, "-c", script, checkpoint, tmp_path]).returncode == 9
-    (partial,) = names(tmp_path)
+    assert names(tmp_path)
     (tmp_path / ".refnx-partial-notes").mkdir()
     (tmp_path / "other.onnx").touch()
-    assert_same(opened(checkpoint, device="cpu", cache=tmp_path).run(X), on_cpu(checkpoint))
-    before = names(tmp_path)
-    assert (len(before), partial in before) == (4, True)
-    for path in tmp_path.rglob("*"):
-        os.utime(path, (0, 0))
-    opened(checkpoint, device="cpu", cache=tmp_path)
-    assert names(tmp_path) == [name for name in before if name != partial]
+    with AtomicFolder(tmp_path / "living") as living:
+        assert opened(checkpoint, device="cpu", cache=tmp_path, heads=4).device == "cpu"
+        living.publish()
+    assert names(tmp_path)[:-1] == [".refnx-partial-notes", "living", "other.onnx"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the paths are Linux's")
+def test_the_default_cache_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in ("XDG_CACHE_HOME", "REFNX_VIT_CACHE"):
+        monkeypatch.delenv(name, raising=False)
+    assert cache.default_folder() == tmp_path / ".cache/refnx/vit"
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert cache.default_folder() == tmp_path / "refnx/vit"
+    monkeypatch.setenv("REFNX_VIT_CACHE", str(tmp_path))
+    assert cache.default_folder() == tmp_path
 
 
 def test_a_build_that_loses_a_race_uses_the_winner_s(checkpoint, tmp_path, monkeypatch):
