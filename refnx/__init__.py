@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from .golden.create import write_golden
     from .golden.export import export
     from .golden.verify import verify
-    from .runners.choice import devices
     from .runners.dump import run
+    from .runners.registry import devices
 
 __all__ = [
     "InternalError",
@@ -38,7 +38,7 @@ __all__ = [
 _HOMES = {
     "Interpreter": ".execution.interpreter",
     "convert": ".frontends.convert",
-    "devices": ".runners.choice",
+    "devices": ".runners.registry",
     "diff": ".golden.compare",
     "export": ".golden.export",
     "run": ".runners.dump",

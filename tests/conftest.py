@@ -19,7 +19,7 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def webgpu():
     """Where .ci/webgpu has been sourced, a runner that does not work is a failure."""
-    from refnx.runners.choice import tried
+    from refnx.runners.registry import try_runner
 
-    if "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER" not in os.environ and not tried("webgpu").usable:
+    if "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER" not in os.environ and not try_runner("webgpu").usable:
         pytest.skip("WebGPU needs a GPU, or `. .ci/webgpu`")

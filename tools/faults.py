@@ -17,7 +17,7 @@ from onnx import helper
 
 import refnx
 from refnx.frontends.sources import load_model
-from refnx.inputs.samples import gather
+from refnx.inputs.samples import single_sample
 from softfloat.protocol import Array
 
 from .pretrained import model_path
@@ -75,7 +75,7 @@ class Bench:
 
     def __init__(self, name: str) -> None:
         self.model = load_model(model_path(name))
-        self.feeds = gather(self.model, None, 0, {}).feeds
+        self.feeds = single_sample(self.model, None, 0, {}).feeds
         self.nodes = self.model.graph.nodes
         self._protos = {node.output[0]: node for node in onnx.load(model_path(name)).graph.node}
         self._sessions: dict[int, Any] = {}

@@ -12,7 +12,7 @@ from ..execution.plan import Plan
 from ..graph.feeds import checked_feeds
 from ..graph.ir import Model, Node
 from ..graph.values import FORMAT_OF
-from ..inputs.type_conversion import coerced
+from ..inputs.type_conversion import to_input_type
 from ..reports.content import Section
 from ..reports.outputs import OutputSummary, summarise
 from .deviation import Deviation
@@ -32,7 +32,7 @@ def from_baseline(walk: Walk, baseline: Model) -> tuple[dict[Node, float], Secti
     graph, drifts, outputs = baseline.graph, {}, list[OutputSummary]()
     with about(f"baseline {baseline}"):
         ports = (port for port in graph.inputs if port.name in walk.feeds)
-        feeds = checked_feeds(graph, {p.name: coerced(p, walk.feeds[p.name]) for p in ports})
+        feeds = checked_feeds(graph, {p.name: to_input_type(p, walk.feeds[p.name]) for p in ports})
         for made in map(Executed.arrays, Plan(graph, baseline.opsets).execute(walk.engine, feeds)):
             for name in [name for name in made if name in makers and name in walk.dump.tensors]:
                 actual = walk.read(name)

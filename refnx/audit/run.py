@@ -16,10 +16,10 @@ from ..execution.progress import Progress, share_of
 from ..frontends.sources import ModelSource, load_model
 from ..graph.ir import Model
 from ..inputs.samples import FileName, InputSource, Sample, samples
-from ..reports.files import published, require_writable
+from ..reports.files import require_writable, write_reports
 from ..reports.report import Report
 from ..runners.capture import capture
-from ..runners.choice import open_runner
+from ..runners.registry import open_runner
 from ..storage.golden_folders import keeps_all
 from .dumps import Dump, in_memory, open_dumps
 from .extract import require_empty, write_case
@@ -85,7 +85,7 @@ def run_audit(
                 cases[index] = walk.region_of(content.first_bad)
     if extract and cases:
         write_case(Path(extract), loaded, cases[worst_of(contents)])
-    return published(joined(contents), json=json, html=html)
+    return write_reports(joined(contents), json=json, html=html)
 
 
 def _made(

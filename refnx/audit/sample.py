@@ -14,7 +14,7 @@ from ..graph.ir import Model, Node
 from ..reports.content import FINDINGS, Chart, Content, NodeReport, Section, name_of
 from ..reports.outputs import OutputSummary, summarise
 from ..reports.pictures import Pictures, pictures_of
-from ..runners.capture import doubts
+from ..runners.capture import warnings_of
 from .advice import advice_for
 from .drift import drift, from_baseline
 from .dumps import foreign
@@ -108,7 +108,7 @@ def _pictures(content: Content, walk: Walk) -> dict[int, Pictures]:
 
 
 def _notes(model: Model, walk: Walk) -> list[str]:
-    notes, outcomes = doubts(walk.dump.record), walk.outcomes.values()
+    notes, outcomes = warnings_of(walk.dump.record), walk.outcomes.values()
     if together := sum(len(outcome.steps) > 1 for outcome in outcomes):
         notes.append(
             f"The dump lacks tensors, so {together} nodes are judged in regions. That is weaker "

@@ -7,8 +7,8 @@ from argparse import Namespace
 import refnx
 
 from ..errors import RefnxError, printable
-from ..runners.choice import open_runner, parse
 from ..runners.fast import Fast
+from ..runners.registry import open_runner, parse
 from ..storage.golden_folders import open_samples
 from ..storage.tensor_files.tensors import Tensors
 from .display import print_table

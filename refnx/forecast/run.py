@@ -15,7 +15,7 @@ from softfloat.tensor_cores import TENSOR_CORES
 from ..errors import RefnxError, about
 from ..frontends.sources import ModelSource, load_model
 from ..inputs.samples import FileName, InputSource, samples
-from ..reports.files import published, require_writable
+from ..reports.files import require_writable, write_reports
 from ..reports.report import Report
 from .diagnosis import diagnose
 from .expected import expected
@@ -88,7 +88,7 @@ def run_forecast(
             subject, diagnosis, selection, outputs, {"plain": plain, "repaired": repaired}, written,
             gpu=gpu, budget=budget, seeded=any(sample.rules for sample in read),
         )  # fmt: skip
-    return Forecast(published(content, json=json, html=html), written)
+    return Forecast(write_reports(content, json=json, html=html), written)
 
 
 def _target(to: str, gpu: str) -> Target:

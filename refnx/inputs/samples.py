@@ -24,7 +24,7 @@ from ..storage import seeded
 from ..storage.golden_folders import open_samples
 from ..storage.tensor_files.tensors import UNNAMED, Tensors
 from .seeded_inputs import Sizes, rule_for
-from .type_conversion import coerced
+from .type_conversion import to_input_type
 
 FileName: TypeAlias = str | os.PathLike[str]
 _Item: TypeAlias = Mapping[str, ArrayLike] | FileName
@@ -49,7 +49,9 @@ class _InFile:
     key: str
 
 
-def gather(model: Model, inputs: InputSource, seed: int | None, dims: Mapping[str, int]) -> Sample:
+def single_sample(
+    model: Model, inputs: InputSource, seed: int | None, dims: Mapping[str, int]
+) -> Sample:
     """The only sample of `samples`."""
     first, *others = samples(model, inputs, seed, dims)
     if others:
@@ -156,7 +158,7 @@ def _load(model: Model, part: _Part, seed: int | None, dims: Mapping[str, int]) 
                     value = stored.transpose(np.argsort(port.raw_order))
                 if is_raw(port) and None in (shape or ()):
                     log.warning("input %r is taken to have shape %s", port.name, list(value.shape))
-            given[port.name] = coerced(port, np.asarray(value))
+            given[port.name] = to_input_type(port, np.asarray(value))
             sizes.learn(port, given[port.name].shape)
     missing = [port for port in graph.required_inputs() if port.name not in given]
     if missing and seed is None:

@@ -19,7 +19,7 @@ _BLOCK = 1 << 18
 log = logging.getLogger("refnx")
 
 
-def coerced(port: Port, array: Array) -> Array:
+def to_input_type(port: Port, array: Array) -> Array:
     """Floats are rounded to nearest even, and must not overflow. All else must keep its value."""
     array, dtype = native_order(array), port.dtype
     if dtype is None or array.dtype == dtype or array.dtype.name not in DTYPES:

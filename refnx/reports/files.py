@@ -58,7 +58,7 @@ def _files_of(source: object) -> Iterator[str]:
             yield from filter(os.path.isfile, (name, *beside)) if name else ()
 
 
-def published(content: Content, *, json: FileName | None, html: FileName | None) -> Report:
+def write_reports(content: Content, *, json: FileName | None, html: FileName | None) -> Report:
     """The report for the caller, once the files that were asked for are written."""
     for path, render in ((json, Content.json), (html, html_of)):
         if path:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import RefnxError
-from .base import blaming, imported
+from .base import import_optional, runtime_errors
 
 PROVIDERS = {
     "cpu": "CPUExecutionProvider",
@@ -37,11 +37,11 @@ class Adapter:
 def onnx_runtime(name: str) -> Any:
     """The module, once it is seen to have the runner's provider."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    module = imported("onnxruntime", package := _PACKAGES.get(name, "onnxruntime"))
+    module = import_optional("onnxruntime", package := _PACKAGES.get(name, "onnxruntime"))
     if name == "webgpu":
-        with blaming("the WebGPU plugin"):
+        with runtime_errors("the WebGPU plugin"):
             if not _devices(module, name):
-                plugin = imported("onnxruntime_ep_webgpu", "onnxruntime-ep-webgpu")
+                plugin = import_optional("onnxruntime_ep_webgpu", "onnxruntime-ep-webgpu")
                 _register(module, plugin.get_library_path())
     elif PROVIDERS[name] not in module.get_available_providers():
         raise RefnxError(f"this onnxruntime has no {PROVIDERS[name]}; replace it with {package}")
@@ -64,7 +64,7 @@ def adapters(name: str) -> list[Adapter]:
     return sorted(found, key=lambda adapter: -(adapter.megabytes or 0))
 
 
-def pick(name: str, index: int | None) -> Adapter:
+def select_adapter(name: str, index: int | None) -> Adapter:
     found = adapters(name)
     for adapter in found:
         if index in (None, adapter.index):
@@ -77,7 +77,7 @@ def pick(name: str, index: int | None) -> Adapter:
 
 
 def _devices(module: Any, name: str) -> list[Any]:
-    with blaming("ONNX Runtime cannot list its devices"):
+    with runtime_errors("ONNX Runtime cannot list its devices"):
         entries: list[Any] = getattr(module, "get_ep_devices", list)()
     return [entry for entry in entries if entry.ep_name == PROVIDERS[name]]
 

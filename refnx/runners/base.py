@@ -19,7 +19,7 @@ from ..graph.ir import Model, Port
 
 
 @dataclass(frozen=True)
-class Choice:
+class RunnerSpec:
     """A parsed `NAME[:OPTION,...]`. An option that is a number picks the adapter."""
 
     name: str
@@ -34,8 +34,8 @@ class Choice:
 class Runner(ABC):
     """One model on one device. Use it in a `with`, which frees the device and temporary files."""
 
-    def __init__(self, choice: Choice, model: Model, threads: int | None) -> None:
-        self.choice, self.model, self.threads = choice, model, threads
+    def __init__(self, spec: RunnerSpec, model: Model, threads: int | None) -> None:
+        self.spec, self.model, self.threads = spec, model, threads
         self.output_names = [port.name for port in model.graph.outputs]
 
     @abstractmethod
@@ -59,8 +59,8 @@ class Runner(ABC):
 class CompilingRunner(Runner):
     """A runtime that loads an ONNX file, and gives only that file's outputs."""
 
-    def __init__(self, choice: Choice, model: Model, threads: int | None) -> None:
-        super().__init__(choice, model, threads)
+    def __init__(self, spec: RunnerSpec, model: Model, threads: int | None) -> None:
+        super().__init__(spec, model, threads)
         self._compiled: dict[bool, Any] = {}
         self._folder: tempfile.TemporaryDirectory[str] | None = None
 
@@ -74,7 +74,7 @@ class CompilingRunner(Runner):
     def run(self, feeds: Mapping[str, Array], *, expose: bool = False) -> dict[str, Array]:
         made = (name for node in self.model.graph.nodes for name in node.outputs if name)
         extra = [name for name in made if name not in self.output_names] if expose else []
-        with blaming(f"{self.choice} cannot run {self.model}"):
+        with runtime_errors(f"{self.spec} cannot run {self.model}"):
             if expose not in self._compiled:
                 self._compiled[expose] = self.compile(self._file(extra))
             results = self.call(self._compiled[expose], feeds)
@@ -100,7 +100,7 @@ class CompilingRunner(Runner):
         return path
 
 
-def imported(module: str, package: str) -> Any:
+def import_optional(module: str, package: str) -> Any:
     try:
         return import_module(module)
     except ImportError as error:
@@ -109,7 +109,7 @@ def imported(module: str, package: str) -> Any:
 
 
 @contextmanager
-def blaming(subject: str) -> Iterator[None]:
+def runtime_errors(subject: str) -> Iterator[None]:
     """A runtime's errors share no base class, and span many lines."""
     try:
         yield

@@ -35,12 +35,12 @@ def capture(
         plain, tensors = tensors, runner.run(feeds, expose=True)
         checks["changed_by_exposing"] = _changed(plain, tensors)
         checks["contradicted"] = _contradicted(runner.model, tensors)
-    record = {"runner": str(runner.choice), "system": platform.platform(), **runner.record()}
+    record = {"runner": str(runner.spec), "system": platform.platform(), **runner.record()}
     record["versions"] = {"refnx": installed_version(), **record["versions"]}
     return tensors, record | checks
 
 
-def doubts(record: Mapping[str, Any]) -> list[str]:
+def warnings_of(record: Mapping[str, Any]) -> list[str]:
     """A sentence for each reason to distrust a run's tensors. The record may be from any file."""
     found = []
     if isinstance(changed := record.get("changed_by_exposing"), dict) and changed:

@@ -15,14 +15,14 @@ from ..frontends.sources import ModelSource, load_model, location
 from ..inputs.samples import FileName, InputSource, samples
 from ..storage.golden_folders import Writer, keeps_all
 from ..storage.manifest import Manifest, digest_of
-from .capture import capture, doubts
-from .choice import open_runner
+from .capture import capture, warnings_of
+from .registry import open_runner
 
 log = logging.getLogger("refnx")
 
 
 @dataclass(frozen=True)
-class Dump:
+class StoredRun:
     folder: Path
     # How each sample was run: `run` in its manifest.
     records: list[dict[str, Any]]
@@ -38,7 +38,7 @@ def run(
     dims: Mapping[str, int] | None = None,
     threads: int | None = None,
     keep: str = "outputs",
-) -> Dump:
+) -> StoredRun:
     """Run `model` on the runner `on`, and store the tensors in the folder `out`.
 
     The other options are those of `write_golden`.
@@ -54,8 +54,8 @@ def run(
             with about(f"sample {index}") if len(pending) > 1 else nullcontext():
                 sample = load()
                 tensors, record = capture(runner, sample.feeds, expose=expose)
-            for doubt in doubts(record):
-                log.warning("%s", doubt)
+            for warning in warnings_of(record):
+                log.warning("%s", warning)
             for name, array in sample.feeds.items():
                 writer.add(name, "input", array, sample.rules.get(name))
             for name in [name for name in tensors if name not in sample.feeds]:
@@ -65,4 +65,4 @@ def run(
             entries = writer.tensors
             writer.commit(Manifest(None, None, *made_from, digest_of(entries), entries, record))
             records.append(record)
-    return Dump(folder, records)
+    return StoredRun(folder, records)

@@ -9,13 +9,13 @@ from softfloat.protocol import Array
 
 from ..fast import Interpreter
 from ..graph.ir import Model
-from .base import Choice, Runner
+from .base import Runner, RunnerSpec
 
 
 class Fast(Runner):
-    def __init__(self, choice: Choice, model: Model, threads: int | None) -> None:
-        super().__init__(choice, model, threads)
-        (algorithm,) = choice.flags or ["auto"]
+    def __init__(self, spec: RunnerSpec, model: Model, threads: int | None) -> None:
+        super().__init__(spec, model, threads)
+        (algorithm,) = spec.flags or ["auto"]
         self.interpreter = Interpreter(model, threads=threads, algorithm=algorithm)
 
     def run(self, feeds: Mapping[str, Array], *, expose: bool = False) -> dict[str, Array]:

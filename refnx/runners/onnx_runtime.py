@@ -22,25 +22,25 @@ from ..graph.ir import Model
 from ..graph.values import PACKED_BITS
 from ..storage.onnx_tensors import TensorReader
 from ..storage.tensor_files.tensors import npy_type
-from .adapters import PROVIDERS, onnx_runtime, pick
-from .base import Choice, CompilingRunner
+from .adapters import PROVIDERS, onnx_runtime, select_adapter
+from .base import CompilingRunner, RunnerSpec
 
 log = logging.getLogger("refnx")
 
 _CPU = PROVIDERS["cpu"]
 # The output types that its `run` cannot turn into arrays.
-_FOREIGN = ("bfloat16", "float8", "float4", "int4", "int2")
+_NOT_IN_NUMPY = ("bfloat16", "float8", "float4", "int4", "int2")
 # DirectML allows one call at a time in a process.
 _DIRECTML = threading.Lock()
 
 
 class OnnxRuntime(CompilingRunner):
-    def __init__(self, choice: Choice, model: Model, threads: int | None) -> None:
-        super().__init__(choice, model, threads)
-        self._module, self._provider = onnx_runtime(choice.name), PROVIDERS[choice.name]
-        self._adapter = None if choice.name == "cpu" else pick(choice.name, choice.adapter)
-        self._turn: AbstractContextManager[Any] = (
-            _DIRECTML if choice.name == "directml" else nullcontext()
+    def __init__(self, spec: RunnerSpec, model: Model, threads: int | None) -> None:
+        super().__init__(spec, model, threads)
+        self._module, self._provider = onnx_runtime(spec.name), PROVIDERS[spec.name]
+        self._adapter = None if spec.name == "cpu" else select_adapter(spec.name, spec.adapter)
+        self._lock: AbstractContextManager[Any] = (
+            _DIRECTML if spec.name == "directml" else nullcontext()
         )
         self._placement: Counter[str] = Counter()
         self._on_cpu: dict[str, None] = {}
@@ -50,29 +50,31 @@ class OnnxRuntime(CompilingRunner):
         # Errors arrive as exceptions too.
         options.log_severity_level = 4
         options.intra_op_num_threads = self.threads or 0
-        tells = hasattr(self._module.InferenceSession, "get_provider_graph_assignment_info")
-        if tells:
+        reports_placement = hasattr(
+            self._module.InferenceSession, "get_provider_graph_assignment_info"
+        )
+        if reports_placement:
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         elif self._adapter:
             options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
         providers = self._providers(options)
-        with self._turn:
+        with self._lock:
             session = self._module.InferenceSession(path, options, providers, enable_fallback=0)
         session.disable_fallback()
         if self._provider not in session.get_providers():
             raise RefnxError(f"{self._provider} did not start, and the CPU would stand in for it")
-        if tells:
+        if reports_placement:
             self._note_placement(session)
         return session
 
     def _providers(self, options: Any) -> list[Any] | None:
         if self._adapter is None:
             return [_CPU]
-        if self.choice.name == "webgpu":
+        if self.spec.name == "webgpu":
             options.add_provider_for_devices([self._adapter.handle], {})
             return None
-        settings, flags = {"device_id": str(self._adapter.index)}, self.choice.flags
-        if self.choice.name == "cuda":
+        settings, flags = {"device_id": str(self._adapter.index)}, self.spec.flags
+        if self.spec.name == "cuda":
             settings["use_tf32"] = "1" if "tf32" in flags else "0"
         else:
             settings["disable_metacommands"] = "true" if "no-metacommands" in flags else "false"
@@ -94,14 +96,16 @@ class OnnxRuntime(CompilingRunner):
             if names.keys() - self._on_cpu.keys():
                 kinds = listed(sorted({node.op_type for node in left}))
                 text = "%s leaves %d of %d nodes to the CPU: %s"
-                log.warning(text, self.choice, len(left), len(nodes), kinds)
+                log.warning(text, self.spec, len(left), len(nodes), kinds)
             self._on_cpu |= names
 
     def call(self, compiled: Any, feeds: Mapping[str, Array]) -> Sequence[Array | None]:
-        foreign = any(npy_type(array.dtype) != array.dtype for array in feeds.values())
-        foreign |= any(kind in port.type for port in compiled.get_outputs() for kind in _FOREIGN)
-        with self._turn:
-            if not foreign:
+        as_bits = any(npy_type(array.dtype) != array.dtype for array in feeds.values())
+        as_bits |= any(
+            kind in port.type for port in compiled.get_outputs() for kind in _NOT_IN_NUMPY
+        )
+        with self._lock:
+            if not as_bits:
                 results = compiled.run(None, dict(feeds))
                 return [x if isinstance(x, np.ndarray) else None for x in results]
             values = {name: self._value(name, array) for name, array in feeds.items()}
@@ -116,7 +120,7 @@ class OnnxRuntime(CompilingRunner):
 
     def record(self) -> dict[str, Any]:
         versions = {"onnxruntime": self._module.__version__}
-        if self.choice.name == "webgpu":
+        if self.spec.name == "webgpu":
             with suppress(metadata.PackageNotFoundError):
                 versions["onnxruntime-ep-webgpu"] = metadata.version("onnxruntime-ep-webgpu")
         return {

@@ -14,16 +14,16 @@ from softfloat.protocol import Array
 
 from ..errors import RefnxError, listed
 from ..graph.ir import Model
-from .base import Choice, CompilingRunner, imported
+from .base import CompilingRunner, RunnerSpec, import_optional
 
 
 class OpenVino(CompilingRunner):
-    def __init__(self, choice: Choice, model: Model, threads: int | None) -> None:
-        super().__init__(choice, model, threads)
-        self._module = imported("openvino", "openvino")
+    def __init__(self, spec: RunnerSpec, model: Model, threads: int | None) -> None:
+        super().__init__(spec, model, threads)
+        self._module = import_optional("openvino", "openvino")
         self._core = self._module.Core()
         # Left to itself, it takes bf16 wherever the CPU has it.
-        self._precision = "bf16" if "bf16" in choice.flags else "f32"
+        self._precision = "bf16" if "bf16" in spec.flags else "f32"
         able = self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         if self._precision == "bf16" and "BF16" not in able:
             raise RefnxError("this CPU has no bf16 instructions")

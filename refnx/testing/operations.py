@@ -14,7 +14,7 @@ from ..frontends.layers import Problem
 from ..frontends.sources import ModelSource, load_model
 from ..graph.ir import Model, Port
 from ..graph.values import FORMAT_OF
-from ..inputs.samples import gather
+from ..inputs.samples import single_sample
 from . import examples
 from .examples import Call
 from .limits import LONG, SIZES, Picker
@@ -121,7 +121,7 @@ def _of_graph(model: Model) -> Operation:
             parameter = values.weight if len(shape) > 1 else values.bias
             role = values.data if port is floats[0] else parameter
             given[port.name] = role(*shape).astype(port.dtype)
-        feeds = gather(model, given, 0, sizes).feeds
+        feeds = single_sample(model, given, 0, sizes).feeds
         return Call(tuple(feeds[port.name] for port in ports))
 
     name = "+".join(dict.fromkeys(node.op for node in model.graph.nodes))

@@ -21,7 +21,7 @@ from ..frontends.vit.graph import Options
 from ..graph.feeds import checked_feeds
 from ..runners.adapters import adapters, onnx_runtime
 from ..runners.base import Runner
-from ..runners.choice import GPUS, open_runner, parse, tried
+from ..runners.registry import GPUS, open_runner, parse, try_runner
 from ..version import installed_version
 from .cache import Cache, default_folder
 from .probe import require_finite
@@ -64,7 +64,7 @@ class Backbone:
         self._options, self._threads = Options(variant, "mixed", heads, patch_padding), threads
         gpu = _gpu_for(device or os.environ.get("REFNX_VIT_DEVICE") or "auto")
         self._cache = Cache(Path(cache) if cache else default_folder(), Path(checkpoint))
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         if not gpu or _failures or not self._start_gpu(gpu):
             self._start_cpu()
 
@@ -80,7 +80,7 @@ class Backbone:
 
     def run(self, x: ArrayLike, /) -> Result:
         """`x` is the variant's input, `image` or `tokens`, in float32."""
-        with self._turn:
+        with self._lock:
             graph = self._runner.model.graph
             # Checked first, so that a caller's mistake is not held against the GPU.
             feeds = checked_feeds(graph, {graph.inputs[0].name: x})
@@ -96,7 +96,7 @@ class Backbone:
 
     def close(self) -> None:
         """Free the GPU's memory."""
-        with self._turn:
+        with self._lock:
             self._runner.close()
 
     def __enter__(self) -> Self:
@@ -116,7 +116,7 @@ class Backbone:
 
     def _start_gpu(self, on: str) -> bool:
         # A provider that cannot start is common, and should not cost a build.
-        if not (found := tried(on)).usable:
+        if not (found := try_runner(on)).usable:
             return _turn_off(on, RefnxError(found.detail))
         try:
             model, probe = self._cache.get(self._options)

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 import refnx
-from refnx.runners.choice import tried
+from refnx.runners.registry import try_runner
 from tools.faults import Bench
 from tools.halved import halved_path
 from tools.pretrained import model_path
@@ -42,7 +42,7 @@ def test_webgpu_s_f16_convolutions_are_confirmed_bit_for_bit(webgpu, tmp_path):
 
 
 def test_openvino_s_bf16_is_named():
-    if "no bf16" in tried("openvino:bf16").detail:
+    if "no bf16" in try_runner("openvino:bf16").detail:
         pytest.skip("this CPU has no bf16")
     report = refnx.run_audit(model_path("minilm"), on="openvino:bf16")
     assert {(n.verdict, n.cause) for n in report.findings} == {("precision", "bf16-operands")}

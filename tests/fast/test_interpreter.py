@@ -12,7 +12,7 @@ import refnx.fast
 import softfloat
 from refnx import RefnxError
 from refnx.frontends.sources import load_model
-from refnx.inputs.samples import gather
+from refnx.inputs.samples import single_sample
 from tests.fast.kernels import ALGORITHMS
 from tests.support.models import assert_identical, f32, model_of, normal
 from tools.benchmark.models import as_pytorch_exports
@@ -148,7 +148,7 @@ def test_other_shapes_get_plans_of_their_own():
 
 def test_tensors_between_regions_come_without_changing_the_result():
     model = load_model("iresnet-tiny")
-    fast, feeds = refnx.fast.Interpreter(model), gather(model, None, 0, {}).feeds
+    fast, feeds = refnx.fast.Interpreter(model), single_sample(model, None, 0, {}).feeds
     names = fast.kept_names(feeds)
     kept = fast.run(names, feeds)
     assert len(names) > 15

@@ -9,7 +9,7 @@ import pytest
 import refnx
 import refnx.fast
 from refnx.frontends.sources import load_model
-from refnx.inputs.samples import gather
+from refnx.inputs.samples import single_sample
 from tools.pretrained import model_path
 
 pytestmark = pytest.mark.slow
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.slow
 )
 def test_a_whole_model_is_close_to_the_reference(name):
     model = load_model(name if name.startswith(("iresnet", "resblock")) else model_path(name))
-    feeds = gather(model, None, 0, {}).feeds
+    feeds = single_sample(model, None, 0, {}).feeds
     (expected,) = refnx.Interpreter(model).run(None, feeds)
     one, two = (refnx.fast.Interpreter(model, threads=n).run(None, feeds)[0] for n in (1, 2))
     assert one.tobytes() == two.tobytes()

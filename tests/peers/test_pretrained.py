@@ -13,7 +13,7 @@ from refnx.engines import make_engine
 from refnx.execution.plan import Plan
 from refnx.frontends.sources import load_model
 from refnx.graph.values import to_array, to_value
-from refnx.inputs.samples import gather
+from refnx.inputs.samples import single_sample
 from refnx.storage.golden_folders import open_tensors
 from tests.support.command import refnx_command
 from tools.benchmark.timing import run_alone
@@ -95,7 +95,7 @@ def test_a_quantised_model_agrees_at_every_node(tmp_path):
 def test_kokoro_agrees_at_every_node():
     """Its waveform is chaotic: ONNX Runtime's own moves by a quarter when it optimises."""
     path = model_path("kokoro")
-    feeds = gather(load_model(path), None, 0, {"sequence_length": 8}).feeds
+    feeds = single_sample(load_model(path), None, 0, {"sequence_length": 8}).feeds
     assert np.max(list(node_distances(path, feeds).values())) < 1e-5
 
 

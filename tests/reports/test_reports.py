@@ -11,7 +11,7 @@ from refnx import RefnxError
 from refnx.frontends.vit.output_metrics import Remark
 from refnx.reports import outputs
 from refnx.reports.content import Chart, Content, NodeReport, Section
-from refnx.reports.files import published, require_writable
+from refnx.reports.files import require_writable, write_reports
 from refnx.reports.html import html
 from refnx.reports.pictures import pictures_of
 from refnx.reports.report import Report
@@ -47,7 +47,7 @@ def example():
 
 
 def test_json_is_strict_and_has_the_worst_verdict(tmp_path):
-    published(example(), json=tmp_path / "r.json", html=None)
+    write_reports(example(), json=tmp_path / "r.json", html=None)
     content = json.loads((tmp_path / "r.json").read_text(), parse_constant=pytest.fail)
     assert (content["format"], content["verdict"], content["extra"]) == (1, "fault", {"count": 3})
     assert [node["error"] for node in content["nodes"]] == [1e-7, 1e-3, "inf", None]

@@ -6,7 +6,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import refnx
-from refnx.runners.choice import open_runner, tried
+from refnx.runners.registry import open_runner, try_runner
 from refnx.storage.golden_folders import open_tensors
 from tests.support.command import assert_refused, refnx_command
 from tests.support.models import assert_identical, f16, f32, model_of
@@ -22,7 +22,7 @@ node = helper.make_node
 def test_every_tensor_is_near_the_golden_s(request, tmp_path, on, least, most):
     if on == "webgpu":
         request.getfixturevalue("webgpu")
-    if "no bf16" in tried(on).detail:
+    if "no bf16" in try_runner(on).detail:
         pytest.skip("this CPU has no bf16")
     golden = refnx.write_golden("resblock", tmp_path / "golden", keep="all")
     rows = refnx.diff(

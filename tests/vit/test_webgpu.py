@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import refnx
 from refnx.frontends.vit.checkpoint import Weight
 from refnx.frontends.vit.graph import Network, Options
-from refnx.runners.choice import open_runner
+from refnx.runners.registry import open_runner
 from refnx.vit import Backbone, backbone
 from tests.support.command import refnx_command
 from tests.vit.support import saved, tiny_weights

@@ -12,8 +12,8 @@ import numpy as np
 
 import refnx
 from refnx.frontends.sources import ModelSource, load_model
-from refnx.inputs.samples import gather
-from refnx.runners.choice import open_runner, tried
+from refnx.inputs.samples import single_sample
+from refnx.runners.registry import open_runner, try_runner
 
 from ..pretrained import model_path
 from ..sentences import SEEN, tokenised
@@ -38,7 +38,7 @@ def times(options: Namespace) -> None:
 
 
 def against_webgpu(options: Namespace) -> None:
-    if not tried("webgpu").usable:
+    if not try_runner("webgpu").usable:
         print("The webgpu runner does not work here; see docs/reference/runners.md.")
         return
     print("| model | wide accumulator | fp16 accumulator | measured | measured / forecast |")
@@ -56,7 +56,7 @@ def forecast_and_measured(name: str, folder: Path) -> tuple[float, float, float]
     if name != "iresnet-tiny":
         source = perceptron(4, 512) if name == "perceptron" else model_path(name)
     model, path = load_model(source), folder / "fp16.onnx"
-    feeds = gather(model, None, 0, {}).feeds
+    feeds = single_sample(model, None, 0, {}).feeds
     report = refnx.run_forecast(model, inputs=feeds, repair=path).report
     errors = json.loads(report.json())["expected_error"]["repaired"]
     with open_runner("cpu", model) as cpu, open_runner("webgpu", path) as gpu:

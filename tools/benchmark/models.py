@@ -13,7 +13,7 @@ from refnx.frontends.graph_builder import Builder
 from refnx.frontends.onnx_writer import to_message
 from refnx.frontends.sources import load_model
 from refnx.graph.ir import Model
-from refnx.inputs.samples import gather
+from refnx.inputs.samples import single_sample
 from softfloat.protocol import Array
 
 from ..pretrained import FOLDER, model_path
@@ -30,7 +30,9 @@ class Case:
 def load_case(name: str, batch: int = 1) -> Case:
     path = FOLDER / f"{name}.onnx" if name in BUILT_INS else model_path(name)
     model = load_model(name if name in BUILT_INS else path)
-    feeds = {n: np.concatenate([x] * batch) for n, x in gather(model, None, 0, {}).feeds.items()}
+    feeds = {
+        n: np.concatenate([x] * batch) for n, x in single_sample(model, None, 0, {}).feeds.items()
+    }
     if name in BUILT_INS:
         path.parent.mkdir(parents=True, exist_ok=True)
         onnx.save(to_message(as_pytorch_exports(model, feeds)), path)

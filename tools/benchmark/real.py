@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import refnx
-from refnx.inputs.samples import gather
+from refnx.inputs.samples import single_sample
 
 from ..pretrained import EXPORTED, fixed_inputs
 from ..synthetic import perceptron, save_perceptron
@@ -43,7 +43,7 @@ def _cases(names: list[str]) -> Iterator[Case]:
         # Piper's default length is one word, whose time is mostly that of visiting the nodes.
         for dims in [{}, {"phonemes": 200}] if name == "piper" else [{}]:
             label = name + "".join(f", {size} {dim}" for dim, size in dims.items())
-            feeds = gather(case.model, fixed_inputs(name), 0, dims).feeds
+            feeds = single_sample(case.model, fixed_inputs(name), 0, dims).feeds
             yield replace(case, name=label, feeds=feeds)
 
 
@@ -63,7 +63,7 @@ def scaling(options: Namespace) -> None:
         model = load_case(name).model
         run = refnx.Interpreter(model, threads=options.threads).run
         batch = str((model.graph.inputs[0].shape or ())[0])
-        feeds = (gather(model, None, 0, {batch: size}).feeds for size in (1, 10))
+        feeds = (single_sample(model, None, 0, {batch: size}).feeds for size in (1, 10))
         report(f"the batch of {name}, from 1", *(partial(run, None, each) for each in feeds))
 
 

@@ -12,7 +12,7 @@ import refnx.fast
 from refnx.frontends.sources import load_model
 from refnx.frontends.vit.builtin import seeded_checkpoint
 from refnx.frontends.vit.graph import VERSION
-from refnx.inputs.samples import gather
+from refnx.inputs.samples import single_sample
 
 from ..pretrained import FOLDER
 from .models import Case
@@ -41,7 +41,7 @@ def speed(options: Namespace) -> None:
     if not all(path.exists() for path in GRAPHS.values()):
         build(options)
     models, threads = {name: load_model(path) for name, path in GRAPHS.items()}, options.threads
-    feeds = gather(models["f32"], None, 0, {}).feeds
+    feeds = single_sample(models["f32"], None, 0, {}).feeds
     case = Case("vit-h", models["f32"], feeds, GRAPHS["f32"])
     fast = refnx.fast.Interpreter(case.model, threads=threads)
     jobs = {"ONNX Runtime, f32": onnxruntime(case.peer_file, case.feeds, threads)}

@@ -13,7 +13,7 @@ from ..frontends.graph_builder import Builder
 from ..frontends.sources import ModelSource, load_model
 from ..graph.ir import Port
 from .adapters import adapters
-from .base import Choice, Runner
+from .base import Runner, RunnerSpec
 from .fast import Fast
 from .onnx_runtime import OnnxRuntime
 from .open_vino import OpenVino
@@ -30,7 +30,7 @@ RUNNERS: dict[str, tuple[type[Runner], tuple[str, ...]]] = {
 }
 
 
-def parse(text: str) -> Choice:
+def parse(text: str) -> RunnerSpec:
     name, _, rest = str(text).partition(":")
     if name not in RUNNERS:
         raise RefnxError(f"there is no runner {name!r}; choose from {', '.join(RUNNERS)}")
@@ -40,15 +40,15 @@ def parse(text: str) -> Choice:
     if len(numbers) > 1 or len(flags) > 1 or len(numbers) + len(flags) < len(options):
         takes = ["an adapter's number"] * (name in GPUS) + [f"one of {listed(known)}"] * bool(known)
         raise RefnxError(f"{name} takes {' and '.join(takes) or 'no options'}, not {rest!r}")
-    return Choice(name, next(iter(numbers), None), frozenset(flags))
+    return RunnerSpec(name, next(iter(numbers), None), frozenset(flags))
 
 
 def open_runner(on: str, model: ModelSource, *, threads: int | None = None) -> Runner:
     """`on` is `NAME[:OPTION,...]`, such as `fast`, `directml:1` or `openvino:bf16`."""
-    choice, loaded = parse(on), load_model(model)
+    spec, loaded = parse(on), load_model(model)
     check_threads(threads)
-    with about(f"runner {choice}"):
-        return RUNNERS[choice.name][0](choice, loaded, threads)
+    with about(f"runner {spec}"):
+        return RUNNERS[spec.name][0](spec, loaded, threads)
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Device:
 
 def devices() -> list[Device]:
     """Every runner and adapter. One is usable if it multiplies two matrices correctly."""
-    return [tried(on) for name in (*RUNNERS, "openvino:bf16") for on in _on_each_adapter(name)]
+    return [try_runner(on) for name in (*RUNNERS, "openvino:bf16") for on in _on_each_adapter(name)]
 
 
 def _on_each_adapter(name: str) -> list[str]:
@@ -73,7 +73,7 @@ def _on_each_adapter(name: str) -> list[str]:
     return [name]
 
 
-def tried(on: str) -> Device:
+def try_runner(on: str) -> Device:
     builder, x = Builder(), np.arange(16, dtype=np.float32).reshape(4, 4) % 5
     builder.node("MatMul", "y", "x", builder.weight("w", x))
     inputs, outputs = ([Port(name, x.dtype, x.shape)] for name in "xy")
