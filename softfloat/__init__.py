@@ -37,6 +37,7 @@ from .integral import ceil, floor, fmod, round
 from .layers import conv2d, group_norm, resblock
 from .power import pow
 from .reductions import dot, sum
+from .rounding import Rounding
 from .tensor_cores import TENSOR_CORES
 
 __all__ = [
@@ -47,6 +48,7 @@ __all__ = [
     "TENSOR_CORES",
     "TF32",
     "Format",
+    "Rounding",
     "absolute",
     "acos",
     "acosh",

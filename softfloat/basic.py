@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .blocks import elementwise, require_narrow
-from .formats import F32, Bits, Format, checked_bits
+from .formats import F32, Bits, Format, operand_bits
 from .integers import (
     Integers,
     choose,
@@ -58,12 +58,12 @@ def prelu(x: ArrayLike, slope: ArrayLike, *, format: Format = F32) -> Bits:
 
 def neg(a: ArrayLike, *, format: Format = F32) -> Bits:
     """`a` with its sign bit flipped, NaNs included."""
-    return np.asarray(checked_bits(a, format) ^ format.sign_bit)
+    return np.asarray(operand_bits(a, format) ^ format.sign_bit)
 
 
 def absolute(a: ArrayLike, *, format: Format = F32) -> Bits:
     """`a` with its sign bit cleared, NaNs included."""
-    return np.asarray(checked_bits(a, format) & format.magnitude_mask)
+    return np.asarray(operand_bits(a, format) & format.magnitude_mask)
 
 
 def add_kernel(a: Integers, b: Integers, format: Format) -> Integers:

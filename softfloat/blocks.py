@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .errors import OperandError
-from .formats import F32, Bits, Format, checked_bits
+from .formats import F32, Bits, Format, operand_bits
 
 BLOCK = 8192
 
@@ -32,5 +32,5 @@ def require_narrow(primitive: str, format: Format) -> None:
 
 def elementwise(kernel: Callable[..., Any], format: Format, *operands: ArrayLike) -> Bits:
     """kernel(*operands, format) on arguments that come from a caller."""
-    checked = (checked_bits(operand, format) for operand in operands)
+    checked = (operand_bits(operand, format) for operand in operands)
     return in_blocks(lambda *blocks: kernel(*blocks, format), *checked)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .formats import F32, Bits, Format, checked_bits
+from .formats import F32, Bits, Format, operand_bits, require_arithmetic
 from .integers import with_sign
 from .rounding import is_nan, sign_of
 
@@ -40,6 +40,7 @@ def maximum(a: ArrayLike, b: ArrayLike, *, format: Format = F32) -> Bits:
 
 def row_maximum(rows: Bits, format: Format) -> Bits:
     """The maximum along the last axis, which is -inf for an empty row."""
+    require_arithmetic(format)
     lowest = ~format.infinity
     top = _total_order(rows, format).max(axis=-1, initial=lowest)
     result = np.where(top < 0, ~top | format.sign_bit, top)
@@ -58,12 +59,12 @@ def _total_order(bits: Bits, format: Format) -> Bits:
 def _compare(
     relation: Callable[..., Any], a: ArrayLike, b: ArrayLike, format: Format
 ) -> NDArray[np.bool_]:
-    x, y = checked_bits(a, format), checked_bits(b, format)
+    x, y = operand_bits(a, format), operand_bits(b, format)
     unordered = is_nan(x, format) | is_nan(y, format)
     return np.asarray(relation(ordinal(x, format), ordinal(y, format)) & ~unordered)
 
 
 def _pick(prefer: Callable[..., Any], a: ArrayLike, b: ArrayLike, format: Format) -> Bits:
-    x, y = checked_bits(a, format), checked_bits(b, format)
+    x, y = operand_bits(a, format), operand_bits(b, format)
     picked = np.where(prefer(_total_order(x, format), _total_order(y, format)), x, y)
     return np.where(is_nan(x, format) | is_nan(y, format), format.nan, picked)

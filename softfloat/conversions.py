@@ -8,14 +8,46 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from .blocks import in_blocks
+from .errors import OperandError
 from .formats import F32, Bits, Format, checked_bits
 from .integers import Integers, bit_length, choose
-from .rounding import is_nan, round_pack, sign_of, unpack
+from .rounding import Rounding, is_nan, pack, round_pack, sign_of, unpack
 
 
-def convert(a: ArrayLike, *, to: Format, format: Format = F32) -> Bits:
-    """`a` rounded to the format `to`. Any NaN becomes the positive quiet NaN."""
-    return in_blocks(lambda block: convert_kernel(block, format, to), checked_bits(a, format))
+def convert(
+    a: ArrayLike,
+    *,
+    to: Format,
+    format: Format = F32,
+    rounding: Rounding = Rounding.NEAREST_EVEN,
+    saturate: bool = False,
+) -> Bits:
+    """`a` rounded once to another format.
+
+    Any NaN becomes the target's one NaN, or +0 if it has none. A zero keeps its sign if the target
+    has -0. An infinity stays one, or becomes NaN if the target has none. So does an overflow,
+    unless it is rounded toward zero, which gives the largest number. A value below the range of a
+    format with no sign or no zero gives NaN.
+
+    Args:
+        a: Bit patterns of `format`.
+        to: The format of the result.
+        format: The format of `a`.
+        rounding: The rounding direction.
+        saturate: Give the nearer end of the finite range for a value outside it, infinities
+            included. A target with no NaN always does.
+
+    Example:
+        >>> import softfloat
+        >>> x = softfloat.to_bits(np.float32([1e6, 2049]))
+        >>> half = softfloat.convert(x, to=softfloat.F16, saturate=True)
+        >>> softfloat.from_bits(half, format=softfloat.F16).tolist()
+        [65504.0, 2048.0]
+    """
+    if not isinstance(rounding, Rounding):
+        raise OperandError(f"rounding must be a member of softfloat.Rounding, not {rounding!r}")
+    bits = checked_bits(a, format)
+    return in_blocks(lambda block: convert_kernel(block, format, to, rounding, saturate), bits)
 
 
 def from_integer(values: ArrayLike, *, format: Format = F32) -> Bits:
@@ -56,9 +88,15 @@ def to_integer(a: ArrayLike, *, dtype: DTypeLike = np.int64, format: Format = F3
     return in_blocks(kernel, checked_bits(a, format)).astype(target)
 
 
-def convert_kernel(bits: Integers, source: Format, target: Format) -> Integers:
+def convert_kernel(
+    bits: Integers,
+    source: Format,
+    target: Format,
+    rounding: Rounding = Rounding.NEAREST_EVEN,
+    saturate: bool = False,
+) -> Integers:
     sign = sign_of(bits, source)
-    size = bits & source.magnitude_mask
-    finite = round_pack(sign, *unpack(bits, source), target)
-    special = choose(size > source.infinity, target.nan, target.infinity | sign * target.sign_bit)
-    return choose(size < source.infinity, finite, special)
+    result = round_pack(sign, *unpack(bits, source), target, rounding, saturate)
+    infinite = bits & source.magnitude_mask == source.infinity
+    result = choose(infinite, pack(sign, target.infinity, target, saturate), result)
+    return choose(is_nan(bits, source), target.nan, result)

@@ -2,30 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .blocks import elementwise
 from .formats import F32, Bits, Format
 from .integers import Integers, choose, larger, smaller
-from .rounding import is_nan, round_pack, sign_of, unpack
+from .rounding import Rounding, is_nan, round_pack, shift_right_rounded, sign_of, unpack
 
 
 def floor(x: ArrayLike, *, format: Format = F32) -> Bits:
     """The integer at or below x. A zero result has the sign of x."""
-    return _to_integral(x, format, lambda sign, odd, unit: sign * (unit - 1))
+    return _to_integral(x, format, Rounding.DOWN)
 
 
 def ceil(x: ArrayLike, *, format: Format = F32) -> Bits:
     """The integer at or above x. A zero result has the sign of x."""
-    return _to_integral(x, format, lambda sign, odd, unit: (1 - sign) * (unit - 1))
+    return _to_integral(x, format, Rounding.UP)
 
 
 def round(x: ArrayLike, *, format: Format = F32) -> Bits:
     """The nearest integer, ties to even. A zero result has the sign of x."""
-    return _to_integral(x, format, lambda sign, odd, unit: unit // 2 - 1 + odd)
+    return _to_integral(x, format, Rounding.NEAREST_EVEN)
 
 
 def fmod(a: ArrayLike, b: ArrayLike, *, format: Format = F32) -> Bits:
@@ -36,13 +34,11 @@ def fmod(a: ArrayLike, b: ArrayLike, *, format: Format = F32) -> Bits:
     return elementwise(_fmod_kernel, format, a, b)
 
 
-def _to_integral(x: ArrayLike, format: Format, push: Callable[..., Bits]) -> Bits:
-    """`push` says what to add to the significand before its fraction is cut off."""
-
+def _to_integral(x: ArrayLike, format: Format, rounding: Rounding) -> Bits:
     def kernel(bits: Bits, format: Format) -> Integers:
         sign, (significand, exponent) = sign_of(bits, format), unpack(bits, format)
         dropped = np.clip(-exponent, 1, format.precision + 1)
-        size = significand + push(sign, significand >> dropped & 1, 1 << dropped) >> dropped
+        size = shift_right_rounded(sign, significand, dropped, rounding)
         result = choose(exponent < 0, round_pack(sign, size, 0, format), bits)
         return choose(is_nan(bits, format), format.nan, result)
 

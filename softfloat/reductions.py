@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from . import exact, stepwise
 from .errors import OperandError
-from .formats import F32, Bits, Format, checked_bits
+from .formats import F32, Bits, Format, operand_bits, require_arithmetic
 from .tensor_cores import TENSOR_CORES, TensorCore
 
 
@@ -35,7 +35,7 @@ def arithmetic_named(name: str | TensorCore) -> Arithmetic:
 
 def sum(x: ArrayLike, *, axis: int = -1, format: Format = F32, arithmetic: str = "exact") -> Bits:
     """The sum along an axis. No terms, or terms that are all -0, give +0."""
-    rows = np.moveaxis(checked_bits(x, format), axis, -1)
+    rows = np.moveaxis(operand_bits(x, format), axis, -1)
     ones = np.full(rows.shape[-1], format.one)
     arithmetic = "exact" if arithmetic in TENSOR_CORES else arithmetic
     return dot(rows, ones, format=format, arithmetic=arithmetic)
@@ -54,7 +54,7 @@ def dot(
     A NaN, zero times infinity, or infinities of both signs give NaN. An exact zero is +0.
     """
     rule = arithmetic_named(arithmetic)
-    x, y, z = (checked_bits(operand, format) for operand in (a, b, bias))
+    x, y, z = (operand_bits(operand, format) for operand in (a, b, bias))
     if not x.ndim or not y.ndim or x.shape[-1] != y.shape[-1]:
         raise OperandError(f"dot needs last axes of one length, got {x.shape} and {y.shape}")
     shape, terms = np.broadcast_shapes(x.shape[:-1], y.shape[:-1], z.shape), x.shape[-1]
@@ -70,6 +70,7 @@ def dot(
 
 def matmul(a: Bits, b: Bits, bias: Bits, format: Format, arithmetic: str | TensorCore) -> Bits:
     """Every `dot` of a row of a [rows, terms] and a column of b [terms, columns]."""
+    require_arithmetic(format)
     rule = arithmetic_named(arithmetic)
     result = np.empty(bias.shape, np.int64)
     step = max(_PIECE // max(a.shape[1], 1024), 1)

@@ -12,7 +12,15 @@ WORK_BITS = 62
 
 
 class Rounding(Enum):
-    """IEEE 754's rounding directions."""
+    """IEEE 754's rounding directions. `UP` is toward +infinity, and `DOWN` toward -infinity.
+
+    Example:
+        >>> import softfloat
+        >>> x = softfloat.to_bits(np.float32(2049))
+        >>> up = softfloat.convert(x, to=softfloat.F16, rounding=softfloat.Rounding.UP)
+        >>> softfloat.from_bits(up, format=softfloat.F16).item()
+        2050.0
+    """
 
     NEAREST_EVEN = "to nearest"
     NEAREST_AWAY = "ties away"
@@ -21,22 +29,31 @@ class Rounding(Enum):
     DOWN = "downward"
 
 
+# Looking a member up in its enum would slow the scalar paths.
+_NEAREST_EVEN = Rounding.NEAREST_EVEN
+_NEAREST = (Rounding.NEAREST_EVEN, Rounding.NEAREST_AWAY)
+
+
 def sign_of(bits: Integers, format: Format) -> Integers:
-    return bits >> (format.width - 1) & 1
+    return bits >> format.magnitude_bits & 1
 
 
 def is_nan(bits: Integers, format: Format) -> Integers:
-    return bits & format.magnitude_mask > format.infinity
+    if format.has_infinity:
+        return bits & format.magnitude_mask > format.infinity
+    if format.has_negative_zero:
+        return bits & format.magnitude_mask > format.largest
+    return bits == format.nan
 
 
 def unpack(bits: Integers, format: Format) -> tuple[Integers, Integers]:
     """(significand, exponent) with |value| = significand * 2**exponent.
 
-    Infinities and NaNs come out as large finite numbers, so callers treat them apart.
+    Infinities and NaNs come out as finite numbers, so callers treat them apart.
     """
     magnitude = bits & format.magnitude_mask
-    binade = larger(magnitude >> format.fraction_bits, 1) - 1
-    return magnitude - (binade << format.fraction_bits), binade + format.lowest_exponent
+    binade = larger(magnitude >> format.fraction_bits, format.lowest_normal_field) - 1
+    return magnitude - (binade << format.fraction_bits), binade + format.base_exponent
 
 
 def normalise(significand: Integers, exponent: Integers, bits: int) -> tuple[Integers, Integers]:
@@ -45,24 +62,65 @@ def normalise(significand: Integers, exponent: Integers, bits: int) -> tuple[Int
     return significand << shift, exponent - shift
 
 
-def round_pack(
-    sign: Integers, significand: Integers, exponent: Integers, format: Format
+def shift_right_rounded(
+    sign: Integers, magnitude: Integers, count: Integers, rounding: Rounding
 ) -> Integers:
-    """The pattern nearest to ±significand * 2**exponent, ties to even. A zero keeps `sign`.
+    """The magnitude of ±magnitude / 2**count, rounded. magnitude < 2**62, and 1 <= count <= 63."""
+    kept = magnitude >> count
+    if rounding is _NEAREST_EVEN:
+        return magnitude + ((1 << (count - 1)) - 1 + (kept & 1)) >> count
+    if rounding is Rounding.NEAREST_AWAY:
+        return magnitude + (1 << (count - 1)) >> count
+    return kept + (_away_from_zero(sign, rounding) & (kept << count != magnitude))
+
+
+def _away_from_zero(sign: Integers, rounding: Rounding) -> Integers:
+    """Where a directed rounding takes magnitudes up."""
+    return rounding is not Rounding.TOWARD_ZERO and sign == (rounding is Rounding.DOWN)
+
+
+def round_pack(
+    sign: Integers,
+    significand: Integers,
+    exponent: Integers,
+    format: Format,
+    rounding: Rounding = Rounding.NEAREST_EVEN,
+    saturate: bool = False,
+) -> Integers:
+    """±significand * 2**exponent as a pattern, by the rules of `convert`. A zero keeps `sign`.
 
     0 <= significand < 2**62. An inexact significand must have its low bit set, and at least two
     bits more than the format's precision.
     """
     significand, exponent = normalise(significand, exponent, WORK_BITS)
     dropped = larger(format.lowest_exponent - exponent, WORK_BITS - format.precision)
-    binade = smaller(exponent + dropped - format.lowest_exponent, 2 * format.bias)
-    dropped = smaller(dropped, WORK_BITS + 1)
-    odd = significand >> dropped & 1
-    kept = significand + ((1 << (dropped - 1)) - 1 + odd) >> dropped
+    binade = smaller(
+        exponent + dropped - format.base_exponent, format.largest >> format.fraction_bits
+    )
+    kept = shift_right_rounded(sign, significand, smaller(dropped, WORK_BITS + 1), rounding)
     # The leading bit of `kept` carries into the exponent field, also when rounding overflows it.
     base = binade << format.fraction_bits
-    magnitude = base + smaller(kept, format.infinity - base)
-    return choose(significand == 0, 0, magnitude) | sign * format.sign_bit
+    magnitude = choose(significand == 0, 0, base + smaller(kept, format.infinity - base))
+    if rounding not in _NEAREST:
+        magnitude = smaller(magnitude, format.largest + _away_from_zero(sign, rounding))
+    if not format.has_zero:
+        too_small = (significand == 0) | (dropped > WORK_BITS - format.precision)
+        magnitude = choose(too_small | (sign == 1), -1, magnitude)
+    return pack(sign, magnitude, format, saturate)
+
+
+def pack(sign: Integers, magnitude: Integers, format: Format, saturate: bool) -> Integers:
+    """The pattern for a magnitude, which is `format.infinity` above the range and -1 below it."""
+    if not format.has_sign:
+        magnitude = choose((sign == 1) & (magnitude != 0), -1, magnitude)
+    if saturate or not format.has_nan:
+        magnitude = larger(smaller(magnitude, format.largest), 0)
+    if not format.has_negative_zero:
+        sign = sign & (magnitude != 0)
+    bits = magnitude | sign * format.sign_bit
+    if format.has_infinity:
+        return bits
+    return choose((magnitude < 0) | (magnitude > format.largest), format.nan, bits)
 
 
 def round_signed(value: Integers, exponent: Integers, format: Format) -> Integers:

@@ -5,6 +5,7 @@
 
 import inspect
 from argparse import _SubParsersAction
+from enum import Enum
 from importlib import import_module
 from pathlib import Path
 
@@ -35,6 +36,8 @@ def described(name, value):
     yield name
     if inspect.isroutine(value):
         yield from parameters(name, value)
+    elif inspect.isclass(value) and issubclass(value, Enum):
+        yield from (f"{name}.{member.name}" for member in value)
     elif inspect.isclass(value) and not issubclass(value, Exception):
         yield from parameters(name, value)
         for member in ONLY.get(name, [m for m in dir(value) if not m.startswith("_")]):

@@ -1,4 +1,4 @@
-"""The native engine under watch: the soft engine recomputes a sample of every result."""
+"""The native engine, with a sample of every result recomputed by the soft engine."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ import numpy as np
 
 import softfloat
 from softfloat.formats import Format
+from softfloat.integer_products import batched_product
 from softfloat.protocol import Array, Tensor
 
 from ..errors import InternalError
-from .integers import by_numpy
 from .native import NativeEngine
 
 _ELEMENTS = 8
@@ -64,8 +64,8 @@ class CheckedEngine(NativeEngine):
     def integer_matmul(self, a: Array, b: Array, zeros: Array) -> Array:
         result = super().integer_matmul(a, b, zeros)
         item, row, column = at = self._sample(result.shape, _ELEMENTS)
-        expected = by_numpy(a[item, row, None], b[item, :, column, None], zeros[item, column, None])
-        _require_equal("integer product", result[at], expected)
+        sampled = a[item, row, None], b[item, :, column, None], zeros[item, column, None]
+        _require_equal("integer product", result[at], batched_product(*sampled))
         return result
 
     def reduce(self, name: str, *rows: Tensor) -> Tensor:

@@ -10,11 +10,11 @@ import numpy as np
 
 from softfloat.engine import ELEMENTWISE, SoftEngine
 from softfloat.errors import OperandError
-from softfloat.formats import BF16, F16, F32, F64, TF32, Format
+from softfloat.formats import BF16, F16, F32, F64, TF32, Format, require_arithmetic
+from softfloat.integer_products import batched_product
 from softfloat.protocol import Array, Tensor
 from softfloat.tensor_cores import TensorCore
 
-from .integers import by_numpy
 from .library import check_threads, falls_back, library
 
 _NARROW = (F16, BF16)
@@ -63,6 +63,7 @@ class NativeEngine:
 
     def apply(self, name: str, *operands: Tensor) -> Tensor:
         first = operands[0]
+        require_arithmetic(first.format)
         if name in ("neg", "absolute"):
             sign = first.format.storage.type(1 << (first.format.width - 1))
             bits = first.data ^ sign if name == "neg" else first.data & ~sign
@@ -82,7 +83,7 @@ class NativeEngine:
         return Tensor(self, format, out)
 
     def compare(self, name: str, a: Tensor, b: Tensor) -> Array:
-        if not self._built:
+        if not self._built or a.format not in self._elements:
             return self.soft.compare(name, self._softened(a), self._softened(b))
         format = F64 if a.format is F64 else F32
         arrays = [a.to(format).data, b.to(format).data]
@@ -153,9 +154,9 @@ class NativeEngine:
         return Tensor(self, F32, out).to(format)
 
     def integer_matmul(self, a: Array, b: Array, zeros: Array) -> Array:
-        """As `integers.by_numpy`."""
+        """As `batched_product`."""
         if not self._built:
-            return by_numpy(a, b, zeros)
+            return batched_product(a, b, zeros)
         items, rows, depth = a.shape
         if (b.shape[:2], zeros.shape) != ((items, depth), (items, *b.shape[2:])):
             raise ValueError(f"cannot multiply shapes {list(a.shape)} and {list(b.shape)}")

@@ -11,8 +11,7 @@ from typing import Any, TypeAlias
 import ml_dtypes
 import numpy as np
 
-from softfloat.formats import STORED_FORMATS, Format
-from softfloat.minifloats import E8M0, MINIFLOATS
+from softfloat.formats import SMALL_FORMATS, STORED_FORMATS, Format
 from softfloat.protocol import Array, Engine, Tensor
 
 from ..errors import RefnxError
@@ -27,12 +26,8 @@ DTYPE_OF = {format: dtype for dtype, format in FORMAT_OF.items()}
 
 # The types that only store, and their bits in a file. In memory an element has a byte to itself.
 PACKED_BITS: dict[np.dtype[Any], int] = {
-    np.dtype(getattr(ml_dtypes, name)): width
-    for name, width in (
-        *((name, minifloat.width) for name, minifloat in MINIFLOATS.items()),
-        *((f"{sign}int{width}", width) for sign in ("", "u") for width in (2, 4)),
-        (E8M0, 8),
-    )
+    **{np.dtype(name): format.width for name, format in SMALL_FORMATS.items()},
+    **{np.dtype(f"{sign}int{width}"): width for sign in ("", "u") for width in (2, 4)},
 }
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]

@@ -7,36 +7,37 @@ from typing import Any
 import numpy as np
 from onnx.helper import np_dtype_to_tensor_dtype
 
-from softfloat.formats import F32, F64
-from softfloat.minifloats import E8M0, E8M0_VALUES, MINIFLOATS, encode_e8m0
+from softfloat import packed
+from softfloat.conversions import convert
+from softfloat.formats import E8M0, F32, F64, SMALL_FORMATS
 from softfloat.protocol import Array, Engine, Tensor
 from softfloat.recipes import widened
+from softfloat.rounding import Rounding
 
 from ..errors import RefnxError
 from ..graph.ir import Node
 from ..graph.values import FORMAT_OF, PACKED_BITS, Value, dtype_of, to_array, to_value
 from ..storage.onnx_tensors import dtype_of_code
+from .axes import one_of
 from .registry import Context, operator
 from .traits import Trait
+
+_ROUND_MODES = {"up": Rounding.UP, "down": Rounding.DOWN, "nearest": Rounding.NEAREST_AWAY}
 
 
 def packed_range(dtype: np.dtype[Any]) -> tuple[int, int]:
     """The least and greatest value of a 4-bit or 2-bit integer."""
-    count = 1 << PACKED_BITS[dtype]
-    return (0, count - 1) if dtype.name.startswith("u") else (-count // 2, count // 2 - 1)
+    return packed.integer_range(PACKED_BITS[dtype], dtype.name.startswith("int"))
 
 
 def decoded(engine: Engine, x: Value) -> Value:
     """A type that only stores, as f32 or int8. Any other is left as it is."""
     if isinstance(x, Tensor) or x.dtype not in PACKED_BITS:
         return x
-    name, width = x.dtype.name, PACKED_BITS[x.dtype]
-    codes = np.asarray(x.view(np.uint8) & (1 << width) - 1)
-    if "int" in name:
-        sign = -packed_range(x.dtype)[0]
-        return np.asarray((codes.view(np.int8) ^ sign) - sign)
-    values = E8M0_VALUES if name == E8M0 else MINIFLOATS[name].values
-    return engine.from_bits(np.asarray(values.astype(F32.storage)[codes]), F32)
+    name, codes = x.dtype.name, x.view(np.uint8)
+    if name in SMALL_FORMATS:
+        return engine.from_bits(packed.to_float32(codes, SMALL_FORMATS[name]), F32)
+    return packed.to_int8(codes, PACKED_BITS[x.dtype], name.startswith("int"))
 
 
 def converted(
@@ -55,14 +56,15 @@ def converted(
 
 
 def _codes(engine: Engine, x: Value, dtype: np.dtype[Any], saturate: bool, mode: str) -> Array:
-    if "int" in dtype.name:
-        whole = _whole(x, dtype) if isinstance(x, Tensor) else x
-        return np.asarray(whole.astype(np.uint8) & (1 << PACKED_BITS[dtype]) - 1)
+    target = SMALL_FORMATS.get(dtype.name)
+    if target is None:
+        return packed.low_bits(_whole(x, dtype) if isinstance(x, Tensor) else x, PACKED_BITS[dtype])
     wide = x if isinstance(x, Tensor) else engine.from_integer(x, F64)
     bits = engine.to_bits(wide).astype(np.int64)
-    if dtype.name == E8M0:
-        return encode_e8m0(bits, wide.format, saturate, mode)
-    return MINIFLOATS[dtype.name].encode(bits, wide.format, saturate)
+    if target is not E8M0:
+        return convert(bits, to=target, format=wide.format, saturate=saturate)
+    one_of("round_mode", mode, *_ROUND_MODES)
+    return packed.to_scale(bits, wide.format, _ROUND_MODES[mode], saturate)
 
 
 def _whole(x: Tensor, dtype: np.dtype[Any]) -> Array:

@@ -8,12 +8,12 @@ from typing import Any, cast
 import numpy as np
 
 from softfloat.formats import F32
+from softfloat.integer_products import integer_matmul
 from softfloat.products import check_conv
 from softfloat.protocol import Array, Engine, Tensor
 from softfloat.recipes import widened
 from softfloat.windows import Window
 
-from ..engines.integers import integer_matmul
 from ..errors import RefnxError
 from ..graph.limits import require_size
 from ..graph.values import DTYPES, FORMAT_OF, PACKED_BITS, Value, dtype_of, to_array

@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import softfloat
-from refnx.engines.integers import integer_matmul
 from refnx.engines.library import library
 from refnx.engines.native import NativeEngine
 from softfloat import BF16, F16, F32, F64, products
 from softfloat.engine import ELEMENTWISE, SoftEngine
+from softfloat.integer_products import integer_matmul
 from softfloat.windows import Window
 from tests.support.operands import KINDS, makers, patterns_of_kind
 from tests.support.patterns import assert_same_bits, boundary_heavy, ragged_integers, specials

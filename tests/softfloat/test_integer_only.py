@@ -38,6 +38,11 @@ class Wrap(ast.NodeTransformer):
 
     visit_BinOp = visit_UnaryOp = visit_Call = wrapped
 
+    def visit_AnnAssign(self, node):
+        # Dataclasses read annotations as text.
+        node.value = node.value and self.visit(node.value)
+        return node
+
     def visit_Constant(self, node):
         return self.wrapped(node) if isinstance(node.value, float) else node
 
@@ -87,10 +92,11 @@ def exercise(package):
         for name in ("equal", "less", "less_equal"):
             call(name, x[0], x[1], format=format)
         call("convert", x, to=package.BF16, format=format)
-        minifloats = importlib.import_module("watched.minifloats")
-        minifloats.encode_e8m0(x, format, False, "up")
-        for minifloat in minifloats.MINIFLOATS.values():
-            minifloat.encode(minifloat.values, package.F32, False)
+        for rounding in package.Rounding:
+            importlib.import_module("watched.packed").to_scale(x, format, rounding, False)
+            for small in package.formats.SMALL_FORMATS.values():
+                codes = package.convert(x, to=small, format=format, rounding=rounding)
+                call("convert", codes, to=format, format=small, saturate=True)
         call("to_integer", x, dtype=np.uint64, format=format)
         call("from_integer", rng.integers(0, 1 << 64, 9, np.uint64), format=format)
         for arithmetic in package.reductions.ARITHMETICS:
