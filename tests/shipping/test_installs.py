@@ -1,5 +1,6 @@
 """Each way to install, into a fresh environment, used from another folder."""
 
+import email
 import json
 import os
 import shutil
@@ -114,9 +115,20 @@ def python_half(sources):
     return {name for name in sources if name.startswith(("refnx/", "softfloat/"))}
 
 
+def assert_describes_the_project(metadata):
+    fields = email.message_from_bytes(metadata)
+    assert fields["License-Expression"] == "Apache-2.0"
+    assert fields["License-File"] == "LICENSE"
+    assert fields["Author"] == "The refnx authors"
+    assert fields["Keywords"].split(",") == PROJECT["keywords"]
+    assert fields.get_all("Classifier") == PROJECT["classifiers"]
+
+
 def test_the_sdist_holds_the_sources_and_nothing_else(sdist, sources):
     with tarfile.open(sdist) as archive:
         names = {member.name.partition("/")[2] for member in archive if member.isfile()}
+        top = sdist.name.removesuffix(".tar.gz")
+        assert_describes_the_project(archive.extractfile(f"{top}/PKG-INFO").read())
     assert names == sources | {"PKG-INFO"}
 
 
@@ -124,6 +136,9 @@ def test_a_wheel_with_the_oldest_dependencies(sdist, sources, tmp_path):
     wheel = wheel_of(sdist, tmp_path)
     assert "-py3-none-linux_" in wheel.name
     assert packaged(wheel) == python_half(sources) | {"refnx/lib/librefnx.so", "refnx/lib/refnx.h"}
+    info = zipfile.Path(wheel, f"refnx_onnx-{PROJECT['version']}.dist-info/")
+    assert_describes_the_project((info / "METADATA").read_bytes())
+    assert (info / "licenses/LICENSE").read_bytes() == (ROOT / "LICENSE").read_bytes()
     declared = PROJECT["dependencies"] + EXTRAS
     # Later Pythons have no builds of the oldest versions.
     oldest = [line.replace(">=", "==") for line in declared if sys.version_info < (3, 12)]
