@@ -1,7 +1,5 @@
 """The layers of a diffusion model's ResBlock, on bit patterns. Inputs are never modified."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Sequence
 

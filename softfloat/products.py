@@ -1,7 +1,5 @@
 """Matrix products and convolutions: recipes in which every output is one `dot`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise, product
@@ -11,13 +9,13 @@ import numpy as np
 
 from .errors import OperandError
 from .protocol import Array, Tensor
+from .views import broadcast_shape
 from .windows import Window
 
 
 def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
     """a @ b by NumPy's rules of shape. `bias` broadcasts to the result, for matrices only."""
-    if not a.ndim or not b.ndim or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
-        raise OperandError(f"cannot multiply shapes {list(a.shape)} and {list(b.shape)}")
+    check_matmul(a.shape, b.shape)
     if b.ndim == 1:
         return matmul(a, b[:, None])[..., 0]
     if b.ndim == 2 and a.ndim != 2:
@@ -25,8 +23,8 @@ def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
         return matmul(rows, b).reshape(*a.shape[:-1], b.shape[1])
     if a.ndim == 1:
         return matmul(a[None], b)[..., 0, :]
-    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    return _contract(a, b.broadcast_to((*batch, *b.shape[-2:])), bias, len(batch), 1)
+    batch = broadcast_shape(a.shape[:-2], b.shape[:-2])
+    return _batched_matmul(a, b.broadcast_to((*batch, *b.shape[-2:])), bias, len(batch), 1)
 
 
 def conv(x: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int) -> Tensor:
@@ -36,7 +34,9 @@ def conv(x: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups:
     windows = x.move(window.slide, x.constant(0))
     windows = windows.reshape(x.shape[0], groups, depth, *windows.shape[2:])
     rows = weight.reshape(groups, filters // groups, prod(weight.shape[1:]))
-    result = _contract(rows, windows, _grouped(bias, filters, groups), 2, weight.ndim - 1)
+    result = _batched_matmul(
+        rows, windows, _grouped_bias(bias, filters, groups), 2, weight.ndim - 1
+    )
     return result.reshape(x.shape[0], filters, *windows.shape[-len(window.kernel) :])
 
 
@@ -58,28 +58,30 @@ def conv_transpose(
     ]
     if min(sizes) < 1:
         raise OperandError(f"the padding leaves an output of size {sizes}")
-    column = _grouped(bias, width * groups, groups)
+    column = _grouped_bias(bias, width * groups, groups)
     x = x.reshape(batch, groups, depth, *space)
     weight = weight.move(lambda w: w.reshape(groups, depth, *w.shape[1:]).swapaxes(1, 2))
-    places, pieces = [], []
-    for classes in product(*(_tap_classes(window, i, space[i], sizes[i]) for i in range(rank))):
-        taps, outputs, sources = zip(*classes, strict=True)
+    slices, pieces = [], []
+    for phases in product(*(_phases(window, i, space[i], sizes[i]) for i in range(rank))):
+        taps, outputs, sources = zip(*phases, strict=True)
         rows = weight.move(partial(_gathered, [chosen[:, None] for chosen in taps]))
         rows = rows.reshape(groups, width, depth * prod(map(len, taps)))
-        piece = _contract(rows, x.move(partial(_gathered, sources)), column, 2, 1 + rank)
+        piece = _batched_matmul(rows, x.move(partial(_gathered, sources)), column, 2, 1 + rank)
         pieces.append(piece.reshape(batch, groups * width, *map(len, outputs)))
-        places.append([slice(run.start, run.stop, run.step) for run in outputs])
+        slices.append([slice(run.start, run.stop, run.step) for run in outputs])
 
     def assemble(*parts: Array) -> Array:
         whole = np.empty((batch, groups * width, *sizes), parts[0].dtype)
-        for place, part in zip(places, parts, strict=True):
-            whole[:, :, *place] = part
+        for index, part in zip(slices, parts, strict=True):
+            whole[:, :, *index] = part
         return whole
 
     return pieces[0].move(assemble, *pieces[1:])
 
 
-def _contract(a: Tensor, b: Tensor, bias: Tensor | None, batch_axes: int, depth: int) -> Tensor:
+def _batched_matmul(
+    a: Tensor, b: Tensor, bias: Tensor | None, batch_axes: int, depth: int
+) -> Tensor:
     # No sum is an exact -0, so adding +0 changes only a tensor core's result that underflowed.
     bias = a.constant(0) if bias is None else bias
     if (a.format, a.format) != (b.format, bias.format):
@@ -88,6 +90,12 @@ def _contract(a: Tensor, b: Tensor, bias: Tensor | None, batch_axes: int, depth:
     shape = (*batch, a.shape[-2], prod(b.shape[batch_axes + depth :]))
     a = a.broadcast_to((*batch, *a.shape[-2:]))
     return a.engine.matmul(a, b, bias.broadcast_to(shape), depth)
+
+
+def check_matmul(a: Sequence[int], b: Sequence[int]) -> None:
+    """Refuse shapes whose inner sizes differ."""
+    if not a or not b or a[-1] != b[max(len(b) - 2, 0)]:
+        raise OperandError(f"cannot multiply shapes {list(a)} and {list(b)}")
 
 
 def check_conv(x: Sequence[int], weight: Sequence[int], window: Window, groups: int) -> None:
@@ -110,7 +118,7 @@ def _check_filters(x: Sequence[int], weight: Sequence[int], window: Window, grou
         raise OperandError(f"weight {list(weight)} cannot be split into {groups} groups")
 
 
-def _grouped(bias: Tensor | None, filters: int, groups: int) -> Tensor | None:
+def _grouped_bias(bias: Tensor | None, filters: int, groups: int) -> Tensor | None:
     if bias is None:
         return None
     if bias.shape != (filters,):
@@ -118,13 +126,13 @@ def _grouped(bias: Tensor | None, filters: int, groups: int) -> Tensor | None:
     return bias.reshape(groups, filters // groups, 1)
 
 
-def _tap_classes(
+def _phases(
     window: Window, axis: int, inputs: int, outputs: int
 ) -> Sequence[tuple[Array, range, Array]]:
-    """Outputs along one axis, in even runs that the same taps reach: (taps, outputs, sources)."""
+    """The polyphase split of one axis: (taps, the outputs that use just those taps, inputs)."""
     stride = window.strides[axis]
     offsets = np.arange(window.kernel[axis]) * window.dilations[axis] - window.before[axis]
-    classes = []
+    phases = []
     for phase in range(min(stride, outputs)):
         members = range(phase, outputs, stride)
         taps = np.flatnonzero((phase - offsets) % stride == 0)
@@ -132,11 +140,11 @@ def _tap_classes(
         first = (phase - offsets[taps]) // stride
         cuts = np.clip([0, *-first, *(inputs - first), len(members)], 0, len(members))
         for start, end in pairwise(sorted(set(cuts.tolist()))):
-            live = (first + start >= 0) & (first + start < inputs)
-            classes.append(
-                (taps[live], members[start:end], first[live, None] + np.arange(start, end))
+            in_range = (first + start >= 0) & (first + start < inputs)
+            phases.append(
+                (taps[in_range], members[start:end], first[in_range, None] + np.arange(start, end))
             )
-    return classes
+    return phases
 
 
 def _gathered(sources: Sequence[Array], data: Array) -> Array:

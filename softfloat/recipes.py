@@ -1,7 +1,5 @@
 """Recipes: fixed sequences of primitives, written once for every engine."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction

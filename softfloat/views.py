@@ -1,9 +1,8 @@
 """Strided views. NumPy's own functions for them take longer than a small node's arithmetic."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -25,9 +24,18 @@ def strided(data: NDArray[Any], shape: Sequence[int], strides: Sequence[int]) ->
 
 
 def broadcast(data: NDArray[Any], shape: Sizes) -> NDArray[Any]:
-    if not data.flags.c_contiguous:
+    strides = broadcast_strides(data.shape, data.strides, shape)
+    if not data.flags.c_contiguous or not data.size:
         return np.broadcast_to(data, shape)
-    return strided(data, shape, broadcast_strides(data.shape, data.strides, shape))
+    return strided(data, shape, strides)
+
+
+@lru_cache(maxsize=4096)
+def broadcast_shape(*shapes: Sizes) -> Sizes:
+    axes = [set(sizes) - {1} for sizes in zip_longest(*map(reversed, shapes), fillvalue=1)]
+    if any(len(sizes) > 1 for sizes in axes):
+        raise OperandError(f"shapes {' and '.join(str(list(s)) for s in shapes)} do not broadcast")
+    return tuple(max(sizes, default=1) for sizes in reversed(axes))
 
 
 @lru_cache(maxsize=4096)

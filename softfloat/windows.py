@@ -1,7 +1,5 @@
 """The geometry of sliding windows, shared by convolutions and pools."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property

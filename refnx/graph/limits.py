@@ -1,7 +1,5 @@
 """Limits that turn a runaway model into a quick refusal. An environment variable sets each."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
 from contextlib import suppress
@@ -49,6 +47,8 @@ ELEMENTS = Limit("REFNX_MAX_ELEMENTS", min(1 << 32, _memory() // 16), "elements 
 DEPTH = Limit("REFNX_MAX_DEPTH", 24, "levels of subgraphs and functions")
 ITERATIONS = Limit("REFNX_MAX_ITERATIONS", 250_000, "loop iterations")
 NODES = Limit("REFNX_MAX_NODES", 2_000_000, "nodes after expanding functions")
+# NumPy's own limit.
+MAX_RANK = 64
 
 
 def element_count(shape: Iterable[int]) -> int:

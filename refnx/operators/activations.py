@@ -1,7 +1,5 @@
 """Activation functions."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np
@@ -9,13 +7,14 @@ import numpy as np
 from softfloat import recipes
 from softfloat.formats import F64
 from softfloat.protocol import Number, Tensor
+from softfloat.views import broadcast_shape
 
 from ..errors import RefnxError
 from ..graph.ir import Node
 from ..graph.values import Value, constant_like
 from .arithmetic import binary, maximum
-from .axes import checked_axis, split_at
-from .elements import choose, clipped, joined, moved_axis
+from .checks import checked_axis, integer_array, one_of, require_shape
+from .elements import choose, clipped, flattened, joined, moved_axis
 from .registry import Context, operator
 from .traits import Trait
 
@@ -29,7 +28,7 @@ def relu(x: Value) -> Value:
 @operator("PRelu", Trait.ELEMENTWISE)
 def prelu(x: Value, slope: Value) -> Value:
     """x * slope where x < 0, and x elsewhere."""
-    if np.broadcast_shapes(x.shape, slope.shape) != x.shape:
+    if broadcast_shape(x.shape, slope.shape) != x.shape:
         raise RefnxError(f"slope {list(slope.shape)} does not broadcast to {list(x.shape)}")
     return binary("prelu", lambda a, b: np.where(a < 0, np.multiply(a, b), a), x, slope)
 
@@ -95,7 +94,7 @@ def mish(x: Tensor) -> Tensor:
 def shrink(context: Context, x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
     """x + bias where x < -lambd, else x - bias where lambd < x, else +0. Integers go through
     binary64."""
-    wide = x if isinstance(x, Tensor) else context.engine.from_integer(x, F64)
+    wide = x if isinstance(x, Tensor) else context.engine.from_integer(integer_array(x), F64)
     above = choose(wide.constant(lambd).compare("less", wide), wide - bias, 0)
     y = choose(wide.compare("less", -lambd), wide + bias, above)
     return y if isinstance(x, Tensor) else context.engine.to_integer(y, x.dtype)
@@ -109,8 +108,7 @@ def _gelu_traits(node: Node) -> Trait:
 @operator("Gelu", _gelu_traits, since=20)
 def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
     """gelu, or gelu_tanh."""
-    if approximate not in ("none", "tanh"):
-        raise RefnxError(f"approximate must be 'none' or 'tanh', not {approximate!r}")
+    one_of("approximate", approximate, "none", "tanh")
     return x.apply("gelu" if approximate == "none" else "gelu_tanh")
 
 
@@ -123,25 +121,21 @@ def swish(x: Tensor, *, alpha: Number = 1.0) -> Tensor:
 @operator("GeGLU", since=29)
 def geglu(gate: Tensor, x: Tensor, *, approximate: str = "none") -> Tensor:
     """Gelu(gate) * x."""
-    return _gated(gelu(gate, approximate=approximate), x)
+    require_shape("x", x, *gate.shape)
+    return gelu(gate, approximate=approximate) * x
 
 
 @operator("SwiGLU", since=28)
 def swiglu(gate: Tensor, x: Tensor, *, alpha: float = 1.0) -> Tensor:
     """Swish(gate) * x."""
-    return _gated(swish(gate, alpha=alpha), x)
-
-
-def _gated(gate: Tensor, x: Tensor) -> Tensor:
-    if gate.shape != x.shape:
-        raise RefnxError(f"shapes differ: {list(gate.shape)} and {list(x.shape)}")
-    return gate * x
+    require_shape("x", x, *gate.shape)
+    return swish(gate, alpha=alpha) * x
 
 
 @operator("Softmax", Trait.REDUCTION, since=13)
 def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
     """e = exp(x - max(x)); e / sum(e)."""
-    return _along(recipes.softmax, x, axis)
+    return _along_axis(recipes.softmax, x, axis)
 
 
 @operator("LogSoftmax", Trait.REDUCTION, since=13)
@@ -155,7 +149,7 @@ def log_softmax(x: Tensor, *, axis: int = -1) -> Tensor:
         terms = joined([shifted.apply("exp"), last], -1)
         return shifted - terms.sum().apply("log1p")
 
-    return _along(of_rows, x, axis)
+    return _along_axis(of_rows, x, axis)
 
 
 @operator("Hardmax", Trait.DISCONTINUOUS, since=13)
@@ -166,10 +160,10 @@ def hardmax(x: Tensor, *, axis: int = -1) -> Tensor:
         top = rows.compare("equal", rows.max()) | ~rows.compare("equal", rows)
         return x.engine.from_integer(top & (top.cumsum(axis=-1) == 1), x.format)
 
-    return _along(of_rows, x, axis)
+    return _along_axis(of_rows, x, axis)
 
 
-def _along(of_rows: Callable[[Tensor], Tensor], x: Tensor, axis: int) -> Tensor:
+def _along_axis(of_rows: Callable[[Tensor], Tensor], x: Tensor, axis: int) -> Tensor:
     axis = checked_axis(axis, x.ndim)
     return moved_axis(of_rows(moved_axis(x, axis, -1)), -1, axis)
 
@@ -180,7 +174,7 @@ def _register_on_trailing_axes(
     @operator(name, traits)
     def function(x: Tensor, *, axis: int = 1) -> Tensor:
         """The same, over all the axes from `axis` on."""
-        return along_last(split_at(x, checked_axis(axis, x.ndim))).reshape(*x.shape)
+        return along_last(flattened(x, checked_axis(axis, x.ndim))).reshape(*x.shape)
 
 
 _register_on_trailing_axes("Softmax", Trait.REDUCTION, softmax)

@@ -1,7 +1,5 @@
 """Elementwise arithmetic. Integers wrap around."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import reduce
@@ -14,6 +12,7 @@ from softfloat.protocol import Array, Engine, Tensor
 
 from ..errors import RefnxError
 from ..graph.values import Value, constant_like, numbers
+from .checks import integer_array, one_of, reshaped
 from .elements import choose, clipped
 from .logic import compare
 from .registry import Context, operator
@@ -37,7 +36,7 @@ def add(a: Value, b: Value) -> Value:
 @operator("Sub", Trait.ELEMENTWISE | Trait.PROPAGATES_NAN)
 def sub(a: Value, b: Value) -> Value:
     """sub."""
-    return binary("sub", np.subtract, a, b)
+    return binary("sub", lambda x, y: np.subtract(integer_array(x), y), a, b)
 
 
 @operator("Mul", Trait.ELEMENTWISE | Trait.SCALES | Trait.PROPAGATES_NAN)
@@ -69,8 +68,7 @@ def _floor_divide(a: Array, b: Array) -> tuple[Array, Array]:
 def mod(a: Value, b: Value, *, fmod: int = 0) -> Value:
     """With `fmod`, r = fmod(a, b). Without, r + b where r and b have opposite signs, and a zero has
     the sign of b. For integers, a zero divisor is an error."""
-    if fmod not in (0, 1):
-        raise RefnxError(f"fmod must be 0 or 1, not {fmod}")
+    one_of("fmod", fmod, 0, 1)
     if fmod:
         return binary("fmod", lambda x, y: x - np.multiply(_divide_toward_zero(x, y), y), a, b)
     if not isinstance(a, Tensor) or not isinstance(b, Tensor):
@@ -82,7 +80,7 @@ def mod(a: Value, b: Value, *, fmod: int = 0) -> Value:
 
 
 @operator("Mod", Trait.ELEMENTWISE | Trait.DIVIDES | Trait.DISCONTINUOUS, since=10)
-def early_mod(a: Value, b: Value, *, fmod: int = 0) -> Value:
+def mod_before_28(a: Value, b: Value, *, fmod: int = 0) -> Value:
     """The same, but floats need `fmod`."""
     if isinstance(a, Tensor) and not fmod:
         raise RefnxError("floating-point inputs need fmod=1 before opset 28")
@@ -127,9 +125,7 @@ def clip(x: Value, low: Value | None = None, high: Value | None = None) -> Value
     """minimum(maximum(x, low), high). A bound that is absent is not applied."""
     for bound, limit in ((low, maximum), (high, minimum)):
         if bound is not None:
-            if bound.size != 1:
-                raise RefnxError(f"a bound must be a scalar, got {list(bound.shape)}")
-            x = limit(x, bound.reshape(1)[0, ...])
+            x = limit(x, reshaped("a bound", bound) if bound.ndim else bound)
     return x
 
 
@@ -147,17 +143,19 @@ def power(context: Context, x: Value, exponent: Value) -> Value:
     if not isinstance(x, Tensor):
         if not isinstance(exponent, Tensor):
             return _integer_power(numbers(x), numbers(exponent))
-        return engine.to_integer(_f64(engine, x).apply("pow", exponent.to(F64)), x.dtype)
+        return engine.to_integer(
+            _f64(engine, integer_array(x)).apply("pow", exponent.to(F64)), x.dtype
+        )
     if isinstance(exponent, Tensor) and exponent.format == x.format:
         return x.apply("pow", exponent)
     wide = _f64(engine, exponent)
-    near = wide.to(x.format)
-    y, held = x.apply("pow", near), near.to(F64).compare("equal", wide)
-    return y if held.all() else choose(held, y, x.to(F64).apply("pow", wide).to(x.format))
+    narrow = wide.to(x.format)
+    y, exact = x.apply("pow", narrow), narrow.to(F64).compare("equal", wide)
+    return y if exact.all() else choose(exact, y, x.to(F64).apply("pow", wide).to(x.format))
 
 
 def _f64(engine: Engine, x: Value) -> Tensor:
-    return x.to(F64) if isinstance(x, Tensor) else engine.from_integer(x, F64)
+    return x.to(F64) if isinstance(x, Tensor) else engine.from_integer(numbers(x), F64)
 
 
 def _integer_power(x: Array, exponent: Array) -> Array:
@@ -182,7 +180,7 @@ def sign(x: Value) -> Value:
 @operator("Neg", Trait.ELEMENTWISE | Trait.PROPAGATES_NAN, widen=False)
 def neg(x: Value) -> Value:
     """Flips the sign bit."""
-    return -x if isinstance(x, Tensor) else np.negative(numbers(x))
+    return -x if isinstance(x, Tensor) else np.negative(integer_array(x))
 
 
 @operator("Abs", Trait.ELEMENTWISE | Trait.PROPAGATES_NAN, widen=False)

@@ -1,7 +1,5 @@
 """Scaled dot-product attention, and rotary embeddings."""
 
-from __future__ import annotations
-
 import math
 from functools import partial, reduce
 from typing import Any
@@ -11,13 +9,14 @@ import numpy as np
 from softfloat import products
 from softfloat.protocol import Array, Number, Tensor
 from softfloat.recipes import widened
+from softfloat.views import broadcast, broadcast_shape
 
 from ..errors import RefnxError
 from ..graph.limits import require_size
-from ..graph.values import Value, move
-from .axes import one_of
+from ..graph.values import Value, move, numbers
+from .checks import checked_indices, integer_array, one_of, require_shape, reshaped
 from .elements import choose, joined, stacked, taken
-from .indexing import checked_indices, padded_to
+from .indexing import padded_to
 from .registry import Context, operator
 from .traits import Trait
 
@@ -37,6 +36,14 @@ def merge_heads(x: Tensor) -> Tensor:
     return x.transpose(0, 2, 1, 3).reshape(batch, tokens, heads * width)
 
 
+def _require_heads(q: Tensor, k: Tensor, v: Tensor) -> None:
+    require_shape("Q", q, "batch", "heads", "queries", "width")
+    require_shape("K", k, "batch", "heads", "keys", q.shape[3])
+    require_shape("V", v, *k.shape[:3], "width")
+    if not k.shape[1] or q.shape[1] % k.shape[1]:
+        raise RefnxError(f"{q.shape[1]} query heads cannot share {k.shape[1]} key heads")
+
+
 def attend(
     q: Tensor,
     k: Tensor,
@@ -53,15 +60,14 @@ def attend(
     k and v may have fewer heads. `bias` and `allowed` broadcast to [batch, heads, queries, keys].
     The second result is the scores at `stage`: 0 scaled, 1 capped, 2 masked or 3 after softmax.
     """
-    if not q.ndim == k.ndim == v.ndim == 4 or k.shape[:3] != v.shape[:3] or q.shape[1] % k.shape[1]:
-        raise RefnxError(f"Q, K and V do not fit: {[list(x.shape) for x in (q, k, v)]}")
+    _require_heads(q, k, v)
     if q.shape[1] != k.shape[1]:
         groups = np.arange(q.shape[1]) // (q.shape[1] // k.shape[1])
         k, v = taken(k, groups, 1), taken(v, groups, 1)
     shape = (*q.shape[:3], k.shape[2])
     require_size(shape if stage is not None else shape[2:])
     bias = None if bias is None else bias.broadcast_to(shape)
-    allowed = None if allowed is None else np.broadcast_to(allowed, shape)
+    allowed = None if allowed is None else broadcast(allowed, shape)
     k, v = (x.broadcast_to((q.shape[0], *x.shape[1:])) for x in (k, v))
 
     def block(*part: slice) -> tuple[Tensor, Tensor | None]:
@@ -116,6 +122,7 @@ def attention(
     packed = q.ndim == 3
     if packed:
         q, k, v = split_heads(q, q_num_heads), *(split_heads(x, kv_num_heads) for x in (k, v))
+    _require_heads(q, k, v)
     if (past_key is None) != (past_value is None) or not (past_key is None or lengths is None):
         raise RefnxError("past_key and past_value go together, and not with nonpad_kv_seqlen")
     offset: Array | int = 0
@@ -124,7 +131,7 @@ def attention(
     require_size((q.shape[2], k.shape[2]))
     keys, conditions = np.arange(k.shape[2]), []
     if lengths is not None:
-        lengths = lengths.reshape(q.shape[0], 1, 1, 1)
+        lengths = reshaped("nonpad_kv_seqlen", numbers(lengths), q.shape[0], 1, 1, 1)
         offset = lengths - q.shape[2]
         conditions.append(keys < lengths)
     queries = np.arange(q.shape[2])[:, None] + offset
@@ -142,7 +149,8 @@ def attention(
         elif mask.dtype.kind == "b":
             conditions.append(mask)
         else:
-            bias = context.engine.from_integer(mask, wide.format)
+            bias = context.engine.from_integer(integer_array(mask), wide.format)
+    broadcast_shape(*(condition.shape for condition in conditions))
     y, scores = attend(
         wide,
         widened(k),
@@ -170,7 +178,7 @@ def attention_with_whole_mask(
 ) -> tuple[Tensor | None, ...]:
     """The same, but a mask broadcasts along every axis."""
     if mask is not None and mask.shape[-1:] == (1,):
-        keys = sum(x.shape[-2] for x in (past_key, k) if x is not None)
+        keys = sum(x.shape[-2] for x in (past_key, k) if x is not None and x.ndim > 1)
         mask = move(partial(np.broadcast_to, shape=(*mask.shape[:-1], keys)), mask)
     return attention(context, q, k, v, mask, past_key, past_value, **shared)
 
@@ -189,17 +197,17 @@ def rotary_embedding(
     """Each pair (a, b) becomes (a * cos - b * sin, a * sin + b * cos)."""
     heads = x if x.ndim == 4 else split_heads(x, num_heads)
     width = rotary_embedding_dim or heads.shape[3]
+    require_shape("cos", cos, "positions", ...)
+    require_shape("sin", sin, *cos.shape)
     if positions is not None:
         cos, sin = (taken(t, checked_indices(positions, t.shape[0]), 0) for t in (cos, sin))
-    if cos.shape != sin.shape or cos.ndim != 3 or not 2 * cos.shape[2] == width <= heads.shape[3]:
-        raise RefnxError(
-            f"cos {list(cos.shape)} and sin {list(sin.shape)} cannot turn {width} values"
-        )
+    if cos.ndim != 3 or not 2 * cos.shape[2] == width <= heads.shape[3]:
+        raise RefnxError(f"cos and sin of shape {list(cos.shape)} cannot rotate {width} values")
     cos, sin = (t[:, None].broadcast_to((*heads.shape[:3], width // 2)) for t in (cos, sin))
     if interleaved:
         a, b = heads[..., 0:width:2], heads[..., 1:width:2]
     else:
         a, b = heads[..., : width // 2], heads[..., width // 2 : width]
-    turned = stacked([a * cos - b * sin, a * sin + b * cos], -1 if interleaved else -2)
-    y = joined([turned.reshape(*heads.shape[:3], width), heads[..., width:]], -1)
+    rotated = stacked([a * cos - b * sin, a * sin + b * cos], -1 if interleaved else -2)
+    y = joined([rotated.reshape(*heads.shape[:3], width), heads[..., width:]], -1)
     return y if x.ndim == 4 else merge_heads(y)

@@ -1,7 +1,5 @@
 """Operators on the bits of integers."""
 
-from __future__ import annotations
-
 from math import prod
 
 import numpy as np
@@ -10,49 +8,42 @@ from softfloat.protocol import Array
 
 from ..errors import RefnxError
 from ..storage.onnx_tensors import dtype_of_code
-from .axes import checked_axis
+from .checks import checked_axis, integer_array, one_of, scalar
 from .registry import operator
 from .traits import Trait
-
-
-def _integers(x: Array) -> Array:
-    if x.dtype.kind not in "iu":
-        raise RefnxError(f"expected integers, got {x.dtype}")
-    return x
 
 
 @operator("BitwiseNot", Trait.ELEMENTWISE, since=18)
 def bitwise_not(x: Array) -> Array:
     """Flips each bit."""
-    return ~_integers(x)
+    return ~integer_array(x)
 
 
 @operator("BitwiseAnd", Trait.ELEMENTWISE, since=18)
 def bitwise_and(a: Array, b: Array) -> Array:
     """Bits set in both."""
-    return np.asarray(_integers(a) & b)
+    return np.asarray(integer_array(a) & b)
 
 
 @operator("BitwiseOr", Trait.ELEMENTWISE, since=18)
 def bitwise_or(a: Array, b: Array) -> Array:
     """Bits set in either."""
-    return np.asarray(_integers(a) | b)
+    return np.asarray(integer_array(a) | b)
 
 
 @operator("BitwiseXor", Trait.ELEMENTWISE, since=18)
 def bitwise_xor(a: Array, b: Array) -> Array:
     """Bits set in just one."""
-    return np.asarray(_integers(a) ^ b)
+    return np.asarray(integer_array(a) ^ b)
 
 
 @operator("BitShift", Trait.ELEMENTWISE, since=11)
 def bit_shift(x: Array, count: Array, *, direction: str) -> Array:
     """A right shift copies the sign bit. A negative count, or one of the type's width or more,
     shifts every bit out."""
-    if direction not in ("LEFT", "RIGHT"):
-        raise RefnxError(f"direction must be 'LEFT' or 'RIGHT', not {direction!r}")
+    one_of("direction", direction, "LEFT", "RIGHT")
     shift, last = np.left_shift if direction == "LEFT" else np.right_shift, 8 * x.itemsize - 1
-    within = (_integers(count) >= 0) & (count <= last)
+    within = (integer_array(count) >= 0) & (count <= last)
     return np.asarray(shift(shift(x, np.where(within, count, last)), (~within).astype(x.dtype)))
 
 
@@ -67,15 +58,17 @@ def pack(
     radix: int | None = None,
 ) -> Array:
     """Each group of codes is a number, lowest digit first. Their bits run on, lowest first."""
-    word, (radix, places, width) = dtype_of_code(output_type), _layout(bits, radix, group_size)
+    word, (radix, place_values, width) = (
+        dtype_of_code(output_type),
+        _layout(bits, radix, group_size),
+    )
     rows = _rows(x, axis, "uint8")
-    if word.name not in ("uint8", "uint32"):
-        raise RefnxError(f"output_type must be uint8 or uint32, not {word}")
+    one_of("output_type", word.name, "uint8", "uint32")
     if rows.size and int(rows.max()) >= radix:
         raise RefnxError(f"the code {rows.max()} is not below the radix {radix}")
-    numbers = _grouped(rows, len(places)) @ places
+    numbers = _grouped(rows, len(place_values)) @ place_values
     stream = (numbers[..., None] >> np.arange(width) & 1).astype(np.uint8)
-    words = _number(_grouped(_merged(stream), 8 * word.itemsize))
+    words = _from_bits(_grouped(_ungrouped(stream), 8 * word.itemsize))
     return np.moveaxis(words.astype(word), -1, axis)
 
 
@@ -91,18 +84,18 @@ def unpack(
 ) -> Array:
     """The inverse of Pack."""
     rows = _rows(x, axis, "uint8", "uint32")
-    radix, places, width = _layout(bits, radix, group_size)
-    codes, word_bits = int(_integers(count).item()), 8 * x.itemsize
-    used = -(-codes // len(places)) * width
+    radix, place_values, width = _layout(bits, radix, group_size)
+    codes, word_bits = scalar(integer_array(count)), 8 * x.itemsize
+    used = -(-codes // len(place_values)) * width
     if codes < 0 or rows.shape[-1] != -(-used // word_bits):
         raise RefnxError(f"{rows.shape[-1]} words do not hold exactly {codes} codes")
-    stream = _merged((rows[..., None] >> np.arange(word_bits) & 1).astype(np.uint8))
-    digits = _number(_grouped(stream[..., :used], width))[..., None] // places % radix
-    return np.moveaxis(_merged(digits)[..., :codes].astype(np.uint8), -1, axis)
+    stream = _ungrouped((rows[..., None] >> np.arange(word_bits) & 1).astype(np.uint8))
+    digits = _from_bits(_grouped(stream[..., :used], width))[..., None] // place_values % radix
+    return np.moveaxis(_ungrouped(digits)[..., :codes].astype(np.uint8), -1, axis)
 
 
 def _layout(bits: int | None, radix: int | None, group: int | None) -> tuple[int, Array, int]:
-    """(the radix, the value of each digit's place, the bits of a group)."""
+    """(the radix, the place value of each digit, the bits of a group)."""
     if bits is not None and radix is None and group is None and 1 <= bits <= 8:
         radix, group = 1 << bits, 1
     elif bits is not None or radix is None or group is None:
@@ -113,8 +106,7 @@ def _layout(bits: int | None, radix: int | None, group: int | None) -> tuple[int
 
 
 def _rows(x: Array, axis: int, *types: str) -> Array:
-    if x.dtype.name not in types:
-        raise RefnxError(f"expected {' or '.join(types)}, got {x.dtype}")
+    one_of("the input's type", x.dtype.name, *types)
     return np.moveaxis(x, checked_axis(axis, x.ndim), -1)
 
 
@@ -124,9 +116,9 @@ def _grouped(rows: Array, size: int) -> Array:
     return padded.reshape(*rows.shape[:-1], padded.shape[-1] // size, size)
 
 
-def _merged(groups: Array) -> Array:
+def _ungrouped(groups: Array) -> Array:
     return groups.reshape(*groups.shape[:-2], prod(groups.shape[-2:]))
 
 
-def _number(bits: Array) -> Array:
+def _from_bits(bits: Array) -> Array:
     return np.asarray(bits @ (1 << np.arange(bits.shape[-1])))

@@ -18,7 +18,7 @@ from ..errors import RefnxError
 from ..graph.ir import Node
 from ..graph.values import FORMAT_OF, PACKED_BITS, Value, dtype_of, to_array, to_value
 from ..storage.onnx_tensors import dtype_of_code
-from .axes import one_of
+from .checks import one_of
 from .registry import Context, operator
 from .traits import Trait
 

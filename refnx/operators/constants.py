@@ -1,7 +1,5 @@
 """Operators that make tensors from attributes and shapes."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np
@@ -13,14 +11,14 @@ from ..errors import RefnxError
 from ..graph.limits import require_size
 from ..graph.values import Value, dtype_of, move, to_array, to_value
 from ..storage.onnx_tensors import dtype_of_code
-from .axes import along, checked_axis, integers
 from .casts import converted
-from .elements import exact_values
+from .checks import checked_axis, checked_shape, integers, require_shape, reshaped
+from .elements import along, exact_values
 from .registry import Context, operator
 from .traits import Trait
 
 
-@operator("Constant", Trait.CONSTANT, widen=False)
+@operator("Constant", Trait.CONSTANT)
 def constant(
     context: Context,
     *,
@@ -40,10 +38,11 @@ def constant(
     return to_value(context.engine, doubles).to(F32)  # type: ignore[union-attr]
 
 
-@operator("ConstantOfShape", Trait.FILL, since=9, widen=False)
+@operator("ConstantOfShape", Trait.FILL, since=9)
 def constant_of_shape(context: Context, shape: Array, *, value: Array | None = None) -> Value:
-    fill = np.zeros((), np.float32) if value is None else np.reshape(value, ())
-    return move(lambda x: np.broadcast_to(x, integers(shape)), to_value(context.engine, fill))
+    fill = np.zeros((), np.float32) if value is None else reshaped("value", value)
+    sizes = checked_shape(integers(shape))
+    return move(lambda x: np.broadcast_to(x, sizes), to_value(context.engine, fill))
 
 
 @operator("Shape", Trait.READS_SHAPE, widen=False)
@@ -62,7 +61,7 @@ def range_(
 ) -> Value:
     """fma(i, delta, start), or i * delta + start in binary64. The count is
     ceil((limit - start) / delta), with a float's sub and div rounded as usual."""
-    start, limit, delta = (move(lambda data: data.reshape(()), x) for x in (start, limit, delta))
+    start, limit, delta = (reshaped("each input", x) for x in (start, limit, delta))
     (first,), (last,), (step,) = map(exact_values, (start, limit, delta))
     if not step:
         raise RefnxError("delta is zero")
@@ -78,8 +77,7 @@ def range_(
 
 @operator("EyeLike", since=9, widen=False)
 def eye_like(context: Context, like: Value, *, dtype: int | None = None, k: int = 0) -> Value:
-    if like.ndim != 2:
-        raise RefnxError(f"expected a matrix, got {list(like.shape)}")
+    require_shape("the input", like, "rows", "columns")
     ones = np.eye(like.shape[0], like.shape[1], k, bool)
     return converted(
         context.engine, ones, dtype_of(like) if dtype is None else dtype_of_code(dtype)
@@ -105,10 +103,10 @@ def one_hot_from_zero(
 def _one_hot(
     context: Context, indices: Value, depth: Value, values: Value, axis: int, *, wraps: bool
 ) -> Value:
-    size, axis = int(*exact_values(depth.reshape(1))), checked_axis(axis, indices.ndim + 1)
+    size, axis = int(*exact_values(reshaped("depth", depth))), checked_axis(axis, indices.ndim + 1)
     if size < 0 or values.shape != (2,):
         raise RefnxError("it needs a depth that is not negative, and two values")
     require_size((size, *indices.shape))
-    places = np.expand_dims(to_array(converted(context.engine, indices, np.dtype(np.int64))), axis)
-    hot = places + size * (wraps & (places < 0)) == along(np.arange(size), axis, places.ndim)
+    classes = np.expand_dims(to_array(converted(context.engine, indices, np.dtype(np.int64))), axis)
+    hot = classes + size * (wraps & (classes < 0)) == along(np.arange(size), axis, classes.ndim)
     return values[hot.view(np.uint8)]

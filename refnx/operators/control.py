@@ -1,7 +1,5 @@
 """Operators that run subgraphs."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import count
 from typing import Any
@@ -15,14 +13,14 @@ from ..graph import limits
 from ..graph.containers import TENSORS, Anything, TensorList
 from ..graph.ir import Graph, Port
 from ..graph.values import Value, to_value
-from .axes import checked_axis, integers, scalar
+from .checks import checked_axis, checked_lengths, require_shape, scalar
 from .elements import moved_axis, stacked
 from .indexing import padded_to
 from .registry import Context, operator
 from .traits import Trait
 
 
-@operator("If", widen=False)
+@operator("If")
 def if_(
     context: Context, condition: Array, *, else_branch: Graph, then_branch: Graph
 ) -> tuple[Anything, ...]:
@@ -30,7 +28,7 @@ def if_(
     return tuple(context.run(then_branch if scalar(condition) else else_branch, [], None))
 
 
-class _Collected:
+class _ScanOutputs:
     """What each iteration adds to some of a body's outputs."""
 
     def __init__(self, ports: Sequence[Port]) -> None:
@@ -45,7 +43,7 @@ class _Collected:
 
     def stacks(self, context: Context) -> list[Value]:
         pairs = zip(self.rows, self._ports, strict=True)
-        return [stacked(row, 0) if row else _nothing(context, port) for row, port in pairs]
+        return [stacked(row, 0) if row else _empty_output(context, port) for row, port in pairs]
 
 
 def _tensor(value: Any) -> Any:
@@ -54,7 +52,7 @@ def _tensor(value: Any) -> Any:
     return value
 
 
-def _nothing(context: Context, port: Port) -> Value:
+def _empty_output(context: Context, port: Port) -> Value:
     if port.dtype is None:
         raise RefnxError(f"it ran no iteration, and its body gives {port.name!r} no type")
     shape = [size if isinstance(size, int) else 0 for size in port.shape or ()]
@@ -75,22 +73,28 @@ def loop(
         raise RefnxError("it has neither a count nor a condition, and would never end")
     if len(body.outputs) <= len(carried):
         raise RefnxError(f"its body needs {len(carried) + 1} outputs or more")
-    going = np.array(True) if condition is None else condition
-    if trips is not None and scalar(going) and (condition is None or _keeps_condition(body)):
+    keep_going = np.array(True) if condition is None else condition
+    if (
+        trips is not None
+        and scalar(keep_going)
+        and (condition is None or _forwards_condition(body))
+    ):
         limits.ITERATIONS.require(scalar(trips))
-    state, collected = list(carried), _Collected(body.outputs[1 + len(carried) :])
+    state, scanned = list(carried), _ScanOutputs(body.outputs[1 + len(carried) :])
     for index in count() if trips is None else range(scalar(trips)):
-        if condition is not None and not scalar(going):
+        if condition is not None and not scalar(keep_going):
             break
-        going, *results = context.run(body, [np.array(index, np.int64), going, *state], index)
-        if not isinstance(going, np.ndarray):
+        keep_going, *results = context.run(
+            body, [np.array(index, np.int64), keep_going, *state], index
+        )
+        if not isinstance(keep_going, np.ndarray):
             raise RefnxError("its body's first output must be a boolean")
         state = results[: len(carried)]
-        collected.add(results[len(carried) :])
-    return (*state, *collected.stacks(context))
+        scanned.add(results[len(carried) :])
+    return (*state, *scanned.stacks(context))
 
 
-def _keeps_condition(body: Graph) -> bool:
+def _forwards_condition(body: Graph) -> bool:
     """Whether the body only passes its condition on, as an exported `for` loop does."""
     name = body.outputs[0].name
     for node in reversed(body.nodes):
@@ -114,10 +118,12 @@ def scan(
     states = len(inputs) - num_scan_inputs
     if not 0 <= states < len(inputs) or len(body.outputs) < states:
         raise RefnxError(f"num_scan_inputs {num_scan_inputs} does not fit its inputs and body")
-    state, collected = list(inputs[:states]), _Collected(body.outputs[states:])
+    state, scanned = list(inputs[:states]), _ScanOutputs(body.outputs[states:])
     sources = [
         moved_axis(x, checked_axis(axis, x.ndim), 0)[::step]
-        for x, axis, step in _layouts(inputs[states:], scan_input_axes, scan_input_directions)
+        for x, axis, step in _axes_and_steps(
+            inputs[states:], scan_input_axes, scan_input_directions
+        )
     ]
     length, *others = {x.shape[0] for x in sources}
     if others:
@@ -126,12 +132,15 @@ def scan(
     for index in range(length):
         results = context.run(body, [*state, *(x[index, ...] for x in sources)], index)
         state = list(map(_tensor, results[:states]))
-        collected.add(results[states:])
-    outputs = _layouts(collected.stacks(context), scan_output_axes, scan_output_directions)
-    return (*state, *(moved_axis(y[::step], 0, axis) for y, axis, step in outputs))
+        scanned.add(results[states:])
+    outputs = _axes_and_steps(scanned.stacks(context), scan_output_axes, scan_output_directions)
+    return (
+        *state,
+        *(moved_axis(y[::step], 0, checked_axis(axis, y.ndim)) for y, axis, step in outputs),
+    )
 
 
-def _layouts(
+def _axes_and_steps(
     values: Sequence[Value], axes: list[int] | None, directions: list[int] | None
 ) -> list[tuple[Value, int, int]]:
     zeros = [0] * len(values)
@@ -152,8 +161,14 @@ def scan_of_batch(
 ) -> tuple[Value, ...]:
     """The same, on each sample of a batch. Outputs beyond a sample's length are zero."""
     states, samples = len(inputs) - num_scan_inputs, []
+    if not 0 <= states < len(inputs):
+        raise RefnxError(f"num_scan_inputs {num_scan_inputs} does not fit its inputs")
+    require_shape("the last input", inputs[-1], "batch", "steps", ...)
     batch, longest = inputs[-1].shape[:2]
-    for n, length in enumerate([longest] * batch if lengths is None else integers(lengths)):
+    for i, x in enumerate(inputs):
+        require_shape(f"input {i + 1}", x, batch, *["steps"] * (i >= states), ...)
+    ends = [longest] * batch if lengths is None else checked_lengths(lengths, batch, longest)
+    for n, length in enumerate(ends):
         own = [x[n, ...] if i < states else x[n, :length] for i, x in enumerate(inputs)]
         results = scan(
             context,
@@ -173,8 +188,8 @@ def sequence_map(
     """Runs the body on each item in turn."""
     if any(isinstance(x, TensorList) and len(x.items) != len(first.items) for x in others):
         raise RefnxError("its sequences have different lengths")
-    collected = _Collected(body.outputs)
+    scanned = _ScanOutputs(body.outputs)
     for index, item in enumerate(first.items):
         rest = (x.items[index] if isinstance(x, TensorList) else x for x in others)
-        collected.add(context.run(body, [item, *rest], index))
-    return tuple(TensorList.of(*row) for row in collected.rows)
+        scanned.add(context.run(body, [item, *rest], index))
+    return tuple(TensorList.of(*row) for row in scanned.rows)

@@ -1,7 +1,5 @@
 """Running sums and products."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any
@@ -12,17 +10,17 @@ from softfloat.protocol import Array, Tensor
 
 from ..graph.values import Value, move
 from .arithmetic import add, mul
-from .axes import checked_axis, scalar
+from .checks import checked_axis, scalar
 from .elements import Same, choose, filled, joined, moved_axis
 from .registry import operator
 from .traits import Trait
 
 
-def prefixes(rows: Same, combine: Callable[[Any, Any], Any]) -> Same:
-    """Every prefix along the last axis, combined as a tree. None depends on what follows it."""
+def prefix_scan(rows: Same, combine: Callable[[Any, Any], Any]) -> Same:
+    """Every prefix index the last axis, combined as a tree. None depends on what follows it."""
     if rows.shape[-1] < 2:
         return rows
-    odd = prefixes(combine(rows[..., :-1:2], rows[..., 1::2]), combine)
+    odd = prefix_scan(combine(rows[..., :-1:2], rows[..., 1::2]), combine)
     later = rows[..., 2::2]
     even = combine(odd[..., : later.shape[-1]], later)
 
@@ -34,27 +32,27 @@ def prefixes(rows: Same, combine: Callable[[Any, Any], Any]) -> Same:
     return move(interleave, rows, odd, even)  # type: ignore[return-value]
 
 
-def _running(
+def _cumulative(
     x: Value, axis: Array, combine: Callable[..., Value], start: int, exclusive: int, reverse: int
 ) -> Value:
-    along, step = checked_axis(scalar(axis), x.ndim), -1 if reverse else 1
-    rows = prefixes(moved_axis(x, along, -1)[..., ::step], combine)
+    index, step = checked_axis(scalar(axis), x.ndim), -1 if reverse else 1
+    rows = prefix_scan(moved_axis(x, index, -1)[..., ::step], combine)
     if exclusive and rows.size:
         rows = joined([filled(x, start, (*rows.shape[:-1], 1)), rows[..., :-1]], -1)
-    return moved_axis(rows[..., ::step], -1, along)
+    return moved_axis(rows[..., ::step], -1, index)
 
 
 @operator("CumSum", Trait.REDUCTION | Trait.RUNNING_SUM, since=11)
 def cum_sum(x: Value, axis: Array, *, exclusive: int = 0, reverse: int = 0) -> Value:
     """A tree of adds. y[1], y[3], ... are the CumSum of x[0] + x[1], x[2] + x[3], ..., and each
     other y[i] is y[i - 1] + x[i]."""
-    return _running(x, axis, add, 0, exclusive, reverse)
+    return _cumulative(x, axis, add, 0, exclusive, reverse)
 
 
 @operator("CumProd", since=26)
 def cum_prod(x: Value, axis: Array, *, exclusive: int = 0, reverse: int = 0) -> Value:
     """CumSum's tree, with mul."""
-    return _running(x, axis, mul, 1, exclusive, reverse)
+    return _cumulative(x, axis, mul, 1, exclusive, reverse)
 
 
 @operator("LogCumSumExp", Trait.REDUCTION, since=29)
@@ -68,4 +66,4 @@ def log_cum_sum_exp(x: Tensor, *, axis: int = 0) -> Tensor:
         return choose(infinite, top, top + (-abs(a - b)).apply("softplus"))
 
     axis = checked_axis(axis, x.ndim)
-    return moved_axis(prefixes(moved_axis(x, axis, -1), log_add), -1, axis)
+    return moved_axis(prefix_scan(moved_axis(x, axis, -1), log_add), -1, axis)

@@ -1,7 +1,5 @@
 """Operators on boxes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import partial
@@ -13,9 +11,8 @@ from softfloat.protocol import Array, Tensor
 
 from ..errors import RefnxError
 from ..graph.limits import require_size
-from .axes import as_rows, one_of, scalar
-from .elements import choose, clipped, exact_values, order_keys, stacked
-from .indexing import checked_indices
+from .checks import checked_indices, one_of, require_shape, reshaped, scalar
+from .elements import as_rows, choose, clipped, exact_values, sort_keys, stacked
 from .registry import operator
 from .traits import Trait
 from .warping import linear_taps
@@ -27,60 +24,62 @@ _BLOCK = 64
 def non_max_suppression(
     boxes: Tensor,
     scores: Tensor,
-    most: Array | None = None,
+    max_boxes: Array | None = None,
     iou_threshold: Tensor | None = None,
     score_threshold: Tensor | None = None,
     *,
     center_point_box: int = 0,
 ) -> Array:
     """Boxes that score above the threshold are taken in TopK's order. One is dropped if
-    common / (area + its area - common) exceeds the threshold for a box already kept. The
-    sides of `common` are minimum(ends) - maximum(starts), or +0 if that is less. A centred box
-    reaches from centre - size / 2 to centre + size / 2."""
-    if boxes.ndim != 3 or scores.ndim != 3 or boxes.shape != (*scores.shape[::2], 4):
-        raise RefnxError(f"boxes {list(boxes.shape)} do not fit scores {list(scores.shape)}")
+    intersection / (area + its area - intersection) exceeds the threshold for a box already kept.
+    The intersection's sides are minimum(ends) - maximum(starts), or +0 if that is less. A centred
+    box reaches from centre - size / 2 to centre + size / 2."""
+    require_shape("scores", scores, "batch", "classes", "boxes")
+    require_shape("boxes", boxes, *scores.shape[::2], 4)
     a, b = boxes[..., :2], boxes[..., 2:]
     a, b = (a - b / 2, a + b / 2) if center_point_box else (a, b)
     low, high = a.apply("minimum", b), a.apply("maximum", b)
-    areas, keys = (high - low)[..., 0] * (high - low)[..., 1], order_keys(scores, descending=True)
-    threshold = boxes.constant(0) if iou_threshold is None else iou_threshold.reshape()
+    areas, keys = (high - low)[..., 0] * (high - low)[..., 1], sort_keys(scores, descending=True)
+    threshold = (
+        boxes.constant(0) if iou_threshold is None else reshaped("a threshold", iou_threshold)
+    )
     passing = np.ones(scores.shape, bool)
     if score_threshold is not None:
-        passing = score_threshold.reshape().compare("less", scores)
+        passing = reshaped("a threshold", score_threshold).compare("less", scores)
 
-    def clashes(n: int, kept: Array, others: Array) -> Array:
+    def overlaps(n: int, kept: Array, others: Array) -> Array:
         require_size((kept.size, others.size))
         starts = (low[n, kept, None, i].apply("maximum", low[n, others, i]) for i in (0, 1))
         ends = (high[n, kept, None, i].apply("minimum", high[n, others, i]) for i in (0, 1))
         a, b = ((end - start).apply("maximum", 0) for start, end in zip(starts, ends, strict=True))
-        common = a * b
-        return threshold.compare(
-            "less", common / (areas[n, kept, None] + areas[n, others] - common)
-        )
+        union = areas[n, kept, None] + areas[n, others] - (intersection := a * b)
+        return threshold.compare("less", intersection / union)
 
     selected = []
     for n, label in np.argwhere(passing.any(-1)).tolist():
         ranked = np.flatnonzero(passing[n, label])
         ranked = ranked[keys[n, label, ranked].argsort(kind="stable")]
-        kept = _greedy(ranked, 0 if most is None else max(scalar(most), 0), partial(clashes, n))
+        kept = _greedy(
+            ranked, 0 if max_boxes is None else max(scalar(max_boxes), 0), partial(overlaps, n)
+        )
         selected += [(n, label, box) for box in kept]
     return np.array(selected, np.int64).reshape(-1, 3)
 
 
-def _greedy(ranked: Array, most: int, clashes: Callable[[Array, Array], Array]) -> list[int]:
-    """The first boxes that clash with none kept before. They are compared a block at a time."""
+def _greedy(ranked: Array, max_boxes: int, overlaps: Callable[[Array, Array], Array]) -> list[int]:
+    """The first boxes that overlap none kept before. They are compared a block at a time."""
     kept: list[int] = []
     for start in range(0, ranked.size, _BLOCK):
-        if len(kept) >= most:
+        if len(kept) >= max_boxes:
             break
         block = ranked[start : start + _BLOCK]
-        table = clashes(np.array([*kept, *block]), block)
+        table = overlaps(np.array([*kept, *block]), block)
         dropped, within = np.asarray(table[: len(kept)].any(0)), table[len(kept) :]
         for index, box in enumerate(block):
             if not dropped[index]:
                 kept.append(box)
                 dropped |= within[index]
-    return kept[:most]
+    return kept[:max_boxes]
 
 
 @operator("RoiAlign", since=16)
@@ -99,7 +98,7 @@ def roi_align(
     """Corners are roi * spatial_scale - 0.5, and side = end - start. With `output_half_pixel` the
     0.5 is 0, and a side is at least 1. Of m samples along a side, sample i lies at
     start + side * ((2i + 1) / 2m). Its weights there are +0 outside [-1, size]. Otherwise it is
-    clipped to the image, and is linear as in GridSample, with t = place - floor(place). `avg` is a
+    clipped to the image, and is linear as in GridSample, with t = point - floor(point). `avg` is a
     bin's sum / n. `max` is the largest of the four weighted taps of any sample, which is what ONNX
     Runtime and ONNX's tests compute."""
     one_of("mode", mode, "avg", "max")
@@ -118,7 +117,7 @@ def roi_align(
     pooled = []
     for box, image in enumerate(checked_indices(images, x.shape[0]).ravel()):
         lines = [
-            _line(starts[box, i], sides[box, i], bins[i], sampling_ratio, x.shape[2 + i])
+            _side_taps(starts[box, i], sides[box, i], bins[i], sampling_ratio, x.shape[2 + i])
             for i in range(2)
         ]
         require_size((*(taps[0][0].size for taps in lines), x.shape[1]))
@@ -138,16 +137,16 @@ def roi_align(
     return stacked(pooled, 0) if pooled else x.constant(0).broadcast_to(shape)
 
 
-def _line(
+def _side_taps(
     start: Tensor, side: Tensor, bins: int, ratio: int, size: int
 ) -> list[tuple[Array, Tensor]]:
     """The two taps of each sample along one side of a box."""
     count = bins * (ratio if ratio > 0 else max(math.ceil(*exact_values(side / bins)), 0))
     require_size([count])
     odd = start.engine.from_integer(2 * np.arange(count) + 1, start.format)
-    places = start + side * (odd / (2 * count))
-    near = ~places.compare("less", -1) & places.compare("less_equal", size)
-    taps = linear_taps(clipped(places, 0, size - 1))
+    points = start + side * (odd / (2 * count))
+    near = ~points.compare("less", -1) & points.compare("less_equal", size)
+    taps = linear_taps(clipped(points, 0, size - 1))
     return [(index.clip(0, size - 1), choose(near, weight or 0, 0)) for index, weight in taps]
 
 

@@ -1,7 +1,5 @@
 """Einsum, as a chain of matrix products."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from functools import partial
@@ -12,7 +10,7 @@ import numpy as np
 from ..errors import RefnxError
 from ..graph.limits import require_size
 from ..graph.values import Value, move
-from .axes import as_rows
+from .elements import as_rows
 from .products import matmul
 from .reductions import row_sum
 from .registry import operator
@@ -34,7 +32,7 @@ def _labels(text: str, rank: int | None, widest: int = 0) -> list[str]:
     return [*before, *map(str, reversed(range(spare))), *after]
 
 
-def _distinct(x: Value, labels: list[str]) -> Term:
+def _diagonals(x: Value, labels: list[str]) -> Term:
     """With the diagonal taken wherever a label repeats."""
     for second, label in enumerate(labels):
         if (first := labels.index(label)) < second:
@@ -42,13 +40,13 @@ def _distinct(x: Value, labels: list[str]) -> Term:
                 raise RefnxError(f"{label!r} has sizes {x.shape[first]} and {x.shape[second]}")
             rest = [other for i, other in enumerate(labels) if i not in (first, second)]
             diagonal = move(partial(np.diagonal, axis1=first, axis2=second), x)
-            return _distinct(diagonal, [*rest, label])
+            return _diagonals(diagonal, [*rest, label])
     return x, labels
 
 
 def _summed(x: Value, labels: list[str], needed: set[str]) -> Term:
-    if gone := [axis for axis, label in enumerate(labels) if label not in needed]:
-        x = row_sum(as_rows(x, gone))[..., 0]  # type: ignore[type-var]
+    if summed_axes := [axis for axis, label in enumerate(labels) if label not in needed]:
+        x = row_sum(as_rows(x, summed_axes))[..., 0]
     return x, [label for label in labels if label in needed]
 
 
@@ -89,7 +87,7 @@ def einsum(first: Value, *others: Value, equation: str) -> Value:
     output = _labels(right, None, sum(label.isdigit() for label in uses))
     if len(set(output)) < len(output) or set(output) - set(uses):
         raise RefnxError(f"the output {right!r} repeats a label, or has one that no input has")
-    terms, sizes = [_distinct(*term) for term in named], dict.fromkeys(uses, 1)
+    terms, sizes = [_diagonals(*term) for term in named], dict.fromkeys(uses, 1)
     for x, labels in terms:
         for label, size in zip(labels, x.shape, strict=True):
             if 1 not in (size, sizes[label]) and size != sizes[label]:

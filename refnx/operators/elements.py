@@ -1,8 +1,6 @@
-"""The small steps that many recipes share: choosing, joining and ordering elements."""
+"""The small steps that many recipes share: selecting, joining, laying out and sorting elements."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
 from math import prod
 from typing import Any, TypeVar
@@ -11,12 +9,13 @@ import numpy as np
 
 from softfloat.protocol import Array, Number, Tensor
 
-from ..errors import RefnxError
+from ..errors import RefnxError, listed
 from ..graph.limits import ELEMENTS
-from ..graph.values import Value, constant_like, move
+from ..graph.values import Value, constant_like, move, numbers
 
 # Tensors stay tensors and arrays stay arrays.
 Same = TypeVar("Same", bound=Value)
+Shaped = TypeVar("Shaped", Tensor, Array)
 
 _FRACTION_BITS = 60
 
@@ -46,14 +45,21 @@ def filled(like: Same, number: int, shape: Sequence[int]) -> Same:
     return move(lambda data: np.broadcast_to(data, shape), constant_like(like, number))  # type: ignore[return-value]
 
 
-def joined(parts: Sequence[Same], axis: int) -> Same:
+def joined(parts: Sequence[Same], axis: int, join: Callable[..., Array] = np.concatenate) -> Same:
+    def function(*data: Array) -> Array:
+        # NumPy compares the shapes far faster than a loop here would.
+        try:
+            return join(data, axis)
+        except ValueError:
+            shapes = listed(list(part.shape) for part in parts)
+            raise RefnxError(f"cannot join shapes {shapes} along axis {axis}") from None
+
     ELEMENTS.require(sum(part.size for part in parts))
-    return move(lambda *data: np.concatenate(data, axis), *parts)  # type: ignore[return-value]
+    return move(function, *parts)  # type: ignore[return-value]
 
 
 def stacked(parts: Sequence[Same], axis: int) -> Same:
-    ELEMENTS.require(sum(part.size for part in parts))
-    return move(lambda *data: np.stack(data, axis), *parts)  # type: ignore[return-value]
+    return joined(parts, axis, np.stack)
 
 
 def taken(x: Same, indices: Array, axis: int) -> Same:
@@ -73,7 +79,26 @@ def moved_axis(x: Same, source: int, target: int) -> Same:
     return move(lambda data: np.moveaxis(data, source, target), x)  # type: ignore[return-value]
 
 
-def order_keys(x: Value, *, descending: bool = False, nan_first: bool = False) -> Array:
+def as_rows(x: Same, axes: Sequence[int]) -> Same:
+    """[*the other axes, the elements of `axes` in row-major order]."""
+    if len(axes) == 1 and axes[0] == x.ndim - 1:
+        return x
+    kept: list[int] = [axis for axis in range(x.ndim) if axis not in axes]
+    shape = (*(x.shape[axis] for axis in kept), prod(x.shape[axis] for axis in axes))
+    return x.transpose(*kept, *sorted(axes)).reshape(*shape) if x.ndim else x.reshape(1)  # type: ignore[return-value]
+
+
+def flattened(x: Same, axis: int) -> Same:
+    """[the axes before `axis`, the rest]."""
+    return x.reshape(prod(x.shape[:axis]), prod(x.shape[axis:]))  # type: ignore[return-value]
+
+
+def along(vector: Array, axis: int, rank: int) -> Array:
+    """A vector shaped to broadcast along one axis."""
+    return vector.reshape(vector.size, *[1] * (rank - axis - 1))
+
+
+def sort_keys(x: Value, *, descending: bool = False, nan_first: bool = False) -> Array:
     """Integers that sort as the values do. -0 equals +0, and NaN is the largest value."""
     if not isinstance(x, Tensor):
         return ~x if descending else x
@@ -91,7 +116,7 @@ def order_keys(x: Value, *, descending: bool = False, nan_first: bool = False) -
 def exact_values(x: Value) -> list[Fraction]:
     """A small tensor of parameters as rational numbers."""
     if not isinstance(x, Tensor):
-        return [Fraction(int(value)) for value in x.ravel()]
+        return [Fraction(int(value)) for value in numbers(x).ravel()]
     format, values = x.format, []
     for bits in x.engine.to_bits(x).ravel().tolist():
         if bits & format.magnitude_mask >= format.infinity:

@@ -1,7 +1,5 @@
 """Operators that pick elements and pad."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,19 +9,20 @@ from softfloat.protocol import Array, Tensor
 from ..errors import RefnxError
 from ..graph.limits import require_size
 from ..graph.values import Value, constant_like, move
-from .axes import along, checked_axes, checked_axis, integers, one_of, scalar
-from .elements import Same, order_keys, taken
+from .checks import (
+    checked_axes,
+    checked_axis,
+    checked_indices,
+    checked_lengths,
+    integers,
+    one_of,
+    require_shape,
+    reshaped,
+    scalar,
+)
+from .elements import Same, along, sort_keys, taken
 from .registry import operator
 from .traits import Trait
-
-
-def checked_indices(indices: Array, size: int) -> Array:
-    if indices.dtype.kind != "i":
-        raise RefnxError(f"indices cannot be {indices.dtype}")
-    outside = (indices < -size) | (indices >= size)
-    if outside.any():
-        raise RefnxError(f"index {indices[outside][0]} is out of range for a size of {size}")
-    return indices
 
 
 @operator("Gather", Trait.MOVES_DATA, lookups={1: 0})
@@ -40,6 +39,8 @@ def slice_(
     strides = [1] * starts.size if steps is None else integers(steps)
     if not starts.size == ends.size == len(chosen) == len(strides):
         raise RefnxError("starts, ends, axes and steps must have one length")
+    if 0 in strides:
+        raise RefnxError("a step cannot be zero")
     index = [slice(None)] * x.ndim
     for axis, start, end, step in zip(
         chosen, integers(starts), integers(ends), strides, strict=True
@@ -97,18 +98,18 @@ def gather_nd(x: Value, indices: Array, *, batch_dims: int = 0) -> Value:
 
 @operator("Compress", Trait.MOVES_DATA, since=9)
 def compress(x: Value, condition: Array, *, axis: int | None = None) -> Value:
+    require_shape("condition", condition, "length", ...)
     return gather(x.reshape(x.size) if axis is None else x, condition.nonzero()[0], axis=axis or 0)
 
 
 @operator("NonZero", since=9, widen=False)
 def non_zero(x: Value) -> Array:
-    return np.argwhere(order_keys(x)).T.astype(np.int64)
+    return np.argwhere(sort_keys(x)).T.astype(np.int64)
 
 
 @operator("Trilu", Trait.MOVES_DATA, since=14)
 def trilu(x: Value, k: Array | None = None, *, upper: int = 1) -> Value:
-    if x.ndim < 2:
-        raise RefnxError(f"expected matrices, got {list(x.shape)}")
+    require_shape("the input", x, ..., "rows", "columns")
     rows, columns = x.shape[-2:]
     shift = 0 if k is None else min(max(scalar(k), -rows), columns)
     kept = ~np.tri(rows, columns, shift - 1, bool) if upper else np.tri(rows, columns, shift, bool)
@@ -118,17 +119,12 @@ def trilu(x: Value, k: Array | None = None, *, upper: int = 1) -> Value:
 @operator("ReverseSequence", Trait.MOVES_DATA, since=10)
 def reverse_sequence(x: Value, lengths: Array, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
     one_of("batch_axis and time_axis", (batch_axis, time_axis), (0, 1), (1, 0))
+    require_shape("the input", x, "length", "batch", ...)
     time = along(np.arange(x.shape[time_axis]), time_axis, 2)
     batch = along(np.arange(x.shape[batch_axis]), batch_axis, 2)
     ends = along(checked_lengths(lengths, batch.size, time.size), batch_axis, 2)
     source = np.where(time < ends, ends - 1 - time, time)
     return x[(batch, source) if time_axis else (source, batch)]
-
-
-def checked_lengths(lengths: Array, batch: int, longest: int) -> Array:
-    if lengths.shape != (batch,) or ((lengths < 0) | (lengths > longest)).any():
-        raise RefnxError(f"expected {batch} sequence lengths from 0 to {longest}")
-    return lengths
 
 
 def padded(x: Same, widths: Sequence[tuple[int, int]], fill: Value | None = None) -> Same:
@@ -138,7 +134,7 @@ def padded(x: Same, widths: Sequence[tuple[int, int]], fill: Value | None = None
     require_size(shape)
 
     def surround(data: Array, value: Array) -> Array:
-        whole = np.full(shape, value.reshape(()))
+        whole = np.full(shape, value)
         whole[tuple(inside)] = data
         return whole
 
@@ -150,16 +146,16 @@ def padded_to(x: Same, axis: int, size: int) -> Same:
     return padded(x, [(0, (size - n) * (i == axis)) for i, n in enumerate(x.shape)])
 
 
-def folded(places: Array, size: int, mode: str) -> Array:
-    """Places beyond an axis brought into it. `symmetric` is `reflect` with the edge repeated."""
-    if not size and places.size:
+def boundary_indices(indices: Array, size: int, mode: str) -> Array:
+    """Indices outside an axis, mapped into it. `symmetric` is `reflect` with the edge repeated."""
+    if not size and indices.size:
         raise RefnxError("an empty axis has nothing to repeat")
     if mode == "edge" or size <= 1:
-        return np.clip(places, 0, size - 1)
+        return np.clip(indices, 0, size - 1)
     if mode == "wrap":
-        return places % size
+        return indices % size
     period = 2 * size - 2 * (mode == "reflect")
-    phase = places % period
+    phase = indices % period
     return np.asarray(np.minimum(phase, period - phase - (mode == "symmetric")))
 
 
@@ -189,12 +185,14 @@ def pad(
         first = min(max(before, 0), added)
         widths[axis] = first, added - first
     if mode == "constant":
-        return padded(x, widths, fill if fill is not None and fill.size else None)
+        return padded(
+            x, widths, reshaped("the fill", fill) if fill is not None and fill.size else None
+        )
     require_size(size + sum(width) for size, width in zip(x.shape, widths, strict=True))
     for axis, (before, after) in enumerate(widths):
         if before or after:
             size = x.shape[axis]
-            x = taken(x, folded(np.arange(-before, size + after), size, mode), axis)
+            x = taken(x, boundary_indices(np.arange(-before, size + after), size, mode), axis)
     return x
 
 
@@ -209,8 +207,7 @@ def pad_by_attributes(
 @operator("CenterCropPad", Trait.MOVES_DATA, since=18)
 def center_crop_pad(x: Value, shape: Array, *, axes: list[int] | None = None) -> Value:
     chosen = checked_axes(range(x.ndim) if axes is None else axes, x.ndim)
-    if shape.size != len(chosen):
-        raise RefnxError(f"expected {len(chosen)} sizes, got {shape.size}")
+    require_shape("shape", shape := np.atleast_1d(shape), len(chosen))
     totals = shape.astype(np.int64) - [x.shape[axis] for axis in chosen]
     before = abs(totals) // 2 * np.sign(totals)
     return pad(x, np.concatenate([before, totals - before]), None, np.array(chosen))

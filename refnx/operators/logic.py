@@ -1,7 +1,5 @@
 """Comparisons and boolean operators."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

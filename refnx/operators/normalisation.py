@@ -1,7 +1,5 @@
 """Normalisations. Statistics are computed in f32, whatever `stash_type` says."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -11,9 +9,9 @@ from softfloat.recipes import per_channel, widened
 
 from ..errors import RefnxError
 from ..graph.limits import require_size
-from .axes import as_rows, checked_axes, checked_axis, one_of, split_at
 from .casts import cast
-from .elements import choose, moved_axis
+from .checks import checked_axes, checked_axis, one_of, reshaped
+from .elements import as_rows, choose, flattened, moved_axis
 from .indexing import padded
 from .registry import Context, operator
 from .traits import Trait
@@ -41,7 +39,7 @@ def group_normalization_by_group(
     x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: Number = DEFAULT_EPS
 ) -> Tensor:
     """The same, with scale and bias per group."""
-    if x.ndim < 2 or not scale.shape == bias.shape == (num_groups,):
+    if x.ndim < 2 or num_groups < 1 or not scale.shape == bias.shape == (num_groups,):
         raise RefnxError(f"before opset 21, scale and bias must have shape [{num_groups}]")
     scale, bias = (v.move(lambda d: d.repeat(x.shape[1] // num_groups)) for v in (scale, bias))
     return recipes.group_norm(x, num_groups, scale, bias, epsilon)
@@ -70,7 +68,7 @@ def layer_normalization(
     """The normalisation recipe over the axes from `axis` on. Mean is its first mean, and InvStdDev
     is 1 / sqrt(v + eps)."""
     axis = checked_axis(axis, x.ndim)
-    mean, centred, deviation = recipes.moments(split_at(widened(x), axis), epsilon)
+    mean, centred, deviation = recipes.moments(flattened(widened(x), axis), epsilon)
     y = (centred / deviation).reshape(*x.shape) * widened(scale).broadcast_to(x.shape)
     y = (y if bias is None else y + widened(bias).broadcast_to(x.shape)).to(x.format)
     if len(context.node.outputs) == 1:
@@ -85,13 +83,13 @@ def rms_normalization(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: Number = DEFAULT_EPS, stash_type: int = 1
 ) -> Tensor:
     """x / sqrt(dot(x, x) / n + eps) * scale, over the axes from `axis` on."""
-    rows = split_at(widened(x), checked_axis(axis, x.ndim))
+    rows = flattened(widened(x), checked_axis(axis, x.ndim))
     y = (rows / recipes.root_mean_square(rows, epsilon)).reshape(*x.shape)
     wide = widened(scale)
     return (y.to(wide.format) * wide.broadcast_to(x.shape)).to(scale.format)
 
 
-def _spread(rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _mean_and_variance(rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """(the first mean, the centred rows, the variance), as in the normalisation recipe."""
     mean, centred, _ = recipes.moments(rows, 0)
     return mean, centred, centred.dot(centred) / rows.shape[-1]
@@ -118,21 +116,24 @@ def batch_normalization(
         raise RefnxError("its other outputs need training_mode, which opset 14 added")
     image = widened(x if x.ndim > 1 else x.reshape(x.size, 1))
 
-    def spread(values: Tensor, name: str) -> Tensor:
-        shaped = per_channel(values, image, name) if spatial else values
-        return shaped.to(image.format)
+    def shaped(values: Tensor, name: str) -> Tensor:
+        if spatial:
+            return per_channel(values, image, name).to(image.format)
+        return values.to(image.format).broadcast_to(image.shape)
 
-    running, square = [], spread(variance, "variance")
+    running, var = [], shaped(variance, "variance")
     if training_mode:
-        first, rows, second = _spread(as_rows(image, [0, *range(2, image.ndim)]))
+        first, rows, second = _mean_and_variance(as_rows(image, [0, *range(2, image.ndim)]))
         centred = moved_axis(rows.reshape(*moved_axis(image, 1, 0).shape), 0, 1)
-        square, rest = spread(second[:, 0], "variance"), image.constant(1) - momentum
+        var, rest = shaped(second[:, 0], "variance"), image.constant(1) - momentum
         for old, new in ((mean, first), (variance, second)):
-            blended = old.to(image.format).reshape(*new.shape) * momentum + new * rest
+            blended = (
+                reshaped("a statistic", old, *new.shape).to(image.format) * momentum + new * rest
+            )
             running.append(blended[:, 0].to(old.format))
     else:
-        centred = image - spread(mean, "mean")
-    y = centred / (square + epsilon).apply("sqrt") * spread(scale, "scale") + spread(bias, "bias")
+        centred = image - shaped(mean, "mean")
+    y = centred / (var + epsilon).apply("sqrt") * shaped(scale, "scale") + shaped(bias, "bias")
     return y.reshape(*x.shape).to(x.format), *running
 
 
@@ -143,7 +144,7 @@ def mean_variance_normalization(
     """d / (sqrt(v) + eps), with d and v from the normalisation recipe."""
     chosen = sorted(checked_axes([0, 2, 3] if axes is None else axes or range(x.ndim), x.ndim))
     order = [*(axis for axis in range(x.ndim) if axis not in chosen), *chosen]
-    _, centred, variance = _spread(as_rows(x, chosen))
+    _, centred, variance = _mean_and_variance(as_rows(x, chosen))
     y = (centred / (variance.apply("sqrt") + epsilon)).reshape(*(x.shape[axis] for axis in order))
     return y.transpose(*np.argsort(order))
 
@@ -170,8 +171,10 @@ def lrn(
     if x.ndim < 2 or size < 1:
         raise RefnxError(f"cannot take windows of {size} channels from {list(x.shape)}")
     before, after = (min(reach, x.shape[1]) for reach in ((size - 1) // 2, size // 2))
+    if not x.size:
+        return x
     require_size((x.size, before + after + 1))
-    framed = padded(x, [(before, after) if axis == 1 else (0, 0) for axis in range(x.ndim)])
-    windows = framed.move(lambda data: sliding_window_view(data, before + after + 1, 1))
+    wide = padded(x, [(before, after) if axis == 1 else (0, 0) for axis in range(x.ndim)])
+    windows = wide.move(lambda data: sliding_window_view(data, before + after + 1, 1))
     energy = windows.dot(windows)[..., 0] * (x.constant(alpha) / size) + bias
     return x / energy.apply("pow", beta)

@@ -1,7 +1,5 @@
 """Pools."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import astuple
@@ -17,18 +15,18 @@ from softfloat.windows import Window
 from ..errors import RefnxError
 from ..graph.values import Value, constant_like, move
 from .arithmetic import maximum
-from .axes import along, as_rows
-from .elements import choose, joined, order_keys
+from .checks import integer_array
+from .elements import along, as_rows, choose, joined, sort_keys
 from .reductions import row_max
 from .registry import Context, operator
 from .traits import Trait
-from .windows import auto_padded, explicit_window, require_window, rounded_up, tap_counts
+from .windows import for_ceil_mode, padded_window, require_window, tap_counts
 
 # Windows overlap, so they are written out about this many elements at a time.
 _BLOCK = 1 << 20
 # Up to this many taps, a pass over the image for each beats writing the windows out.
 _FEW_TAPS = 32
-# Up to this many, NumPy writes the windows out far sooner by taps than by rows.
+# Up to this many, NumPy writes the windows out far faster by taps than by rows.
 _SHORT_ROW = 16
 
 
@@ -44,9 +42,8 @@ def _windows(
 ) -> tuple[Window, Window]:
     """The window as declared, and with what ceil_mode adds."""
     space = x.shape[2:]
-    declared = explicit_window(space, kernel_shape, strides, dilations, pads, auto_pad)
-    declared = auto_padded(declared, space, auto_pad)
-    window = rounded_up(declared, space) if ceil_mode else declared
+    declared = padded_window(space, kernel_shape, strides, dilations, pads, auto_pad)
+    window = for_ceil_mode(declared, space) if ceil_mode else declared
     require_window(x.shape, window, copied=True)
     return declared, window
 
@@ -80,21 +77,21 @@ def max_pool(
     """maximum over the window, without its padding. Indices names the window's first largest
     element, as ArgMax does, or is -1 if it is all padding."""
     _, window = _windows(x, **shared)
-    lowest = constant_like(x, -math.inf if isinstance(x, Tensor) else np.iinfo(x.dtype).min)
+    lowest = -math.inf if isinstance(x, Tensor) else np.iinfo(integer_array(x).dtype).min
     y = x
-    for part in _by_axis(window):
-        y = _window_max(y, part, lowest)
+    for part in _separated(window):
+        y = _window_max(y, part, constant_like(x, lowest))
     return (y, _indices(x, window, storage_order)) if context.wants(1) else (y,)
 
 
-def _by_axis(window: Window) -> list[Window]:
+def _separated(window: Window) -> list[Window]:
     """A window for each axis, where that saves passes. A maximum is the same in any order."""
     if math.prod(window.kernel) <= 2 * sum(window.kernel):
         return [window]
     fields = list(zip(astuple(window), (1, 1, 1, 0, 0), strict=True))
     axes = range(len(window.kernel))
     return [
-        Window(*([field[i] if i == axis else idle for i in axes] for field, idle in fields))
+        Window(*([field[i] if i == axis else neutral for i in axes] for field, neutral in fields))
         for axis in axes
     ]
 
@@ -108,16 +105,16 @@ def _window_max(x: Value, window: Window, lowest: Value) -> Any:
 
 
 def _indices(x: Value, window: Window, column_major: int) -> Array:
-    keys, space = order_keys(x).astype(np.int64), x.shape[2:]
+    keys, space = sort_keys(x).astype(np.int64), x.shape[2:]
     padding = np.array(np.iinfo(np.int64).min)
     taps = _pooled(keys, window, padding, lambda rows: rows.argmax(-1, keepdims=True))
-    places = [
+    coordinates = [
         tap * window.dilations[i]
         + along(np.arange(taps.shape[2 + i]) * window.strides[i] - window.before[i], i, len(space))
         for i, tap in enumerate(np.unravel_index(taps, window.kernel))
     ]
-    inside = np.all([(p >= 0) & (p < n) for p, n in zip(places, space, strict=True)], 0)
-    within = np.ravel_multi_index(places, space, "clip", "F" if column_major else "C")
+    inside = np.all([(p >= 0) & (p < n) for p, n in zip(coordinates, space, strict=True)], 0)
+    within = np.ravel_multi_index(coordinates, space, "clip", "F" if column_major else "C")
     planes = np.arange(x.shape[0] * x.shape[1]).reshape(*x.shape[:2], *[1] * len(space))
     return np.where(inside, planes * math.prod(space) + within, -1).astype(np.int64)
 
@@ -145,7 +142,7 @@ def global_max_pool(x: Tensor) -> Tensor:
     return as_rows(x, range(2, x.ndim)).max().reshape(*x.shape[:2], *[1] * (x.ndim - 2))
 
 
-def _norm(rows: Tensor, p: int) -> Tensor:
+def _lp_norm(rows: Tensor, p: int) -> Tensor:
     if p < 1:
         raise RefnxError(f"p must be positive, not {p}")
     if p <= 2:
@@ -161,11 +158,11 @@ def lp_pool(x: Tensor, *, p: int = 2, **shared: Any) -> Tensor:
     """sum(abs(x)) if p is 1, and sqrt(dot(x, x)) if it is 2. Otherwise
     pow(sum(pow(abs(x) / m, p)), 1/p) * m, where m is max(abs(x)), or 1 if that is 0 or not
     finite."""
-    y: Tensor = _pooled(x, _windows(x, **shared)[1], x.constant(0), lambda rows: _norm(rows, p))
+    y: Tensor = _pooled(x, _windows(x, **shared)[1], x.constant(0), lambda rows: _lp_norm(rows, p))
     return y
 
 
 @operator("GlobalLpPool", Trait.REDUCTION)
 def global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
     """As LpPool."""
-    return _norm(as_rows(x, range(2, x.ndim)), p).reshape(*x.shape[:2], *[1] * (x.ndim - 2))
+    return _lp_norm(as_rows(x, range(2, x.ndim)), p).reshape(*x.shape[:2], *[1] * (x.ndim - 2))

@@ -1,7 +1,5 @@
 """Matrix products and convolutions. They round straight to the output type."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import lru_cache
 from math import prod
@@ -12,22 +10,24 @@ import numpy as np
 from softfloat import products
 from softfloat.protocol import Array, Tensor
 from softfloat.recipes import widened
+from softfloat.views import broadcast_shape
 from softfloat.windows import Window
 
 from ..errors import RefnxError
 from ..graph.ir import Node
 from ..graph.limits import ELEMENTS, element_count, require_size
 from ..graph.values import Value, numbers
+from .checks import checked_indices, integer_array, require_shape
 from .elements import joined
 from .registry import operator
 from .traits import Trait
-from .windows import auto_padded, explicit_window, require_window, with_total_padding
+from .windows import explicit_window, padded_window, require_window, with_total_padding
 
 
 def require_product(a: tuple[int, ...], b: tuple[int, ...]) -> None:
     """Refuse operands whose matrix product is too large."""
     if len(a) > 1 and len(b) > 1:
-        batch = np.broadcast_shapes(a[:-2], b[:-2]) if b[:-2] else a[:-2]
+        batch = broadcast_shape(a[:-2], b[:-2]) if b[:-2] else a[:-2]
         require_size((*batch, a[-2], b[-1]))
 
 
@@ -41,6 +41,7 @@ def matmul(a: Value, b: Value) -> Value:
     require_product(a.shape, b.shape)
     if isinstance(a, Tensor) and isinstance(b, Tensor):
         return products.matmul(a, b)
+    products.check_matmul(a.shape, b.shape)
     return np.asarray(np.matmul(numbers(a), numbers(b)))
 
 
@@ -91,12 +92,13 @@ def grouped_matmul(
     x: Tensor, weights: Tensor, groups: Array, bias: Tensor | None = None, *, transB: int = 0
 ) -> Tensor:
     """dot, with the group's bias."""
-    if (x.ndim, weights.ndim, groups.ndim) != (2, 3, 2) or groups.shape[0] != x.shape[0]:
-        raise RefnxError(f"the shapes do not fit: {[list(v.shape) for v in (x, weights, groups)]}")
-    weights, flat = weights.transpose(0, 2, 1) if transB else weights, groups.ravel()
+    require_shape("the input", x, "rows", "depth")
+    require_shape("weights", weights, "groups", "rows", "columns")
+    require_shape("the group indices", groups, x.shape[0], "choices")
+    weights = weights.transpose(0, 2, 1) if transB else weights
     count, _, width = weights.shape
-    if ((flat < 0) | (flat >= count)).any() or (bias and bias.shape != (count, width)):
-        raise RefnxError(f"the indices or the bias do not fit {count} groups")
+    require_shape("bias", bias, count, width)
+    flat = checked_indices(integer_array(groups).astype(np.int64).ravel(), count, negative=False)
     require_size((flat.size, width))
     parts = [x.constant(0).broadcast_to((0, width))]
     for group in np.unique(flat):
@@ -129,9 +131,7 @@ def _conv_geometry(
     shape: tuple[int, ...], filters: tuple[int, ...], auto_pad: str, *lists: tuple[int, ...]
 ) -> tuple[Window, int]:
     """The window, and the elements of the padded input or the result, whichever has more."""
-    kernel, strides, dilations, pads = lists
-    window = explicit_window(shape[2:], kernel, strides, dilations, pads, auto_pad)
-    window = auto_padded(window, shape[2:], auto_pad)
+    window = padded_window(shape[2:], *lists, auto_pad)
     result = (*shape[:1], *filters, *require_window(shape, window))
     return window, max(
         element_count(result), element_count((*shape[:2], *window.padded(shape[2:])))
@@ -167,6 +167,7 @@ def conv_transpose(
     exist are summed. A size beyond the full result is made up at the end of its axis."""
     space, kernel = x.shape[2:], kernel_shape or weight.shape[2:]
     window = explicit_window(space, kernel, strides, dilations, pads, auto_pad)
+    require_shape("weight", weight, x.shape[1], "filters", *kernel)
     extra = output_padding or [0] * len(space)
     if len(extra) != len(space) or len(output_shape or space) < len(space):
         raise RefnxError(f"output_padding and output_shape need {len(space)} entries")

@@ -12,15 +12,16 @@ from softfloat.integer_products import integer_matmul
 from softfloat.products import check_conv
 from softfloat.protocol import Array, Engine, Tensor
 from softfloat.recipes import widened
+from softfloat.views import broadcast_shape
 from softfloat.windows import Window
 
 from ..errors import RefnxError
 from ..graph.limits import require_size
 from ..graph.values import DTYPES, FORMAT_OF, PACKED_BITS, Value, dtype_of, to_array
 from ..storage.onnx_tensors import dtype_of_code
-from .axes import Shaped, checked_axis
 from .casts import converted, decoded, packed_range
-from .elements import choose
+from .checks import checked_axis
+from .elements import Shaped, choose
 from .products import conv_window, require_product
 from .registry import Context, operator
 from .traits import Trait
@@ -245,7 +246,7 @@ def _per_line(parameter: Shaped, shape: tuple[int, ...], depth_axis: int) -> Sha
         return _spread(parameter, shape, -3 - depth_axis)
     lines = list(shape)
     lines[depth_axis] = 1
-    if np.broadcast_shapes(parameter.shape, lines) != tuple(lines):
+    if broadcast_shape(parameter.shape, tuple(lines)) != tuple(lines):
         raise RefnxError(_misfit(parameter, shape))
     return parameter
 

@@ -1,7 +1,5 @@
 """The Reduce operators. Terms are taken in row-major order over the reduced axes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 
@@ -10,10 +8,10 @@ import numpy as np
 from softfloat.protocol import Array, Tensor
 
 from ..errors import RefnxError
-from ..graph.values import Value, move, numbers
+from ..graph.values import Value, move
 from .arithmetic import absolute, mul
-from .axes import as_rows, checked_axes, integers
-from .elements import choose, filled, joined
+from .checks import checked_axes, computable, integers
+from .elements import as_rows, choose, filled, joined
 from .registry import operator
 from .traits import Trait
 
@@ -30,13 +28,13 @@ def reduction(
         def by_input(
             x: Value, axes: Array | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
         ) -> Value:
-            x = x if isinstance(x, Tensor) else numbers(x)
+            x = computable(x)
             chosen = [] if axes is None else checked_axes(integers(axes), x.ndim)
             if not chosen and not noop_with_empty_axes:
                 chosen = list(range(x.ndim))
             kept = [(axis in chosen, size) for axis, size in enumerate(x.shape)]
-            shape = [1 if gone else size for gone, size in kept if keepdims or not gone]
-            return move(lambda data: data.reshape(shape), rule(as_rows(x, chosen)))  # type: ignore[type-var]
+            shape = [1 if reduced else size for reduced, size in kept if keepdims or not reduced]
+            return move(lambda data: data.reshape(shape), rule(as_rows(x, chosen)))
 
         def by_attribute(x: Value, *, axes: list[int] | None = None, keepdims: int = 1) -> Value:
             return by_input(x, np.array(axes) if axes else None, keepdims=keepdims)
@@ -60,6 +58,8 @@ def row_mean(rows: Value) -> Value:
     """sum(x) / n. For integers, the exact mean cut toward zero."""
     if isinstance(rows, Tensor):
         return rows.sum() / rows.shape[-1]
+    if not rows.shape[-1]:
+        raise RefnxError("the mean of no integers is undefined")
     totals = rows.astype(object).sum(-1, keepdims=True)
     return np.array(abs(totals) // rows.shape[-1] * np.sign(totals), rows.dtype)
 
@@ -110,7 +110,9 @@ def row_l2(rows: Value) -> Value:
     if isinstance(rows, Tensor):
         return rows.dot(rows).apply("sqrt")
     squares = (rows.astype(object) ** 2).sum(-1, keepdims=True)
-    return np.asarray(np.frompyfunc(math.isqrt, 1, 1)(squares)).astype(rows.dtype)
+    roots = np.asarray(np.frompyfunc(math.isqrt, 1, 1)(squares))
+    # As in all integer arithmetic, a result that the type cannot hold wraps around.
+    return np.asarray(roots % 2**64, np.uint64).astype(rows.dtype)
 
 
 def _floats(rows: Value) -> Tensor:

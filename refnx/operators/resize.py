@@ -1,7 +1,5 @@
 """Resize. Coordinates and weights are ratios of integers, so no tie is decided by rounding."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,12 +16,21 @@ from softfloat.rounding import round_rational
 from ..errors import RefnxError
 from ..graph.limits import require_size
 from ..graph.values import Value, constant_like, move, to_value
-from .axes import along, checked_axes, integers, one_of
-from .elements import choose, exact_values, filled, from_ratios, moved_axis, taken, weighted_sum
+from .checks import checked_axes, finite, integers, one_of
+from .elements import (
+    along,
+    choose,
+    exact_values,
+    filled,
+    from_ratios,
+    moved_axis,
+    taken,
+    weighted_sum,
+)
 from .registry import Context, operator
 
 _HALF = Fraction(1, 2)
-# A weight is a Python integer for a while, and takes about this many elements' room.
+# An exact weight is a Python integer, which takes the memory of about this many elements.
 _WEIGHT_COST = 32
 
 
@@ -37,7 +44,7 @@ class _Axis:
     start: Fraction
     end: Fraction
 
-    def line(self, transformation: str) -> tuple[Fraction | int, Fraction | int]:
+    def linear_map(self, transformation: str) -> tuple[Fraction | int, Fraction | int]:
         """(a, b), such that output i lies at a * i + b in the input."""
         step, last, gaps = 1 / self.scale, self.size - 1, self.length - 1
         match transformation:
@@ -61,16 +68,16 @@ class _Axis:
 
     def coordinates(self, transformation: str) -> tuple[Array, Array, int]:
         """(whole, part, unit): each output lies at whole + part / unit."""
-        a, b = map(Fraction, self.line(transformation))
+        a, b = map(Fraction, self.linear_map(transformation))
         unit = math.lcm(a.denominator, b.denominator)
         small = (abs(a) * self.length + abs(b) + 1) * unit < 1 << 60
         require_size((self.length, 8 if small else _WEIGHT_COST))
-        places = np.arange(self.length, dtype=np.int64 if small else object)
-        places = places * int(a * unit) + int(b * unit)
-        return (places // unit).astype(np.int64), places % unit, unit
+        numerators = np.arange(self.length, dtype=np.int64 if small else object)
+        numerators = numerators * int(a * unit) + int(b * unit)
+        return (numerators // unit).astype(np.int64), numerators % unit, unit
 
 
-def _intended(value: Fraction) -> Fraction:
+def _simplest_fraction(value: Fraction) -> Fraction:
     """The simple fraction that an f32 parameter was rounded from, such as 1/3 or 7/10."""
     bits = round_rational(value, F32)
     closest = (value.limit_denominator(1 << power) for power in count())
@@ -106,17 +113,17 @@ def _axes(
 
 
 def _nearest(whole: Array, part: Array, unit: int, rule: str) -> Array:
-    ups = {
+    rounds_up = {
         "round_prefer_floor": 2 * part > unit,
         "round_prefer_ceil": 2 * part >= unit,
         "floor": False,
         "ceil": part > 0,
     }
-    one_of("nearest_mode", rule, *ups)
-    return np.asarray(whole + ups[rule])
+    one_of("nearest_mode", rule, *rounds_up)
+    return np.asarray(whole + rounds_up[rule])
 
 
-def _filter(
+def _filter_weights(
     parts: Array, unit: int, stretch: Fraction, cubic: Fraction | None
 ) -> tuple[Array, Array]:
     """The taps' offsets, and [parts, taps] integers in proportion to their weights."""
@@ -135,15 +142,16 @@ def _filter(
     return offsets, np.where(d < u, near, np.where(d < 2 * u, far, 0))
 
 
-def _weighted(x: Tensor, axis: int, taps: Array, weights: Tensor) -> Tensor:
+def _filtered(x: Tensor, axis: int, taps: Array, weights: Tensor) -> Tensor:
     """`taps` and `weights` are [outputs, taps]."""
     if taps.shape[1] > 4:
         return moved_axis(taken(moved_axis(x, axis, -1), taps, -1).dot(weights)[..., 0], -1, axis)
     # A copy, so that the kernel reads each tap's weights in order.
     columns = weights.move(lambda data: data.T.copy())
-    spread = (-1, *[1] * (x.ndim - axis - 1))
+    shape = (-1, *[1] * (x.ndim - axis - 1))
     return weighted_sum(
-        (taken(x, places, axis), columns[tap].reshape(*spread)) for tap, places in enumerate(taps.T)
+        (taken(x, numerators, axis), columns[tap].reshape(*shape))
+        for tap, numerators in enumerate(taps.T)
     )
 
 
@@ -173,7 +181,7 @@ def resize(
     transformation = coordinate_transformation_mode
     crops = transformation == "tf_crop_and_resize"
     region, factors = (
-        [] if given is None else list(map(_intended, exact_values(given)))
+        [] if given is None else list(map(_simplest_fraction, exact_values(given)))
         for given in (roi if crops else None, scales)
     )
     chosen = checked_axes(range(x.ndim) if axes is None else axes, x.ndim)
@@ -185,7 +193,7 @@ def resize(
         return filled(x, 0, shape)
 
     y = x if mode == "nearest" else _as_float(context, x)
-    cubic = Fraction(cubic_coeff_a) if mode == "cubic" else None
+    cubic = finite("cubic_coeff_a", cubic_coeff_a) if mode == "cubic" else None
     outside = np.array(False)
     for axis in sorted(changes, key=lambda axis: -axis.index):
         stretch = min(axis.scale, Fraction(1)) if antialias else Fraction(1)
@@ -202,13 +210,13 @@ def resize(
             continue
         # The fractional parts repeat, and each is worked out once.
         parts, row = np.unique(part, return_inverse=True)
-        offsets, weights = _filter(parts, unit, stretch, cubic)
+        offsets, weights = _filter_weights(parts, unit, stretch, cubic)
         taps = whole[:, None] + offsets
         if exclude_outside:
             require_size((*taps.shape, _WEIGHT_COST))
             weights, row = weights[row] * ((taps >= 0) & (taps < axis.size)), np.arange(len(row))
         rounded = from_ratios(y, weights, weights.sum(1, keepdims=True))[row]
-        y = _weighted(y, axis.index, taps.clip(0, axis.size - 1), rounded)
+        y = _filtered(y, axis.index, taps.clip(0, axis.size - 1), rounded)
     if outside.any():
         y = move(lambda a, b: np.where(outside, a, b), constant_like(y, extrapolation_value), y)
     if not isinstance(y, Tensor):

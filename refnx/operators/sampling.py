@@ -1,8 +1,6 @@
 """Random operators. They draw from the run's seed and their output's name."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -18,28 +16,33 @@ from ..graph.limits import require_size
 from ..graph.values import FORMAT_OF, Value, dtype_of
 from ..storage import seeded
 from ..storage.onnx_tensors import dtype_of_code
-from .axes import scalar
 from .casts import converted
-from .cumulative import prefixes
-from .elements import choose, order_keys
+from .checks import checked_shape, reshaped, scalar
+from .cumulative import prefix_scan
+from .elements import choose, sort_keys
 from .registry import Context, operator
 from .traits import Trait
 
 _PI = Fraction(0x3243F6A8885A308D3, 1 << 64)
+_Sampler = Callable[..., Tensor]
 
 
 def _bits(context: Context, shape: Sequence[int], count: int) -> Array:
-    require_size(shape)
+    require_size(checked_shape(shape))
     name = context.node.outputs[0] + context.scope.path
     return seeded.top_bits(context.scope.seed, name, tuple(shape), count)
 
 
-def _unit(context: Context, integers: Array) -> Tensor:
+def _unit_interval(context: Context, integers: Array) -> Tensor:
     return context.engine.from_integer(integers, F32) * Fraction(1, 1 << 24)
 
 
 def _uniform(context: Context, shape: Sequence[int]) -> Tensor:
-    return _unit(context, _bits(context, shape, 24))
+    return _unit_interval(context, _bits(context, shape, 24))
+
+
+def _type(like: Value, code: int | None) -> np.dtype[Any]:
+    return dtype_of(like) if code is None else dtype_of_code(code)
 
 
 def _as_float(x: Tensor, dtype: np.dtype[Any]) -> Tensor:
@@ -48,70 +51,42 @@ def _as_float(x: Tensor, dtype: np.dtype[Any]) -> Tensor:
     return x.to(FORMAT_OF[dtype])
 
 
-def _type(like: Value, code: int | None) -> np.dtype[Any]:
-    return dtype_of(like) if code is None else dtype_of_code(code)
+def _distribution(name: str) -> Callable[[_Sampler], _Sampler]:
+    """Register both forms of an operator: with the shape as an attribute, and like an input."""
+
+    def register(draw: _Sampler) -> _Sampler:
+        def of_shape(context: Context, *, shape: list[int], dtype: int = 1, **rest: Any) -> Tensor:
+            return _as_float(draw(context, shape, **rest), dtype_of_code(dtype))
+
+        def like(context: Context, x: Value, *, dtype: int | None = None, **rest: Any) -> Tensor:
+            return _as_float(draw(context, x.shape, **rest), _type(x, dtype))
+
+        of_shape.__doc__, like.__doc__ = draw.__doc__, f"As {name}."
+        operator(name, Trait.RANDOM, attributes_of=draw)(of_shape)
+        operator(f"{name}Like", Trait.RANDOM, widen=False, attributes_of=draw)(like)
+        return draw
+
+    return register
 
 
-@operator("RandomUniform", Trait.RANDOM, widen=False)
+@_distribution("RandomUniform")
 def random_uniform(
-    context: Context,
-    *,
-    shape: list[int],
-    dtype: int = 1,
-    high: float = 1.0,
-    low: float = 0.0,
-    seed: float = 0.0,
+    context: Context, shape: list[int], *, high: float = 1.0, low: float = 0.0, seed: float = 0.0
 ) -> Tensor:
     """u * (high - low) + low, in f32."""
     u = _uniform(context, shape)
-    return _as_float(u * (u.constant(high) - low) + low, dtype_of_code(dtype))
+    return u * (u.constant(high) - low) + low
 
 
-@operator("RandomUniformLike", Trait.RANDOM, widen=False)
-def random_uniform_like(
-    context: Context,
-    like: Value,
-    *,
-    dtype: int | None = None,
-    high: float = 1.0,
-    low: float = 0.0,
-    seed: float = 0.0,
-) -> Tensor:
-    """As RandomUniform."""
-    drawn = random_uniform(context, shape=list(like.shape), high=high, low=low)
-    return _as_float(drawn, _type(like, dtype))
-
-
-@operator("RandomNormal", Trait.RANDOM, widen=False)
+@_distribution("RandomNormal")
 def random_normal(
-    context: Context,
-    *,
-    shape: list[int],
-    dtype: int = 1,
-    mean: float = 0.0,
-    scale: float = 1.0,
-    seed: float = 0.0,
+    context: Context, shape: list[int], *, mean: float = 0.0, scale: float = 1.0, seed: float = 0.0
 ) -> Tensor:
     """sqrt(log(u + 2^-24) * -2) * cos(v * 2π) * scale + mean, in f32."""
     bits = _bits(context, shape, 48)
-    radius = (_unit(context, np.asarray((bits >> 24) + 1)).apply("log") * -2).apply("sqrt")
-    angle = _unit(context, np.asarray(bits & 0xFFFFFF)) * (2 * _PI)
-    return _as_float(radius * angle.apply("cos") * scale + mean, dtype_of_code(dtype))
-
-
-@operator("RandomNormalLike", Trait.RANDOM, widen=False)
-def random_normal_like(
-    context: Context,
-    like: Value,
-    *,
-    dtype: int | None = None,
-    mean: float = 0.0,
-    scale: float = 1.0,
-    seed: float = 0.0,
-) -> Tensor:
-    """As RandomNormal."""
-    drawn = random_normal(context, shape=list(like.shape), mean=mean, scale=scale)
-    return _as_float(drawn, _type(like, dtype))
+    radius = (_unit_interval(context, np.asarray((bits >> 24) + 1)).apply("log") * -2).apply("sqrt")
+    angle = _unit_interval(context, np.asarray(bits & 0xFFFFFF)) * (2 * _PI)
+    return radius * angle.apply("cos") * scale + mean
 
 
 @operator("Bernoulli", Trait.RANDOM, since=15, widen=False)
@@ -128,12 +103,14 @@ def multinomial(
     """The first class at which the CumSum of exp(x - max(x)) exceeds u times its last value."""
     if logits.ndim != 2 or not logits.shape[1]:
         raise RefnxError(f"expected [batch, classes], got {list(logits.shape)}")
-    totals = prefixes((logits - logits.max()).apply("exp"), Tensor.__add__)
-    marks = _uniform(context, (logits.shape[0], sample_size)).to(totals.format) * totals[:, -1:]
-    # Sums that are rounded apart need not ascend, and a search needs them to.
-    rows = zip(np.maximum.accumulate(order_keys(totals), -1), order_keys(marks), strict=True)
-    found = np.array([row.searchsorted(mark, "right") for row, mark in rows], np.int64)
-    classes = np.minimum(found.reshape(marks.shape), logits.shape[1] - 1)
+    totals = prefix_scan((logits - logits.max()).apply("exp"), Tensor.__add__)
+    thresholds = (
+        _uniform(context, (logits.shape[0], sample_size)).to(totals.format) * totals[:, -1:]
+    )
+    # Prefix sums that round separately need not ascend, and a binary search needs them to.
+    rows = zip(np.maximum.accumulate(sort_keys(totals), -1), sort_keys(thresholds), strict=True)
+    found = np.array([row.searchsorted(threshold, "right") for row, threshold in rows], np.int64)
+    classes = np.minimum(found.reshape(thresholds.shape), logits.shape[1] - 1)
     return converted(context.engine, classes, dtype_of_code(dtype))
 
 
@@ -155,7 +132,7 @@ def dropout(
     if training is None or not scalar(training):
         return x, np.broadcast_to(True, x.shape)
     wide = widened(x)
-    ratio = wide.constant(0.5) if ratio is None else ratio.reshape().to(wide.format)
+    ratio = wide.constant(0.5) if ratio is None else reshaped("ratio", ratio).to(wide.format)
     if ratio.compare("less", 0) or not ratio.compare("less", 1):
         raise RefnxError("ratio must be at least 0 and below 1")
     kept = ratio.compare("less_equal", _uniform(context, x.shape).to(wide.format))

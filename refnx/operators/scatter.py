@@ -1,7 +1,5 @@
 """Operators that write updates into a copy of a tensor."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from math import prod
 
@@ -12,8 +10,8 @@ from softfloat.recipes import widened
 
 from ..errors import RefnxError
 from ..graph.limits import require_size
-from ..graph.values import Value, move
-from .axes import checked_axis, integers, one_of
+from ..graph.values import Value, move, numbers
+from .checks import checked_axis, checked_shape, integers, one_of, require_shape, reshaped
 from .elements import filled, joined, moved_axis
 from .indexing import element_index, tuple_index
 from .reductions import row_max, row_mean, row_min, row_product, row_sum
@@ -46,21 +44,21 @@ def _scattered(data: Value, targets: Array, updates: Value, reduction: str) -> V
         return _written(data, [(targets, updates)])
     order = np.argsort(targets, kind="stable")
     starts = np.flatnonzero(np.diff(targets[order], prepend=-1))
-    counts, places = np.diff(starts, append=order.size), targets[order[starts]]
+    counts, positions = np.diff(starts, append=order.size), targets[order[starts]]
     if reduction == "none":
-        written = [(places, updates[order[starts + counts - 1]])]
+        written = [(positions, updates[order[starts + counts - 1]])]
     else:
         written = []
         # Targets with equally many updates are reduced together.
         for count in np.unique(counts):
             group = counts == count
             terms = updates[order[starts[group, None] + np.arange(count)]]
-            rows = moved_axis(joined([data[places[group], None], terms], 1), 1, -1)
+            rows = moved_axis(joined([data[positions[group], None], terms], 1), 1, -1)
             if isinstance(rows, Tensor):
                 reduced: Value = _RULES[reduction](widened(rows)).to(rows.format)  # type: ignore[union-attr]
             else:
-                reduced = _RULES[reduction](rows)
-            written.append((places[group], reduced[..., 0]))
+                reduced = _RULES[reduction](numbers(rows))
+            written.append((positions[group], reduced[..., 0]))
     return _written(data, written)
 
 
@@ -74,7 +72,7 @@ def _written(data: Value, written: list[tuple[Array, Value]]) -> Value:
     return move(write, data, *(values for _, values in written))
 
 
-def _flat(
+def _flat_indices(
     index: tuple[Array, ...] | list[Array], sizes: tuple[int, ...], shape: tuple[int, ...]
 ) -> Array:
     """Row-major positions among `sizes`, for indices that broadcast to `shape`."""
@@ -91,9 +89,8 @@ def scatter_elements(
 ) -> Value:
     """The last update of an element wins. A reduction is the Reduce operator's recipe over the old
     value and then its updates, in row-major order. An integer mean rounds down."""
-    if indices.shape != updates.shape:
-        raise RefnxError(f"indices {list(indices.shape)} and updates {list(updates.shape)} differ")
-    targets = _flat(element_index(data.shape, indices, axis), data.shape, indices.shape)
+    require_shape("updates", updates, *indices.shape)
+    targets = _flat_indices(element_index(data.shape, indices, axis), data.shape, indices.shape)
     column, new = data.reshape(data.size, 1), updates.reshape(updates.size, 1)
     result = _scattered(column, targets, new, reduction)
     return move(lambda flat: flat.reshape(data.shape), result)
@@ -104,9 +101,8 @@ def scatter_nd(data: Value, indices: Array, updates: Value, *, reduction: str = 
     """As ScatterElements."""
     index = tuple_index(data.shape, indices)
     outer, inner = data.shape[: len(index)], data.shape[len(index) :]
-    if updates.shape != (expected := (*indices.shape[:-1], *inner)):
-        raise RefnxError(f"updates must have shape {list(expected)}, not {list(updates.shape)}")
-    targets = _flat(index, outer, indices.shape[:-1])
+    require_shape("updates", updates, *indices.shape[:-1], *inner)
+    targets = _flat_indices(index, outer, indices.shape[:-1])
     rows, new = data.reshape(prod(outer), prod(inner)), updates.reshape(targets.size, prod(inner))
     result = _scattered(rows, targets, new, reduction)
     return move(lambda flat: flat.reshape(data.shape), result)
@@ -123,15 +119,18 @@ def tensor_scatter(
 ) -> Value:
     one_of("mode", mode, "linear", "circular")
     axis = checked_axis(axis, cache.ndim)
-    batch, room, length = cache.shape[0], cache.shape[axis], update.shape[axis]
-    if not axis or length > room:
+    require_shape("update", update, *cache.shape[:axis], "length", *cache.shape[axis + 1 :])
+    batch, capacity, length = cache.shape[0], cache.shape[axis], update.shape[axis]
+    if not axis or length > capacity:
         raise RefnxError(f"{list(update.shape)} does not fit {list(cache.shape)} along axis {axis}")
-    first = np.zeros(batch, np.int64) if starts is None else starts.reshape(batch)
-    places = first[:, None] + np.arange(length)
-    places = places % max(room, 1) if mode == "circular" else places
-    if (places < 0).any():
+    first = (
+        np.zeros(batch, np.int64) if starts is None else reshaped("write_indices", starts, batch)
+    )
+    positions = numbers(first)[:, None] + np.arange(length)
+    positions = positions % max(capacity, 1) if mode == "circular" else positions
+    if (positions < 0).any():
         raise RefnxError("a write index is negative")
-    indices = np.stack(np.broadcast_arrays(np.arange(batch)[:, None], places), -1)
+    indices = np.stack(np.broadcast_arrays(np.arange(batch)[:, None], positions), -1)
     result = scatter_nd(moved_axis(cache, axis, 1), indices, moved_axis(update, axis, 1))
     return moved_axis(result, 1, axis)
 
@@ -152,14 +151,16 @@ def max_unpool(
     strides: list[int] | None = None,
 ) -> Value:
     """Moves data onto zeros. The indices are row-major positions in the output."""
-    window = explicit_window(x.shape[2:], kernel_shape, strides, None, pads, "NOTSET")
+    window = explicit_window(x.shape[2:], kernel_shape, strides, None, pads)
     space = [
         (size - 1) * window.strides[i] + kernel_shape[i] - window.before[i] - window.after[i]
         for i, size in enumerate(x.shape[2:])
     ]
     shape = [*x.shape[:2], *space] if output_shape is None else integers(output_shape)
-    flat = scatter_elements(_zeros(x, prod(shape)), indices.ravel(), x.reshape(x.size))
-    return flat.reshape(*shape)
+    flat = scatter_elements(
+        _zeros(x, prod(checked_shape(shape))), indices.ravel(), x.reshape(x.size)
+    )
+    return reshaped("the result", flat, *shape)
 
 
 @operator("Col2Im", since=18)
@@ -174,7 +175,7 @@ def col2im(
 ) -> Value:
     """The sum of the values that fall on a pixel, in the input's order."""
     space, kernel = integers(image_shape), integers(block_shape)
-    window = explicit_window(space, kernel, strides, dilations, pads, "NOTSET")
+    window = explicit_window(checked_shape(space), kernel, strides, dilations, pads)
     require_window((1, 1, *space), window, copied=True)
     pixels = window.slide(np.arange(prod(space)).reshape(1, 1, *space), np.array(-1)).ravel()
     if x.ndim != 3 or x.shape[1] % prod(kernel) or x.shape[2] * prod(kernel) != pixels.size:

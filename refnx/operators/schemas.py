@@ -1,16 +1,14 @@
 """Checks from the installed onnx's schemas. They only ever refuse a node, and decide no result."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-import numpy as np
 import onnx
 
 from softfloat.protocol import Tensor
+from softfloat.views import broadcast_shape
 
 from ..errors import RefnxError, listed
 from ..graph.containers import TENSORS
@@ -34,23 +32,15 @@ class Rules:
                 continue
             if isinstance(a, TENSORS) and isinstance(b, TENSORS) and dtype_of(a) != dtype_of(b):
                 raise RefnxError(f"its inputs' types differ: {dtype_of(a)} and {dtype_of(b)}")
-        if self.broadcasts and not (len(inputs) == 2 and _plainly_fit(*inputs)):
+        if self.broadcasts and not (len(inputs) == 2 and _same_shape_or_scalar(*inputs)):
             shapes = [x.shape for x in inputs if isinstance(x, TENSORS) and x.size != 1]
             if len(set(shapes)) > 1:
-                require_size(_broadcast(shapes))
+                require_size(broadcast_shape(*shapes))
 
 
-def _plainly_fit(a: Any, b: Any) -> bool:
-    """The usual case, told quickly: the result has the shape of an operand."""
+def _same_shape_or_scalar(a: Any, b: Any) -> bool:
+    """A quick test for the usual case, where the result has the shape of an operand."""
     return isinstance(a, TENSORS) and isinstance(b, TENSORS) and (a.shape == b.shape or b.size == 1)
-
-
-def _broadcast(shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        named = " and ".join(str(list(shape)) for shape in shapes)
-        raise RefnxError(f"shapes {named} do not broadcast") from None
 
 
 def rules_for(node: Node, opset: int, elementwise: bool) -> Rules:

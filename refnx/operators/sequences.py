@@ -1,7 +1,5 @@
 """Sequences and optionals."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from softfloat.protocol import Array
@@ -11,7 +9,7 @@ from ..graph.containers import Absent, Anything, TensorList
 from ..graph.ir import Port
 from ..graph.limits import ITERATIONS
 from ..graph.values import Value, dtype_of
-from .axes import checked_axis, integers, scalar
+from .checks import checked_axis, integers, scalar
 from .elements import joined, moved_axis, stacked
 from .registry import operator
 from .shapes import pieces
@@ -24,7 +22,7 @@ def _position(position: Array | None, length: int, last: int) -> int:
     return index + length * (index < 0)
 
 
-@operator("SequenceEmpty", since=11, widen=False)
+@operator("SequenceEmpty", since=11)
 def sequence_empty(*, dtype: int = 1) -> TensorList:
     return TensorList.of()
 
@@ -43,27 +41,28 @@ def sequence_insert(sequence: TensorList, x: Value, position: Array | None = Non
     return TensorList((*items[:index], x, *items[index:]), sequence.size + x.size)
 
 
-@operator("SequenceErase", since=11, widen=False)
+@operator("SequenceErase", since=11)
 def sequence_erase(sequence: TensorList, position: Array | None = None) -> TensorList:
     items = sequence.items
     index = _position(position, len(items), len(items) - 1)
     return TensorList(items[:index] + items[index + 1 :], sequence.size - items[index].size)
 
 
-@operator("SequenceAt", since=11, widen=False)
+@operator("SequenceAt", since=11)
 def sequence_at(sequence: TensorList, position: Array) -> Value:
     return sequence.items[_position(position, len(sequence.items), len(sequence.items) - 1)]
 
 
-@operator("SequenceLength", since=11, widen=False)
+@operator("SequenceLength", since=11)
 def sequence_length(sequence: TensorList) -> Array:
     return np.array(len(sequence.items), np.int64)
 
 
-@operator("ConcatFromSequence", since=11, widen=False)
+@operator("ConcatFromSequence", since=11)
 def concat_from_sequence(sequence: TensorList, *, axis: int, new_axis: int = 0) -> Value:
     if not sequence.items:
         raise RefnxError("the sequence is empty")
+    axis = checked_axis(axis, sequence.items[0].ndim + bool(new_axis))
     return (stacked if new_axis else joined)(sequence.items, axis)
 
 

@@ -1,22 +1,20 @@
 """Operators that change a tensor's shape and keep its bits."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import accumulate
-from math import prod
 
 import numpy as np
 
 from softfloat.protocol import Array
+from softfloat.views import broadcast_shape
 
 from ..errors import RefnxError
 from ..graph.containers import Anything
 from ..graph.ir import Node
 from ..graph.limits import require_size
 from ..graph.values import Value, move
-from .axes import checked_axes, checked_axis, integers, one_of
-from .elements import joined
+from .checks import checked_axes, checked_axis, checked_shape, integers, one_of, require_shape
+from .elements import flattened, joined
 from .registry import Context, operator
 from .traits import Trait
 
@@ -29,28 +27,36 @@ def identity(x: Anything) -> Anything:
 @operator("Reshape", Trait.VIEW | Trait.PROPAGATES_NAN)
 def reshape(x: Value, shape: Array, *, allowzero: int = 0) -> Value:
     sizes = integers(shape)
-    if min(sizes, default=0) < -1 or (not allowzero and 0 in sizes[x.ndim :]):
-        raise RefnxError(f"cannot reshape {list(x.shape)} to {sizes}")
-    if not allowzero:
-        sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
-    return move(lambda data: data.reshape(sizes), x)
+    if min(sizes, default=0) >= -1 and (allowzero or 0 not in sizes[x.ndim :]):
+        full = sizes if allowzero else [size or x.shape[axis] for axis, size in enumerate(sizes)]
+        # NumPy works out the size that is -1, and refuses sizes that do not fit.
+        try:
+            return move(lambda data: data.reshape(full), x)
+        except ValueError:
+            pass
+    raise RefnxError(f"cannot reshape {list(x.shape)} to {sizes}")
 
 
 @operator("Flatten", Trait.VIEW | Trait.PROPAGATES_NAN)
 def flatten(x: Value, *, axis: int = 1) -> Value:
-    axis = axis if axis == x.ndim else checked_axis(axis, x.ndim)
-    return x.reshape(prod(x.shape[:axis]), prod(x.shape[axis:]))
+    return flattened(x, axis if axis == x.ndim else checked_axis(axis, x.ndim))
 
 
 @operator("Transpose", Trait.VIEW | Trait.PROPAGATES_NAN)
 def transpose(x: Value, *, perm: list[int] | None = None) -> Value:
-    return move(lambda data: data.transpose(perm), x)
+    rank = x.ndim
+    order = range(rank)[::-1] if perm is None else [axis + rank * (axis < 0) for axis in perm]
+    if sorted(order) != list(range(rank)):
+        raise RefnxError(f"perm {perm} is not a permutation of {rank} axes")
+    return x.transpose(*order)
 
 
 @operator("Unsqueeze", Trait.VIEW | Trait.PROPAGATES_NAN, since=13)
 def unsqueeze(x: Value, axes: Array) -> Value:
-    added = checked_axes(integers(axes), x.ndim + axes.size)
-    return move(lambda data: np.expand_dims(data, added), x)
+    shape = list(x.shape)
+    for axis in sorted(checked_axes(integers(axes), x.ndim + axes.size)):
+        shape.insert(axis, 1)
+    return move(lambda data: data.reshape(checked_shape(shape)), x)
 
 
 @operator("Unsqueeze", Trait.VIEW | Trait.PROPAGATES_NAN)
@@ -61,6 +67,8 @@ def unsqueeze_by_attribute(x: Value, *, axes: list[int]) -> Value:
 @operator("Squeeze", Trait.VIEW | Trait.PROPAGATES_NAN, since=13)
 def squeeze(x: Value, axes: Array | None = None) -> Value:
     dropped = None if axes is None else tuple(checked_axes(integers(axes), x.ndim))
+    if dropped and any(x.shape[axis] != 1 for axis in dropped):
+        raise RefnxError(f"axes {list(dropped)} of {list(x.shape)} must have size 1")
     return move(lambda data: data.squeeze(dropped), x)
 
 
@@ -71,7 +79,7 @@ def squeeze_by_attribute(x: Value, *, axes: list[int] | None = None) -> Value:
 
 @operator("Expand", Trait.VIEW, since=8)
 def expand(x: Value, shape: Array) -> Value:
-    target = np.broadcast_shapes(x.shape, integers(shape))
+    target = checked_shape(broadcast_shape(x.shape, tuple(integers(shape))))
     return move(lambda data: np.broadcast_to(data, target), x)
 
 
@@ -102,6 +110,8 @@ def split_by_input(
         raise RefnxError(f"its sizes or num_outputs do not fit its {count} outputs")
     if sizes is not None:
         return pieces(x, axis, integers(sizes))
+    if not count:
+        raise RefnxError("it has no outputs")
     size = x.shape[axis]
     step = -(-size // count)
     last = step if num_outputs is None else size - step * (count - 1)
@@ -126,8 +136,7 @@ def tile(x: Value, repeats: Array) -> Value:
 
 @operator("DepthToSpace", Trait.MOVES_DATA)
 def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
-    one_of("mode", mode, "DCR", "CRD")
-    n, channels, height, width = _image_shape(x, blocksize)
+    n, channels, height, width = _image_shape(x, blocksize, mode, 1, blocksize**2, 1, 1)
     b, c = blocksize, channels // blocksize**2
     if mode == "DCR":
         blocks = x.reshape(n, b, b, c, height, width).transpose(0, 3, 4, 1, 5, 2)
@@ -138,16 +147,19 @@ def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
 
 @operator("SpaceToDepth", Trait.MOVES_DATA)
 def space_to_depth(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
-    one_of("mode", mode, "DCR", "CRD")
-    (n, c, height, width), b = _image_shape(x, blocksize), blocksize
+    b = blocksize
+    n, c, height, width = _image_shape(x, b, mode, 1, 1, b, b)
     order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
     blocks = x.reshape(n, c, height // b, b, width // b, b).transpose(*order)
     return blocks.reshape(n, c * b * b, height // b, width // b)
 
 
-def _image_shape(x: Value, blocksize: int) -> tuple[int, ...]:
-    if x.ndim != 4 or blocksize < 1:
-        raise RefnxError(f"expected [N, C, H, W] and blocks, got {list(x.shape)} and {blocksize}")
+def _image_shape(x: Value, blocksize: int, mode: str, *divisors: int) -> tuple[int, ...]:
+    one_of("mode", mode, "DCR", "CRD")
+    require_shape("the input", x, "N", "C", "H", "W")
+    if blocksize < 1 or any(size % step for size, step in zip(x.shape, divisors, strict=True)):
+        raise RefnxError(f"{list(x.shape)} does not divide into blocks of {blocksize}")
+    checked_shape([n or blocksize**2 for n in x.shape])
     return x.shape
 
 

@@ -1,12 +1,10 @@
 """Fourier transforms and window functions."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
 from fractions import Fraction
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import count
 from math import lcm
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -19,8 +17,8 @@ from ..errors import RefnxError
 from ..graph.limits import require_size
 from ..graph.values import Value
 from ..storage.onnx_tensors import dtype_of_code
-from .axes import checked_axis, scalar
 from .casts import converted
+from .checks import checked_axis, finite, reshaped, scalar
 from .elements import choose, from_ratios, joined, moved_axis, stacked, taken
 from .registry import Context, operator
 from .traits import Trait
@@ -29,12 +27,12 @@ _BITS = 128
 _ONE = 1 << _BITS
 # The first hexadecimal digits of pi, as a multiple of 2**-_BITS.
 _PI = 0x3_243F6A88_85A308D3_13198A2E_03707344
-# The factors of so many terms are laid out at a time.
+# The DFT matrix is built in blocks of about this many elements.
 _BLOCK = 1 << 22
 
 
 @lru_cache(maxsize=8)
-def _circle(n: int) -> Array:
+def _twiddle_factors(n: int) -> Array:
     """[n, 2]: cos and sin of 2 pi k / n, times _ONE, within n * 2**10 units."""
     require_size((n, 64))
     angle, term, series = 2 * _PI // n, _ONE, [0] * 4
@@ -55,8 +53,8 @@ def _transform(x: Tensor, n: int, bins: int, *, inverse: bool, parts: int = 2) -
     *outer, terms, given = x.shape
     require_size((bins, terms))
     require_size((*outer, bins, parts))
-    circle = from_ratios(x, _circle(n), _ONE)
-    cos, sin = circle[:, 0], circle[:, 1] if inverse else -circle[:, 1]
+    twiddles = from_ratios(x, _twiddle_factors(n), _ONE)
+    cos, sin = twiddles[:, 0], twiddles[:, 1] if inverse else -twiddles[:, 1]
     # [angle, part of the term, part of the result]
     factors = stacked([stacked([cos, sin], 1), stacked([-sin, cos], 1)], 1)[:, :given, :parts]
     rows, step, pieces = x.reshape(*outer, terms * given), _BLOCK // max(terms, 1) + 1, []
@@ -86,10 +84,10 @@ def dft(
     and sines. The inverse then divides by n, and a one-sided inverse first doubles the terms that
     stand for two."""
     _require_parts(x, *([2 if inverse else 1] if onesided else [1, 2]))
-    along = checked_axis(-2 if axis is None else scalar(axis), x.ndim)
-    if along == x.ndim - 1:
+    index = checked_axis(-2 if axis is None else scalar(axis), x.ndim)
+    if index == x.ndim - 1:
         raise RefnxError("the last axis holds the real and imaginary parts")
-    x, to_real = moved_axis(x, along, -2), bool(inverse and onesided)
+    x, to_real = moved_axis(x, index, -2), bool(inverse and onesided)
     size = x.shape[-2]
     n = (2 * size - 2 if to_real else size) if length is None else scalar(length)
     if n < 1:
@@ -100,7 +98,7 @@ def dft(
         y = _transform(choose(twice, x * 2, x), n, n, inverse=True, parts=1)
     else:
         y = _transform(x[..., :n, :], n, n // 2 + 1 if onesided else n, inverse=bool(inverse))
-    return moved_axis(y / n if inverse else y, -2, along)
+    return moved_axis(y / n if inverse else y, -2, index)
 
 
 @operator("DFT", Trait.SPECTRAL, since=17)
@@ -129,17 +127,19 @@ def stft(
     frames = signal.move(lambda data: sliding_window_view(data, n, 1).swapaxes(2, 3))
     frames = frames[:, :: scalar(step)]
     require_size(frames.shape)
-    return dft(frames if window is None else frames * window.reshape(n, 1), onesided=onesided)
+    return dft(
+        frames if window is None else frames * reshaped("window", window, n, 1), onesided=onesided
+    )
 
 
 def _cosine_sum(
-    context: Context, size: Array, weights: Sequence[Fraction], periodic: int, code: int
+    context: Context, size: Array, *weights: Fraction, output_datatype: int = 1, periodic: int = 1
 ) -> Value:
-    length, dtype = scalar(size), dtype_of_code(code)
+    length, dtype = scalar(size), dtype_of_code(output_datatype)
     period = length if periodic else length - 1
     if period < 1:
         raise RefnxError(f"a window of size {length} has no period")
-    cosines, unit = _circle(period)[:, 0], lcm(*(weight.denominator for weight in weights))
+    cosines, unit = _twiddle_factors(period)[:, 0], lcm(*(weight.denominator for weight in weights))
     total = sum(
         int(weight * unit) * cosines[np.arange(length) * k % period]
         for k, weight in enumerate(weights)
@@ -148,41 +148,36 @@ def _cosine_sum(
     return converted(context.engine, from_ratios(like, total, unit * _ONE), dtype)  # type: ignore[arg-type]
 
 
-@operator("HannWindow", Trait.SPECTRAL, since=17)
-def hann_window(
-    context: Context, size: Array, *, output_datatype: int = 1, periodic: int = 1
-) -> Value:
+_window = partial(operator, traits=Trait.SPECTRAL, since=17, attributes_of=_cosine_sum)
+
+
+@_window("HannWindow")
+def hann_window(context: Context, size: Array, **shared: Any) -> Value:
     """1/2 - cos(t) / 2, as a fixed weight."""
-    return _cosine_sum(context, size, [Fraction(1, 2), Fraction(-1, 2)], periodic, output_datatype)
+    return _cosine_sum(context, size, Fraction(1, 2), Fraction(-1, 2), **shared)
 
 
-@operator("HammingWindow", Trait.SPECTRAL, since=29)
+@_window("HammingWindow", since=29)
 def hamming_window(
     context: Context,
     size: Array,
     *,
     alpha: Number = 0.5400000214576721,
     beta: Number = 0.46000000834465027,
-    output_datatype: int = 1,
-    periodic: int = 1,
+    **shared: Any,
 ) -> Value:
     """alpha - beta cos(t), as a fixed weight."""
-    return _cosine_sum(context, size, [Fraction(alpha), -Fraction(beta)], periodic, output_datatype)
+    return _cosine_sum(context, size, finite("alpha", alpha), -finite("beta", beta), **shared)
 
 
-@operator("HammingWindow", Trait.SPECTRAL, since=17)
-def hamming_window_of_ratios(
-    context: Context, size: Array, *, output_datatype: int = 1, periodic: int = 1
-) -> Value:
+@_window("HammingWindow")
+def hamming_window_of_ratios(context: Context, size: Array, **shared: Any) -> Value:
     """The same, with alpha 25/46 and beta 21/46."""
-    weights = [Fraction(25, 46), Fraction(-21, 46)]
-    return _cosine_sum(context, size, weights, periodic, output_datatype)
+    return _cosine_sum(context, size, Fraction(25, 46), Fraction(-21, 46), **shared)
 
 
-@operator("BlackmanWindow", Trait.SPECTRAL, since=17)
-def blackman_window(
-    context: Context, size: Array, *, output_datatype: int = 1, periodic: int = 1
-) -> Value:
+@_window("BlackmanWindow")
+def blackman_window(context: Context, size: Array, **shared: Any) -> Value:
     """0.42 - 0.5 cos(t) + 0.08 cos(2t), as a fixed weight."""
-    weights = [Fraction(hundredths, 100) for hundredths in (42, -50, 8)]
-    return _cosine_sum(context, size, weights, periodic, output_datatype)
+    weights = (Fraction(hundredths, 100) for hundredths in (42, -50, 8))
+    return _cosine_sum(context, size, *weights, **shared)

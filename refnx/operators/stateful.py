@@ -1,7 +1,5 @@
 """Sequence layers that carry a state from one call to the next."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from softfloat import products
@@ -11,7 +9,7 @@ from softfloat.recipes import widened
 from ..errors import RefnxError
 from ..graph.limits import require_size
 from .attention import merge_heads, split_heads
-from .axes import one_of
+from .checks import one_of, require_shape
 from .elements import filled, joined, taken
 from .indexing import padded
 from .products import conv
@@ -34,8 +32,7 @@ def causal_conv_with_state(
     if x.ndim != 3 or weight.ndim != 3 or min(dilation, weight.shape[2]) < 1:
         raise RefnxError(f"cannot filter {list(x.shape)} with {list(weight.shape)}")
     (batch, channels, length), history = x.shape, (weight.shape[2] - 1) * dilation
-    if past is not None and past.shape != (batch, channels, history):
-        raise RefnxError(f"the state must have shape {[batch, channels, history]}")
+    require_shape("the state", past, batch, channels, history)
     whole = padded(x, [(0, 0), (0, 0), (history, 0)]) if past is None else joined([past, x], 2)
     y = x
     if x.size:
@@ -79,8 +76,7 @@ def linear_attention(
     shape = (batch, heads, width, v.shape[3])
     require_size((*shape, length if context.wants(2) else 1))
     state = q.constant(0).broadcast_to(shape) if past is None else past.to(q.format)
-    if state.shape != shape:
-        raise RefnxError(f"the state must have shape {list(shape)}")
+    require_shape("the state", state, *shape)
     gates = decay and split_heads(widened(decay).apply("exp"), heads).broadcast_to(k.shape)
     rates = beta and widened(beta).broadcast_to((batch, length, heads))
     # The empty first parts give the results their shapes if there is no token.

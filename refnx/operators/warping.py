@@ -1,6 +1,4 @@
-"""Operators that sample an image at computed places."""
-
-from __future__ import annotations
+"""Operators that sample an image at computed coordinates."""
 
 from collections.abc import Sequence
 from fractions import Fraction
@@ -15,9 +13,9 @@ from softfloat.recipes import widened
 from ..errors import RefnxError
 from ..graph.ir import Node
 from ..graph.limits import require_size
-from .axes import along, integers, one_of
-from .elements import clipped, from_ratios, stacked, taken, weighted_sum
-from .indexing import folded, padded
+from .checks import integers, one_of, require_shape, reshaped
+from .elements import along, clipped, from_ratios, stacked, taken, weighted_sum
+from .indexing import boundary_indices, padded
 from .products import conv
 from .registry import operator
 from .traits import Trait
@@ -27,8 +25,8 @@ from .windows import explicit_window, require_window
 Taps = Sequence[tuple[Array, Tensor | None]]
 
 _INT64 = np.dtype(np.int64)
-# Beyond this f32 has no fractions, and an infinite place would have no weights.
-_FAR = 1 << 24
+# Beyond this f32 has no fractions, and an infinite coordinate would have no weights.
+_MAX_COORDINATE = 1 << 24
 
 
 def _sampled(x: Tensor, axes: Sequence[Taps]) -> Tensor:
@@ -36,8 +34,10 @@ def _sampled(x: Tensor, axes: Sequence[Taps]) -> Tensor:
     (batch, channels, *space), points = x.shape, axes[0][0][0].shape[1]
     require_size((batch, channels, points))
     # With channels last, a tap copies whole rows.
-    framed = padded(x.transpose(0, *range(2, x.ndim), 1), [(0, 0), *[(0, 1)] * len(space), (0, 0)])
-    rows = framed.reshape(prod(framed.shape[:-1]), channels)
+    bordered = padded(
+        x.transpose(0, *range(2, x.ndim), 1), [(0, 0), *[(0, 1)] * len(space), (0, 0)]
+    )
+    rows = bordered.reshape(prod(bordered.shape[:-1]), channels)
 
     def blend(axis: int, start: Array) -> Tensor:
         if axis == len(space):
@@ -52,15 +52,19 @@ def _sampled(x: Tensor, axes: Sequence[Taps]) -> Tensor:
 
 
 def _floor(x: Tensor) -> Array:
-    """As integers: which pixel is a decision, and adds no error to the weights."""
+    """As integers, so that the choice of pixel adds no error to the weights' bounds."""
     return x.engine.to_integer(x.apply("floor"), _INT64)
 
 
-def linear_taps(place: Tensor, offset: Array | int = 0) -> Taps:
-    """For the points at place + offset."""
-    place = clipped(place, -_FAR, _FAR)
-    whole = _floor(place)
-    return _taps(whole + offset, place - place.engine.from_integer(whole, place.format), "linear")
+def linear_taps(coordinate: Tensor, offset: Array | int = 0) -> Taps:
+    """For the points at coordinate + offset."""
+    coordinate = clipped(coordinate, -_MAX_COORDINATE, _MAX_COORDINATE)
+    whole = _floor(coordinate)
+    return _taps(
+        whole + offset,
+        coordinate - coordinate.engine.from_integer(whole, coordinate.format),
+        "linear",
+    )
 
 
 def _taps(whole: Array, t: Tensor, mode: str) -> list[tuple[Array, Tensor | None]]:
@@ -74,29 +78,29 @@ def _taps(whole: Array, t: Tensor, mode: str) -> list[tuple[Array, Tensor | None
 
 
 def _grid_taps(g: Tensor, size: int, mode: str, padding: str, corners: int) -> Taps:
-    def placed(index: Array) -> Array:
+    def bounded(index: Array) -> Array:
         if padding == "zeros":
             return index
-        return folded(
+        return boundary_indices(
             index, size, "edge" if padding == "border" else "reflect" if corners else "symmetric"
         )
 
-    g, centre = clipped(g, -_FAR, _FAR), g.constant(Fraction(size - 1, 2))
+    g, centre = clipped(g, -_MAX_COORDINATE, _MAX_COORDINATE), g.constant(Fraction(size - 1, 2))
     half = centre if corners else g.constant(Fraction(size, 2))
 
-    def beyond(whole: Array) -> Tensor:
-        """The place less `whole`. It comes from g, so its error does not grow with the image."""
+    def fraction(whole: Array) -> Tensor:
+        """coordinate - whole. It comes from g, so its error does not grow with the image."""
         return g.apply("fma", half, centre - g.engine.from_integer(whole, g.format))
 
     whole = _floor(g.apply("fma", half, centre))
-    whole = whole - beyond(whole).compare("less", 0)
+    whole = whole - fraction(whole).compare("less", 0)
     if mode != "nearest":
-        taps = _taps(whole, clipped(beyond(whole), 0, 1), mode)
-        return [(placed(index), weight) for index, weight in taps]
+        taps = _taps(whole, clipped(fraction(whole), 0, 1), mode)
+        return [(bounded(index), weight) for index, weight in taps]
     # The sign of a rounded difference is exact, where the fraction may have rounded to a half.
     past = g.apply("fma", half, centre - g.engine.from_integer(whole, g.format) - 0.5)
-    up = np.where(past.compare("equal", 0), placed(whole) % 2 == 1, ~past.compare("less", 0))
-    return [(placed(whole + up), None)]
+    up = np.where(past.compare("equal", 0), bounded(whole) % 2 == 1, ~past.compare("less", 0))
+    return [(bounded(whole + up), None)]
 
 
 def _grid_sample_traits(node: Node) -> Trait:
@@ -115,16 +119,16 @@ def grid_sample(
     mode: str = "linear",
     padding_mode: str = "zeros",
 ) -> Tensor:
-    """The place g h + c has an exact floor k and the fraction t = fma(g, h, c - k), for the axis'
-    half width h and centre c. With s = 1 - t, the weights are s and t, or for `cubic`
+    """The coordinate g h + c has an exact floor k and the fraction t = fma(g, h, c - k), for the
+    axis' half width h and centre c. With s = 1 - t, the weights are s and t, or for `cubic`
     t * s * s * -0.75, s * ((t * -1.25 + 1) * t + 1) and their mirror images. Taps are a mul and
     then fmas in order, along the last axis first. `nearest` moves data, with ties to even. g is
     first clipped to ±2^24."""
     one_of("mode", mode, "nearest", "linear", "bilinear", "cubic", "bicubic")
     one_of("padding_mode", padding_mode, "zeros", "border", "reflection")
     rank, mode = x.ndim - 2, mode.removeprefix("bi")
-    if rank < 1 or grid.ndim != x.ndim or (grid.shape[0], grid.shape[-1]) != (x.shape[0], rank):
-        raise RefnxError(f"the grid {list(grid.shape)} does not fit {list(x.shape)}")
+    require_shape("the input", x, "N", "C", "size", ...)
+    require_shape("the grid", grid, x.shape[0], *["size"] * rank, rank)
     image = x if mode == "nearest" else widened(x)
     points = widened(grid).reshape(x.shape[0], prod(grid.shape[1:-1]), rank)
     axes = []
@@ -138,10 +142,10 @@ def grid_sample(
 def affine_grid(theta: Tensor, size: Array, *, align_corners: int = 0) -> Tensor:
     """dot((x, y, ..., 1), theta), where the pixels' coordinates are fixed weights. With
     `align_corners`, a lone pixel lies at -1."""
-    batch, _, *space = integers(size)
-    rank = len(space)
-    if theta.shape != (batch, rank, rank + 1) or min(space, default=0) < 1:
-        raise RefnxError(f"theta {list(theta.shape)} does not fit a size of {integers(size)}")
+    if len(sizes := integers(size)) < 3 or min(sizes[2:]) < 1:
+        raise RefnxError(f"size must be [N, C, ...] with no empty spatial axis, not {sizes}")
+    (batch, _, *space), rank = sizes, len(sizes) - 2
+    require_shape("theta", theta, batch, rank, rank + 1)
     require_size((batch, *space, rank + 1))
     columns = [theta.constant(1)]
     for axis, n in enumerate(space):
@@ -170,20 +174,23 @@ def deform_conv(
 ) -> Tensor:
     """Each tap is sampled as in a linear GridSample, with t = offset - floor(offset), and is
     multiplied by its mask. Then Conv's dot."""
-    (batch, channels, *space), kernel = x.shape, kernel_shape or weight.shape[2:]
-    window = explicit_window(space, kernel, strides, dilations, pads, "NOTSET")
+    kernel = kernel_shape or weight.shape[2:]
+    window = explicit_window(x.shape[2:], kernel, strides, dilations, pads)
+    require_shape("weight", weight, "filters", "channels", ...)
+    batch, channels, *space = x.shape
     out, rank, taps = require_window(x.shape, window), len(space), prod(kernel)
-    if offset.shape != (batch, offset_group * taps * rank, *out) or channels % offset_group:
-        raise RefnxError(f"offset {list(offset.shape)} does not fit {list(x.shape)}")
+    if offset_group < 1 or channels % offset_group:
+        raise RefnxError(f"{channels} channels cannot be split into {offset_group} offset groups")
+    require_shape("offset", offset, batch, offset_group * taps * rank, *out)
     images, points = batch * offset_group, taps * prod(out)
     shifts = offset.reshape(images, taps, rank, prod(out))
     tap, position = (np.indices(shape).reshape(rank, -1) for shape in (kernel, out))
     axes = []
     for i in range(rank):
-        home = tap[i, :, None] * window.dilations[i] + position[i] * window.strides[i]
+        origin = tap[i, :, None] * window.dilations[i] + position[i] * window.strides[i]
         shift = shifts[:, :, i].reshape(images, points)
-        axes.append(linear_taps(shift, home.ravel() - window.before[i]))
+        axes.append(linear_taps(shift, origin.ravel() - window.before[i]))
     columns = _sampled(x.reshape(images, channels // offset_group, *space), axes)
-    columns = columns if mask is None else columns * mask.reshape(images, 1, points)
+    columns = columns if mask is None else columns * reshaped("mask", mask, images, 1, points)
     filters = weight.reshape(weight.shape[0], prod(weight.shape[1:]), *[1] * rank)
     return conv(columns.reshape(batch, channels * taps, *out), filters, bias, group=group)

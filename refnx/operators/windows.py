@@ -1,7 +1,5 @@
 """ONNX's attributes for sliding windows, which convolutions and pools share."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
@@ -14,6 +12,7 @@ from softfloat.windows import Window
 
 from ..errors import RefnxError
 from ..graph.limits import require_size
+from .checks import one_of
 
 
 def explicit_window(
@@ -22,14 +21,13 @@ def explicit_window(
     strides: Sequence[int] | None,
     dilations: Sequence[int] | None,
     pads: Sequence[int] | None,
-    auto_pad: str,
+    auto_pad: str = "NOTSET",
 ) -> Window:
     """The window before any automatic padding."""
     rank = len(kernel)
     if len(space) != rank or not rank:
         raise RefnxError(f"a kernel of {list(kernel)} does not fit the spatial sizes {list(space)}")
-    if auto_pad not in ("NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"):
-        raise RefnxError(f"unknown auto_pad {auto_pad!r}")
+    one_of("auto_pad", auto_pad or "NOTSET", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
     if auto_pad not in ("NOTSET", "") and any(pads or ()):
         raise RefnxError("pads and auto_pad cannot both be given")
     pads = pads or [0] * 2 * rank
@@ -44,8 +42,9 @@ def with_total_padding(window: Window, totals: Sequence[int], auto_pad: str) -> 
     return replace(window, before=before, after=after)
 
 
-def auto_padded(window: Window, space: Sequence[int], auto_pad: str) -> Window:
-    """For a convolution or a pool."""
+def padded_window(space: Sequence[int], *attributes: Any) -> Window:
+    """`explicit_window` with the automatic padding of a convolution or a pool."""
+    window, auto_pad = explicit_window(space, *attributes), attributes[-1]
     if auto_pad.startswith("SAME"):
         axes = zip(space, window.strides, window.spans, strict=True)
         totals = [max((size - 1) // step * step + span - size, 0) for size, step, span in axes]
@@ -57,9 +56,7 @@ def auto_padded(window: Window, space: Sequence[int], auto_pad: str) -> Window:
 def window_of(attributes: Mapping[str, Any], space: Sequence[int], kernel: Sequence[int]) -> Window:
     """From a node's attributes, before ceil_mode."""
     strides, dilations, pads = map(attributes.get, ("strides", "dilations", "pads"))
-    auto_pad = attributes.get("auto_pad", "NOTSET")
-    window = explicit_window(space, kernel, strides, dilations, pads, auto_pad)
-    return auto_padded(window, space, auto_pad)
+    return padded_window(space, kernel, strides, dilations, pads, attributes.get("auto_pad", ""))
 
 
 def tap_counts(
@@ -69,13 +66,13 @@ def tap_counts(
     counts = []
     for axis, size in enumerate(space):
         taps = np.arange(window.kernel[axis]) * window.dilations[axis] - window.before[axis]
-        places = np.arange(outputs[axis])[:, None] * window.strides[axis] + taps
+        indices = np.arange(outputs[axis])[:, None] * window.strides[axis] + taps
         low, high = (-window.before[axis], size + window.after[axis]) if padding else (0, size)
-        counts.append(((places >= low) & (places < high)).sum(axis=1))
+        counts.append(((indices >= low) & (indices < high)).sum(axis=1))
     return np.asarray(reduce(np.multiply.outer, counts))
 
 
-def rounded_up(window: Window, space: Sequence[int]) -> Window:
+def for_ceil_mode(window: Window, space: Sequence[int]) -> Window:
     """With the end padding that ceil_mode needs. No window starts in that padding."""
     after = []
     for axis, size in enumerate(space):

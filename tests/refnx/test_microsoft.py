@@ -202,7 +202,7 @@ def test_alpha_brings_an_f16_dot_back_into_range():
         ("BiasSplitGelu", [r(1, 3), r(3)], {}, "cannot be halved"),
         ("BiasAdd", [X[:1], ROW, X], {}, "skip .* does not fit"),
         ("GroupNorm", [X, ROW, ROW], {"groups": 2, "activation": 2}, "activation must be"),
-        ("EmbedLayerNormalization", [-IDS, *EMBED[1:]], {}, "index -4 is outside"),
+        ("EmbedLayerNormalization", [-IDS, *EMBED[1:]], {}, "index -4 is out of range"),
         ("Attention", QKV, HEADS | {"do_rotary": 1}, "do_rotary .* not supported"),
         ("Attention", [*QKV, i32(1, 1, 1)], HEADS, r"a mask \[3\] does not fit"),
         ("MultiHeadAttention", [X], HEADS, "a key or value is missing"),

@@ -1,23 +1,23 @@
 """Attention as ONNX Runtime fuses it. Caches that share a buffer with their past are refused."""
 
-from __future__ import annotations
-
 from itertools import accumulate, pairwise
 
 import numpy as np
 
 from softfloat import products
 from softfloat.protocol import Array, Tensor
+from softfloat.views import broadcast_shape
 
 from ...errors import RefnxError
 from ...graph.limits import require_size
 from ..attention import attend, merge_heads, split_heads
+from ..checks import require_shape
 from ..elements import choose, joined, stacked
 from ..traits import Trait
-from .common import contributed
+from .common import contrib_operator
 
 
-@contributed("MultiHeadAttention", Trait.PRODUCT | Trait.SCALES)
+@contrib_operator("MultiHeadAttention", Trait.PRODUCT | Trait.SCALES)
 def multi_head_attention(
     q: Tensor,
     k: Tensor | None = None,
@@ -48,7 +48,7 @@ def multi_head_attention(
     else:
         raise RefnxError(f"a key or value is missing, and is not packed in {num_heads} heads")
     if bias is not None:
-        parts = _split(bias.reshape(1, 1, -1), [x.shape[1] * x.shape[3] for x in (q, k, v)])
+        parts = _split(bias.reshape(1, 1, bias.size), [x.shape[1] * x.shape[3] for x in (q, k, v)])
         q, k, v = (
             x + split_heads(part, num_heads) if index < biased else x
             for index, (x, part) in enumerate(zip((q, k, v), parts, strict=True))
@@ -59,7 +59,7 @@ def multi_head_attention(
     return _attend(q, k, v, past, mask, attention_bias, mask_filter_value, scale, unidirectional)
 
 
-@contributed("Attention", Trait.PRODUCT | Trait.SCALES)
+@contrib_operator("Attention", Trait.PRODUCT | Trait.SCALES)
 def attention(
     x: Tensor,
     weights: Tensor,
@@ -81,10 +81,10 @@ def attention(
     `do_rotary` and `past_present_share_buffer` are refused."""
     if do_rotary or past_present_share_buffer:
         raise RefnxError("do_rotary and past_present_share_buffer are not supported")
-    if x.ndim != 3 or weights.ndim != 2 or (bias is not None and bias.shape != weights.shape[1:]):
-        raise RefnxError(f"x {list(x.shape)}, weights {list(weights.shape)} and bias do not fit")
-    if past is not None and (past.ndim != 5 or past.shape[0] != 2):
-        raise RefnxError(f"past must be [2, batch, heads, tokens, width], not {list(past.shape)}")
+    require_shape("the input", x, "batch", "tokens", "width")
+    require_shape("weights", weights, x.shape[2], "columns")
+    require_shape("bias", bias, weights.shape[1])
+    require_shape("past", past, 2, "batch", "heads", "tokens", "width")
     rows = products.matmul(x.reshape(x.shape[0] * x.shape[1], x.shape[2]), weights, bias)
     sizes = qkv_hidden_sizes or [rows.shape[1] // 3] * 3
     parts = _split(rows.reshape(*x.shape[:2], rows.shape[1]), sizes)
@@ -121,7 +121,8 @@ def _attend(
         k, v = joined([past[0], k], 2), joined([past[1], v], 2)
     keys, allowed = k.shape[2], None
     if mask is not None:
-        penalties = choose(_unmasked(mask, q.shape[0], queries, keys), 0, q.constant(penalty))
+        penalties = choose(_allowed_keys(mask, q.shape[0], queries, keys), 0, q.constant(penalty))
+        broadcast_shape(penalties.shape, bias.shape if bias else ())
         bias = penalties if bias is None else bias + penalties
     if unidirectional:
         require_size((queries, keys))
@@ -130,13 +131,13 @@ def _attend(
     return merge_heads(y), k, v
 
 
-def _unmasked(mask: Array, batch: int, queries: int, keys: int) -> Array:
+def _allowed_keys(mask: Array, batch: int, queries: int, keys: int) -> Array:
     """Any of the forms of mask, as booleans that broadcast to [batch, heads, queries, keys]."""
     if mask.shape in ((batch,), (2 * batch,), (3 * batch + 2,)):
         # Ends, then either starts or running totals that add nothing to the ends.
         ends, starts = mask[:batch], mask[batch:] if mask.size == 2 * batch else 0 * mask[:batch]
-        places = np.arange(keys)
-        return ((starts[:, None] <= places) & (places < ends[:, None]))[:, None, None]
+        positions = np.arange(keys)
+        return ((starts[:, None] <= positions) & (positions < ends[:, None]))[:, None, None]
     if mask.shape == (batch, keys):
         return mask[:, None, None] > 0
     if mask.shape in ((batch, 1), (1, 1)):

@@ -1,15 +1,15 @@
 """What the fused operators share."""
 
-from __future__ import annotations
-
 from functools import partial
 
+from softfloat.errors import OperandError
 from softfloat.protocol import Tensor
 
 from ...errors import RefnxError
+from ..checks import require_shape
 from ..registry import operator
 
-contributed = partial(operator, domain="com.microsoft")
+contrib_operator = partial(operator, domain="com.microsoft")
 
 
 def vector_for(x: Tensor, values: Tensor, name: str) -> Tensor:
@@ -27,15 +27,14 @@ def with_bias(x: Tensor, bias: Tensor | None, name: str = "bias") -> Tensor:
 
 def with_skip(x: Tensor, skip: Tensor) -> Tensor:
     try:
-        spread = skip.broadcast_to(x.shape)
-    except ValueError:
+        skip = skip.broadcast_to(x.shape)
+    except OperandError:
         raise RefnxError(f"skip {list(skip.shape)} does not fit {list(x.shape)}") from None
-    return x + spread
+    return x + skip
 
 
 def channels_first(x: Tensor) -> Tensor:
-    if x.ndim < 3:
-        raise RefnxError(f"expected batch, spatial and channel axes, got {list(x.shape)}")
+    require_shape("the input", x, "N", "size", ..., "C")
     return x.transpose(0, x.ndim - 1, *range(1, x.ndim - 1))
 
 

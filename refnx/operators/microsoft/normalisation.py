@@ -1,7 +1,5 @@
 """Normalisations, with the additions and lookups before them. Saved statistics are f32."""
 
-from __future__ import annotations
-
 from fractions import Fraction
 
 import numpy as np
@@ -10,16 +8,17 @@ from softfloat import recipes
 from softfloat.formats import F32
 from softfloat.protocol import Array, Number, Tensor
 from softfloat.recipes import DEFAULT_EPS, per_channel, widened
+from softfloat.views import broadcast
 
 from ...errors import RefnxError
-from ..axes import checked_axis, one_of, split_at
-from ..elements import taken
+from ..checks import checked_axis, checked_indices, one_of, require_shape
+from ..elements import flattened, taken
 from ..registry import operator
 from ..traits import Trait
 from .common import (
     channels_at_end,
     channels_first,
-    contributed,
+    contrib_operator,
     vector_for,
     with_bias,
     with_skip,
@@ -28,7 +27,7 @@ from .common import (
 _BERT_EPS = Fraction(1, 10**12)
 
 
-@contributed("GroupNorm", Trait.NORMALISATION)
+@contrib_operator("GroupNorm", Trait.NORMALISATION)
 def group_norm(
     x: Tensor,
     gamma: Tensor,
@@ -47,7 +46,7 @@ def group_norm(
     return channels_at_end(y) if channels_last else y
 
 
-@contributed("SkipGroupNorm", Trait.NORMALISATION)
+@contrib_operator("SkipGroupNorm", Trait.NORMALISATION)
 def skip_group_norm(
     x: Tensor,
     gamma: Tensor,
@@ -70,7 +69,7 @@ def skip_group_norm(
     return group_norm(s, gamma, beta, epsilon=epsilon, **options), s
 
 
-@contributed("SkipLayerNormalization", Trait.NORMALISATION, widen=False)
+@contrib_operator("SkipLayerNormalization", Trait.NORMALISATION, widen=False)
 def skip_layer_normalization(
     x: Tensor,
     skip: Tensor,
@@ -87,7 +86,7 @@ def skip_layer_normalization(
     return y.to(x.format), mean.to(F32), _inverse(deviation), s.to(x.format)
 
 
-@contributed("SkipSimplifiedLayerNormalization", Trait.NORMALISATION, widen=False)
+@contrib_operator("SkipSimplifiedLayerNormalization", Trait.NORMALISATION, widen=False)
 def skip_simplified_layer_normalization(
     x: Tensor,
     skip: Tensor,
@@ -98,8 +97,9 @@ def skip_simplified_layer_normalization(
 ) -> tuple[Tensor, ...]:
     """SimplifiedLayerNormalization over the last axis of s = (x + skip) + bias. The mean is +0."""
     s = _sum(x, skip, bias)
+    scale = vector_for(s, widened(gamma), "gamma")
     root = recipes.root_mean_square(s, epsilon)
-    y = s / root * vector_for(s, widened(gamma), "gamma")
+    y = s / root * scale
     mean = root.constant(0).to(F32).broadcast_to(root.shape)
     return y.to(x.format), mean, _inverse(root), s.to(x.format)
 
@@ -113,13 +113,13 @@ def simplified_layer_normalization(
     scale. The statistic is 1 / r."""
     axis = checked_axis(axis, x.ndim)
     wide = widened(x)
-    root = recipes.root_mean_square(split_at(wide, axis), epsilon)
+    root = recipes.root_mean_square(flattened(wide, axis), epsilon)
     root = root.reshape(*x.shape[:axis], *[1] * (x.ndim - axis))
     y = wide / root * scale.to(wide.format).broadcast_to(x.shape)
     return y.to(scale.format), _inverse(root)
 
 
-@contributed("EmbedLayerNormalization", Trait.NORMALISATION, lookups={0: 2, 1: 4, 8: 3})
+@contrib_operator("EmbedLayerNormalization", Trait.NORMALISATION, lookups={0: 2, 1: 4, 8: 3})
 def embed_layer_normalization(
     ids: Array,
     segment_ids: Array | None,
@@ -136,20 +136,19 @@ def embed_layer_normalization(
 ) -> tuple[Tensor, Array, Tensor]:
     """The normalisation recipe over the last axis of s = (word + position) + segment. The mask
     index counts the ones in each row of the mask, and is 0 with no mask."""
-    if ids.ndim != 2 or (mask is not None and mask.shape != ids.shape):
-        raise RefnxError("input_ids and mask must have one shape, [batch, tokens]")
+    require_shape("input_ids", ids, "batch", "tokens")
+    require_shape("mask", mask, *ids.shape)
+    require_shape("word_embedding", words, "rows", "width")
     if (segment_ids is None) != (segments is None):
         raise RefnxError("segment_ids and segment_embedding go together")
 
     def rows(table: Tensor, indices: Array) -> Tensor:
-        if table.ndim != 2 or table.shape[1:] != words.shape[1:] or indices.dtype.kind != "i":
-            raise RefnxError(f"cannot look up {indices.dtype} in a table {list(table.shape)}")
-        if (outside := (indices < 0) | (indices >= table.shape[0])).any():
-            raise RefnxError(f"index {indices[outside][0]} is outside a table of {table.shape[0]}")
-        return taken(table, np.broadcast_to(indices, ids.shape), 0)
+        require_shape("an embedding", table, "rows", words.shape[1])
+        indices = checked_indices(indices, table.shape[0], negative=False)
+        return taken(table, broadcast(indices, ids.shape), 0)
 
-    places = np.arange(ids.shape[1]) if position_ids is None else position_ids
-    s = rows(words, ids) + rows(positions, places)
+    order = np.arange(ids.shape[1]) if position_ids is None else position_ids
+    s = rows(words, ids) + rows(positions, order)
     if segments is not None and segment_ids is not None:
         s = s + rows(segments, segment_ids)
     lengths = np.zeros(len(ids), int) if mask is None else (mask == 1).sum(1)

@@ -1,7 +1,5 @@
 """Products with their transpositions folded in."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from softfloat import products
@@ -11,10 +9,10 @@ from softfloat.recipes import widened
 from ...errors import RefnxError
 from ..products import conv, conv_window
 from ..traits import Trait
-from .common import channels_at_end, channels_first, contributed
+from .common import channels_at_end, channels_first, contrib_operator
 
 
-@contributed("FusedMatMul", Trait.PRODUCT | Trait.SCALES, widen=False)
+@contrib_operator("FusedMatMul", Trait.PRODUCT | Trait.SCALES, widen=False)
 def fused_matmul(
     a: Tensor,
     b: Tensor,
@@ -41,7 +39,7 @@ def _transposed(x: Tensor, batch: int, matrix: int) -> Tensor:
     return x.transpose(*range(x.ndim - 2), -1, -2) if matrix and x.ndim > 1 else x
 
 
-@contributed("NhwcConv", Trait.CONVOLUTION, widen=False, attributes_of=conv_window)
+@contrib_operator("NhwcConv", Trait.CONVOLUTION, widen=False, attributes_of=conv_window)
 def nhwc_conv(x: Tensor, weight: Tensor, bias: Tensor | None = None, **shared: Any) -> Tensor:
     """Conv, with the channels last in x, the weight and the result. Its terms keep Conv's order."""
     return channels_at_end(conv(channels_first(x), channels_first(weight), bias, **shared))
