@@ -64,7 +64,9 @@ def internal_errors(subject: object) -> Iterator[None]:
     """Raise InternalError for anything but bad input."""
     try:
         yield
-    except (RefnxError, InternalError):
+    except RefnxError:
         raise
+    except InternalError as error:
+        raise InternalError(f"{subject}: {error.args[0]}") from error
     except Exception as error:
         raise InternalError(f"{subject}: {printable(repr(error))}") from error

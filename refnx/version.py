@@ -1,7 +1,5 @@
 """Which refnx this is."""
 
-from __future__ import annotations
-
 from importlib import metadata
 
 

@@ -3,8 +3,7 @@
 Exit status: 0 all well, 1 a mismatch or finding, 2 bad usage or input, 3 an internal error.
 """
 
-from __future__ import annotations
-
+import io
 import logging
 import os
 import signal
@@ -20,15 +19,22 @@ from .arguments import parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """A command's function gets its options as keywords, named as in the Python API."""
     grammar = parser()
-    arguments = grammar.parse_args(argv)
-    if not arguments.version and "handler" not in arguments:
+    options = vars(grammar.parse_args(argv))
+    if options.pop("version"):
+        options = {"handler": ".display:version"}
+    if "handler" not in options:
         grammar.error("the following arguments are required: COMMAND")
-    handler = ".version:version" if arguments.version else arguments.handler
-    module, _, function = handler.partition(":")
+    module, _, function = options.pop("handler").partition(":")
+    if "dims" in options:
+        options["dims"] = dict(options["dims"])
+    # A tensor's name may be beyond the terminal's encoding.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with _notices(), _terminating_tidily():
-            status: int = getattr(import_module(module, __name__), function)(arguments)
+        with _notices(), _sigterm_as_interrupt():
+            status: int = getattr(import_module(module, __name__), function)(**options)
             sys.stdout.flush()
             return status
     except RefnxError as error:
@@ -65,7 +71,7 @@ def _notices() -> Iterator[None]:
 
 
 @contextmanager
-def _terminating_tidily() -> Iterator[None]:
+def _sigterm_as_interrupt() -> Iterator[None]:
     """SIGTERM unwinds as Ctrl-C does, so that partial files are removed."""
     if threading.current_thread() is not threading.main_thread():
         yield

@@ -1,7 +1,5 @@
 """The command line's grammar. It imports nothing heavy, so that help comes at once."""
 
-from __future__ import annotations
-
 from argparse import ArgumentParser, ArgumentTypeError
 
 RUNNERS = "fast, cpu, cuda, directml, webgpu or openvino, with any options, as in directml:1"
@@ -11,7 +9,7 @@ def parser() -> ArgumentParser:
     top = ArgumentParser(
         prog="refnx",
         description="A bit-exact reference interpreter for neural networks.",
-        epilog="Exit status: 0 all well, 1 a mismatch or finding, 2 bad usage or input.",
+        epilog="Exit status: 0 all well, 1 a mismatch or finding, 2 bad usage or input, 3 a bug.",
         allow_abbrev=False,
     )
     text = "show the version, and how the C library was built"
@@ -24,14 +22,9 @@ def parser() -> ArgumentParser:
         return sub
 
     golden = command("golden", "goldens", "run a model, and store its bit-exact outputs")
-    _model(golden)
-    _inputs(golden)
-    golden.add_argument(
-        "--arithmetic",
-        default="exact",
-        metavar="A",
-        help="exact (the default), stepwise, v100, a100 or h100",
-    )
+    _model_and_inputs(golden)
+    text = "exact (the default), stepwise, v100, a100 or h100"
+    golden.add_argument("--arithmetic", default="exact", metavar="A", help=text)
     _engine(golden)
     _keep(golden)
     golden.add_argument("--out", metavar="DIR", help="default: the model's name, with .golden")
@@ -53,8 +46,7 @@ def parser() -> ArgumentParser:
     export.add_argument("--model", metavar="M", help="default: where the manifest says it is")
 
     run = command("run", "runners", "run a model on the fast path or a GPU, and store the tensors")
-    _model(run)
-    _inputs(run)
+    _model_and_inputs(run)
     run.add_argument("--on", default="fast", metavar="RUNNER", help=f"{RUNNERS} (default: fast)")
     _threads(run)
     run.add_argument("--plan", action="store_true", help="print the fast runner's plan")
@@ -62,8 +54,7 @@ def parser() -> ArgumentParser:
     run.add_argument("--out", required=True, metavar="DIR", help="a new folder, or an earlier dump")
 
     audit = command("audit", "audits", "find which node of a run is wrong, and why")
-    _model(audit)
-    _inputs(audit)
+    _model_and_inputs(audit)
     source = audit.add_mutually_exclusive_group(required=True)
     text = "the tensors of a run, in any format that inputs may have"
     source.add_argument("--outputs", metavar="DUMP", help=text)
@@ -79,8 +70,7 @@ def parser() -> ArgumentParser:
     audit.add_argument("--fail-on", choices=choices, default="precision", help=text)
 
     forecast = command("forecast", "audits", "predict what fp16 will do to a model, and repair it")
-    _model(forecast)
-    _inputs(forecast)
+    _model_and_inputs(forecast)
     forecast.add_argument("--to", choices=["fp16", "bf16"], default="fp16", help="default: fp16")
     text = "whose tensor cores to forecast (default: h100)"
     forecast.add_argument("--gpu", choices=["v100", "a100", "h100"], default="h100", help=text)
@@ -111,12 +101,9 @@ def parser() -> ArgumentParser:
     return top
 
 
-def _model(sub: ArgumentParser) -> None:
+def _model_and_inputs(sub: ArgumentParser) -> None:
     text = "an ONNX or FFW file, hf://owner/repo/path, or a built-in such as resblock"
     sub.add_argument("--model", required=True, metavar="M", help=text)
-
-
-def _inputs(sub: ArgumentParser) -> None:
     text = (
         "FILE or NAME=FILE: .npz, .npy, .pb, .safetensors, raw .bin, Polygraphy's .json, ONNX test "
         "data or a golden. Files that give the same inputs are successive samples"
@@ -125,7 +112,9 @@ def _inputs(sub: ArgumentParser) -> None:
     text = "draw the inputs that no file gives (default: 0, if there are no files)"
     sub.add_argument("--seed", type=int, metavar="N", help=text)
     text = "the size of a free dimension of seeded or raw inputs; may be repeated"
-    sub.add_argument("--dim", action="append", type=_dim, default=[], metavar="NAME=N", help=text)
+    sub.add_argument(
+        "--dim", dest="dims", action="append", type=_dim, default=[], metavar="NAME=N", help=text
+    )
 
 
 def _engine(sub: ArgumentParser) -> None:

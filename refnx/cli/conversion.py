@@ -1,23 +1,19 @@
 """The commands `convert` and `vit`, which write ONNX files."""
 
-from __future__ import annotations
-
-from argparse import Namespace
+from typing import Any
 
 import refnx
 
-from ..errors import printable
 from ..vit import build
+from .display import print_written
 
 
-def convert(arguments: Namespace) -> int:
-    print(f"wrote {printable(refnx.convert(arguments.model, arguments.out))}")
+def convert(model: str, out: str) -> int:
+    print_written(refnx.convert(model, out))
     return 0
 
 
-def vit(arguments: Namespace) -> int:
-    names = ("variant", "precision", "heads", "patch_padding")
-    options = {name: getattr(arguments, name) for name in names}
-    build(arguments.checkpoint, arguments.out, **options)
-    print(printable(f"wrote {arguments.out} and {arguments.out}.data"))
+def vit(checkpoint: str, out: str, **options: Any) -> int:
+    build(checkpoint, out, **options)
+    print_written(f"{out} and {out}.data")
     return 0

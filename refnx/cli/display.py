@@ -1,6 +1,4 @@
-"""Tables and progress on a terminal. Names are shown as text, never read as markup."""
-
-from __future__ import annotations
+"""The version, tables and progress. Names are shown as text, never read as markup."""
 
 import sys
 import time
@@ -8,14 +6,29 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from rich import progress as bars
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from ..engines.library import description
 from ..errors import printable
+from ..version import installed_version
 
 # Seconds before a bar appears on a terminal, and between lines in a log.
 BAR_DELAY, LINE_INTERVAL = 1.0, 5.0
+
+
+def version() -> int:
+    print(f"refnx {installed_version() or '(not installed)'}\n{description()}")
+    return 0
+
+
+def print_written(path: object, count: int = 1) -> None:
+    print(f"wrote {f'{count} samples to ' * (count > 1)}{printable(path)}")
+
+
+def show(content: RenderableType) -> None:
+    Console(width=None if sys.stdout.isatty() else 1000).print(content)
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -26,7 +39,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
         table.add_column(heading, justify="left" if textual else "right", overflow="fold")
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
-    Console(width=None if sys.stdout.isatty() else 1000).print(table)
+    show(table)
 
 
 @contextmanager

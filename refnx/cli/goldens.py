@@ -1,56 +1,37 @@
 """The commands `golden`, `verify`, `diff` and `export`."""
 
-from __future__ import annotations
-
-from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
 import refnx
 
 from ..errors import printable
 from ..judging.metrics import Difference
 from ..storage.golden_folders import sample_folders
-from .display import print_table, showing_progress
+from .display import print_table, print_written, showing_progress
 
 
-def golden(arguments: Namespace) -> int:
+def golden(model: str, out: str | None, **options: Any) -> int:
+    out = out or f"{Path(model).stem}.golden"
     with showing_progress() as progress:
-        written = refnx.write_golden(
-            arguments.model,
-            arguments.out or f"{Path(arguments.model).stem}.golden",
-            inputs=arguments.inputs,
-            seed=arguments.seed,
-            dims=dict(arguments.dim),
-            arithmetic=arguments.arithmetic,
-            engine=arguments.engine,
-            threads=arguments.threads,
-            keep=arguments.keep,
-            progress=progress,
-        )
-    count = len(sample_folders(written.folder))
-    samples = f"{count} samples to " if count > 1 else ""
-    print(f"wrote {samples}{printable(written.folder)}\ndigest {written.digest}")
+        written = refnx.write_golden(model, out, progress=progress, **options)
+    print_written(written.folder, len(sample_folders(written.folder)))
+    print(f"digest {written.digest}")
     return 0
 
 
-def verify(arguments: Namespace) -> int:
+def verify(golden: str, **options: Any) -> int:
     with showing_progress() as progress:
-        result = refnx.verify(
-            arguments.golden,
-            model=arguments.model,
-            engine=arguments.engine,
-            threads=arguments.threads,
-            progress=progress,
-        )
+        result = refnx.verify(golden, progress=progress, **options)
     if result:
-        print(f"verified {printable(arguments.golden)}\ndigest {result.digest}")
+        print(f"verified {printable(golden)}\ndigest {result.digest}")
         return 0
-    print(f"{printable(arguments.golden)} does not verify", *result.problems, sep="\n  ")
+    print(f"{printable(golden)} does not verify", *result.problems, sep="\n  ")
     return 1
 
 
-def diff(arguments: Namespace) -> int:
-    rows = refnx.diff(arguments.a, arguments.b)
+def diff(a: str, b: str) -> int:
+    rows = refnx.diff(a, b)
     unequal = [row for row in rows if not row.equal]
     if not unequal:
         print(f"{len(rows)} of {len(rows)} tensors are equal bit for bit")
@@ -70,7 +51,7 @@ def _cells(row: Difference) -> list[object]:
     return [label, f"{row.differing}/{row.size}", *errors, note]
 
 
-def export(arguments: Namespace) -> int:
-    refnx.export(arguments.golden, arguments.out, format=arguments.format, model=arguments.model)
-    print(f"wrote {printable(arguments.out)}")
+def export(out: str, **options: Any) -> int:
+    refnx.export(out=out, **options)
+    print_written(out)
     return 0

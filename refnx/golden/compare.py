@@ -1,20 +1,33 @@
 """How far apart two sets of tensors are."""
 
-from __future__ import annotations
-
-import os
 from dataclasses import replace
-from pathlib import Path
 
 from ..errors import RefnxError, about, listed
 from ..judging.metrics import Difference, compare_arrays
 from ..storage.golden_folders import open_samples
+from ..storage.paths import FileName, checked_path
 from ..storage.tensor_files.tensors import UNNAMED, Tensors
 
 
-def diff(a: str | os.PathLike[str], b: str | os.PathLike[str]) -> list[Difference]:
-    """Compare two goldens or files of tensors by name. An output that one side lacks differs."""
-    left, right = open_samples(Path(a)), open_samples(Path(b))
+def diff(a: FileName, b: FileName) -> list[Difference]:
+    """Compare two sets of tensors by name. An output that one side lacks counts as different.
+
+    Args:
+        a: A golden, a dump, or any file or folder of tensors that may be an input.
+        b: The same. Errors are relative to `a`.
+
+    Returns:
+        A row for each tensor, with `name`, `sample`, `equal`, `size`, `differing`, `first_index`,
+        `max_ulps`, `max_absolute`, `relative_l2`, `non_finite` and `note`. Errors cover the
+        elements that are finite on both sides, and `non_finite` counts the others that differ.
+
+    Example:
+        >>> np.savez("a.npz", y=np.float32([1, 2]))
+        >>> np.savez("b.npz", y=np.float32([1, 2.0000002]))
+        >>> [(row.name, row.differing, row.max_ulps) for row in refnx.diff("a.npz", "b.npz")]
+        [('y', 1, 1)]
+    """
+    left, right = open_samples(checked_path(a, "a")), open_samples(checked_path(b, "b"))
     if len(left) != len(right):
         raise RefnxError(f"one side holds {len(left)} samples and the other {len(right)}")
     return [

@@ -1,15 +1,11 @@
 """Writing a golden."""
 
-from __future__ import annotations
-
-import operator
-import os
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -20,10 +16,14 @@ from ..errors import RefnxError, about, listed
 from ..execution.plan import Plan
 from ..execution.progress import Progress, share_of
 from ..frontends.sources import ModelSource, load_model, location
+from ..graph.containers import TENSORS
 from ..graph.ir import Graph, Port
-from ..inputs.samples import InputSource, samples
+from ..graph.values import to_array
+from ..inputs.samples import InputSource, about_sample, checked_seed, samples
+from ..operators.corrections import numerics
 from ..storage.golden_folders import Writer, keeps_all
-from ..storage.manifest import NUMERICS, Manifest, digest_of, joint_digest
+from ..storage.manifest import joint_digest
+from ..storage.paths import FileName, checked_path
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Golden:
 
 def write_golden(
     model: ModelSource,
-    out: str | os.PathLike[str],
+    out: FileName,
     *,
     inputs: InputSource = None,
     seed: int | None = None,
@@ -45,25 +45,42 @@ def write_golden(
     keep: str = "outputs",
     progress: Progress | None = None,
 ) -> Golden:
-    """Run `model`, and store its inputs and outputs (or `keep="all"`) in the folder `out`.
+    """Run a model on the reference, and store its inputs and outputs as a golden.
 
-    `inputs` maps names to arrays, or names files. Without it, they come from the seed. Several
-    samples go into numbered subfolders.
+    Args:
+        model: A path, a built-in's name, `hf://owner/repo/path`, a ModelProto or its bytes.
+        out: A new or empty folder, or an earlier golden. Several samples go into subfolders.
+        inputs: Arrays by name, or `FILE` or `NAME=FILE`, or a list of these. Items that give the
+            same inputs are successive samples.
+        seed: Draws the inputs that are not given, and random operators' values.
+        dims: The sizes of free dimensions, by name, for seeded or raw inputs.
+        arithmetic: How sums round: `exact`, `stepwise`, `v100`, `a100` or `h100`.
+        engine: `native`, or the far slower `soft`. Both give the same bits.
+        threads: The default is all cores.
+        keep: `outputs`, or `all` to store the intermediate tensors too.
+        progress: Called after each node, with the number done and the total.
+
+    Returns:
+        The golden's `folder` and `digest`.
+
+    Example:
+        >>> refnx.write_golden("resblock", "small.golden", dims={"H": 4, "W": 4}).folder.name
+        'small.golden'
     """
-    everything = keeps_all(keep)
+    everything, seed, folder = keeps_all(keep), checked_seed(seed), checked_path(out, "out")
+    require_callable(progress)
     running = make_engine(engine, arithmetic, threads, checked=True)
-    loaded, folder = load_model(model), Path(out)
+    loaded = load_model(model)
     with about(loaded):
         plan = Plan(loaded.graph, loaded.opsets)
-    seed = None if seed is None else operator.index(seed)
-    pending = samples(replace(loaded, graph=as_fed(plan)), inputs, seed, dims or {})
+    pending = samples(replace(loaded, graph=with_random_inputs(plan)), inputs, seed, dims)
     outputs = {port.name for port in loaded.graph.outputs}
     wanted = None if everything else outputs
     with Writer(folder, len(pending)) as writer, ThreadPoolExecutor(1) as hasher:
         # Hashing a large model takes nearly as long as running it, and can use the idle cores.
         model_sha256 = cache(loaded.sha256) if threads == 1 else hasher.submit(loaded.sha256).result
         for index, load in enumerate(pending):
-            with about(f"sample {index}") if len(pending) > 1 else nullcontext():
+            with about_sample(index, len(pending)):
                 sample, report = load(), share_of(progress, index, len(pending))
                 for name, array in sample.feeds.items():
                     writer.add(name, "input", array, sample.rules.get(name))
@@ -71,14 +88,22 @@ def write_golden(
                     writer.add(name, "output" if name in outputs else "intermediate", array)
                 if lacking := sorted(outputs - set(writer.tensors)):
                     raise RefnxError(f"a golden holds only tensors, and {listed(lacking)} is not")
-            tensors, where = writer.tensors, location(loaded, folder / writer.subfolder)
-            used_seed = (seed or 0) if plan.is_random else sample.seed
-            made_with = (NUMERICS, arithmetic, used_seed, where, model_sha256())
-            writer.commit(Manifest(*made_with, digest_of(tensors), tensors))
+            writer.commit(
+                numerics=numerics(),
+                arithmetic=arithmetic,
+                seed=(seed or 0) if plan.is_random else sample.seed,
+                model_location=location(loaded, folder / writer.subfolder),
+                model_sha256=model_sha256(),
+            )
     return Golden(folder, joint_digest(writer.digests))
 
 
-def as_fed(plan: Plan) -> Graph:
+def require_callable(progress: Progress | None) -> None:
+    if progress is not None and not callable(progress):
+        raise RefnxError(f"progress must be a function, not {type(progress).__name__}")
+
+
+def with_random_inputs(plan: Plan) -> Graph:
     """The plan's graph, with what its random nodes make as further inputs that may be left out."""
     graph, names = plan.graph, plan.random_outputs
     defaults = dict.fromkeys(names, np.empty(0))
@@ -93,15 +118,16 @@ def results(
     feeds: Mapping[str, Array],
     wanted: Collection[str] | None,
     progress: Progress | None,
-    seed: int | None = None,
+    seed: int | None,
+    **hooks: Any,
 ) -> Iterator[tuple[str, Array]]:
-    """The tensors that a run produces, in order: all, or those wanted."""
+    """The tensors that a run computes, in order: all, or those wanted."""
     for port in plan.graph.outputs:
         if port.name in plan.graph.weights and port.name not in feeds:
             yield port.name, plan.graph.weights[port.name]
-    for done, executed in enumerate(plan.execute(engine, feeds, seed=seed or 0), 1):
-        for name, array in executed.arrays().items():
-            if (wanted is None or name in wanted) and name not in feeds:
-                yield name, array
+    for done, executed in enumerate(plan.execute(engine, feeds, seed=seed or 0, **hooks), 1):
+        for name, x in executed.computed.items():
+            if isinstance(x, TENSORS) and (wanted is None or name in wanted) and name not in feeds:
+                yield name, to_array(x)
         if progress:
             progress(done, len(plan.steps))

@@ -1,14 +1,12 @@
 """A golden in the layouts that other tools read."""
 
-from __future__ import annotations
-
 import json
-import os
 import re
 from collections import Counter
 from pathlib import Path
 
 import onnx
+from google.protobuf.message import EncodeError
 
 from ..errors import RefnxError, about, listed
 from ..frontends import onnx_reader
@@ -18,6 +16,7 @@ from ..graph.ir import Model
 from ..storage import manifest, npy
 from ..storage.atomic import AtomicFolder
 from ..storage.golden_folders import read_tensor, sample_folders
+from ..storage.paths import FileName, checked_path
 from ..storage.tensor_files.json_files import RAW_INDEX
 from .verify import Models
 
@@ -25,19 +24,25 @@ _MODEL = Path("model.onnx")
 
 
 def export(
-    golden: str | os.PathLike[str],
-    out: str | os.PathLike[str],
-    *,
-    format: str,
-    model: ModelSource | None = None,
+    golden: FileName, out: FileName, *, format: str, model: ModelSource | None = None
 ) -> None:
-    """Write `golden` to the new or empty folder `out`, as "onnx-test" or "raw".
+    """Write a golden in a layout that other tools read.
 
-    ONNX's test data includes the model. `model` overrides its location in the manifest.
+    Args:
+        golden: Its folder. A dump will do too.
+        out: A new or empty folder.
+        format: `onnx-test`, which includes the model, or `raw` files with an index.
+        model: For `onnx-test`, the model if it is not where the manifest says.
+
+    Example:
+        >>> golden = refnx.write_golden("resblock", "small.golden", dims={"H": 4, "W": 4})
+        >>> refnx.export(golden.folder, "small.raw", format="raw")
+        >>> np.fromfile("small.raw/output_0_y.bin", "<f4").size
+        1024
     """
-    if format not in ("onnx-test", "raw"):
+    if not isinstance(format, str) or format not in ("onnx-test", "raw"):
         raise RefnxError(f"format must be 'onnx-test' or 'raw', not {format!r}")
-    folders, target = sample_folders(Path(golden)), Path(out)
+    folders, target = sample_folders(checked_path(golden, "golden")), checked_path(out, "out")
     with AtomicFolder(target) as exported:
         if format == "onnx-test":
             _write_test_data(exported, folders, model)
@@ -83,7 +88,8 @@ def _write_test_data(
         for role, names in (("input", inputs), ("output", outputs)):
             for position, name in enumerate(names):
                 array = read_tensor(folder, name, content.tensors[name])
-                with about(folder), about(f"tensor {name!r}"):
+                # The installed onnx may lack the type, and protobuf holds 2 GB at most.
+                with about(folder), about(f"tensor {name!r}", ValueError, KeyError, EncodeError):
                     data = onnx.numpy_helper.from_array(array, name).SerializeToString()
                 exported.write(Path(f"test_data_set_{index}", f"{role}_{position}.pb"), data)
 

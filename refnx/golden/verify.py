@@ -1,27 +1,29 @@
 """Checking that a golden is intact, and that this machine computes the same bits."""
 
-from __future__ import annotations
-
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from softfloat.protocol import Array
+from softfloat.protocol import Array, Engine
 
 from ..engines import make_engine
 from ..errors import RefnxError, about, printable
+from ..execution.executor import Inputs
 from ..execution.plan import Plan
 from ..execution.progress import Progress, share_of
 from ..frontends.builtin import BUILT_INS
 from ..frontends.sources import HUB, ModelSource, load_model
 from ..graph.feeds import checked_feeds
-from ..graph.ir import Model
+from ..graph.ir import Model, Node
+from ..graph.values import to_value
 from ..judging.metrics import compare_arrays
+from ..operators.corrections import Correction, corrections_since, numerics
 from ..storage import manifest, npy, seeded
-from ..storage.golden_folders import damage, read_tensor, sample_folders
-from ..storage.manifest import NUMERICS, Manifest, digest_of
-from .create import as_fed, results
+from ..storage.golden_folders import file_problem, read_tensor, sample_folders
+from ..storage.manifest import Manifest, digest_of
+from ..storage.paths import FileName, checked_path
+from .create import require_callable, results, with_random_inputs
 
 
 @dataclass(frozen=True)
@@ -36,15 +38,36 @@ class Verification:
 
 
 def verify(
-    golden: str | os.PathLike[str],
+    golden: FileName,
     *,
     model: ModelSource | None = None,
     engine: str = "native",
     threads: int | None = None,
     progress: Progress | None = None,
 ) -> Verification:
-    """Check the files' hashes, then recompute. `model` overrides the location in the manifest."""
-    top, models = Path(golden), Models(model)
+    """Check a golden's hashes, then recompute it and compare every bit.
+
+    Args:
+        golden: Its folder.
+        model: The model, if it is not where the manifest says.
+        engine: `native` or `soft`.
+        threads: The default is all cores.
+        progress: Called after each node, with the number done and the total.
+
+    Returns:
+        A result that is true if the golden verified, with its `digest` and a list of `problems`.
+        Where a correction of an operator explains a difference, the problem names it.
+
+    Raises:
+        RefnxError: The golden or its model cannot be read, or a later refnx wrote it.
+
+    Example:
+        >>> golden = refnx.write_golden("resblock", "small.golden", dims={"H": 4, "W": 4})
+        >>> refnx.verify(golden.folder).problems
+        []
+    """
+    top, models = checked_path(golden, "golden"), Models(model)
+    require_callable(progress)
     folders, digests, problems = sample_folders(top), [], []
     several = folders != [top]
     has_list = several and manifest.is_in(top, manifest.SAMPLES)
@@ -53,12 +76,15 @@ def verify(
         if several and not manifest.is_in(folder) and not folder.exists():
             problems.append(f"sample {index} is missing")
             continue
-        result = _verify_sample(
-            folder, models, engine, threads, share_of(progress, index, len(folders))
+        content, report = manifest.read(folder), share_of(progress, index, len(folders))
+        with about(folder):
+            running = _engine_for(content, engine, threads)
+        found = list(_damage(folder, content)) or _recompute(
+            folder, content, models, running, report
         )
-        digests.append(result.digest)
-        problems += [f"sample {folder.name}: " * several + problem for problem in result.problems]
-        if written and written[index] != result.digest:
+        digests.append(content.digest)
+        problems += [f"sample {folder.name}: " * several + problem for problem in found]
+        if written and written[index] != content.digest:
             problems.append(f"sample {index} is not the one that {manifest.SAMPLES} lists")
     return Verification(manifest.joint_digest(digests), problems)
 
@@ -80,54 +106,89 @@ class Models:
         return model, None if sha256 == content.model_sha256 else problem
 
 
-def _verify_sample(
-    folder: Path, models: Models, engine: str, threads: int | None, progress: Progress | None
-) -> Verification:
-    content = manifest.read(folder)
-    with about(folder):
-        if content.arithmetic is None:
-            raise RefnxError(
-                "this is a runner's dump, not a golden, and has no bits to verify; "
-                "judge it with `refnx audit --outputs`"
-            )
-        if content.numerics != NUMERICS:
-            raise RefnxError(
-                f"numerics {content.numerics} is unknown here; a later refnx may have it"
-            )
-        running = make_engine(engine, content.arithmetic, threads)
-    if problems := list(_damage(folder, content)):
-        return Verification(content.digest, problems)
+def _engine_for(content: Manifest, engine: str, threads: int | None) -> Engine:
+    if content.numerics is None or content.arithmetic is None:
+        raise RefnxError(
+            "this is a runner's dump, not a golden, and has no bits to verify; "
+            "judge it with `refnx audit --outputs`"
+        )
+    if not 1 <= content.numerics <= numerics():
+        raise RefnxError(
+            f"numerics {content.numerics} is unknown to this refnx, whose latest is {numerics()}; "
+            "if a later refnx wrote the golden, upgrade to verify it"
+        )
+    return make_engine(engine, content.arithmetic, threads)
+
+
+def _recompute(
+    folder: Path, content: Manifest, models: Models, engine: Engine, progress: Progress | None
+) -> Iterator[str]:
+    """The problems of a sample whose files are intact."""
     loaded, wrong_model = models.of(folder, content)
-    problems += filter(None, [wrong_model])
-    entries = content.tensors
-    feeds = {
-        n: read_tensor(folder, n, entry) for n, entry in entries.items() if entry.role == "input"
-    }
+    yield from filter(None, [wrong_model])
+    pending = {name: entry for name, entry in content.tensors.items() if entry.role != "input"}
+
+    def stored(name: str) -> Array:
+        return read_tensor(folder, name, content.tensors[name])
+
+    feeds = {name: stored(name) for name in content.tensors if name not in pending}
     with about(folder):
-        problems.extend(_wrongly_seeded(content, feeds))
+        yield from _wrongly_seeded(content, feeds)
     with about(loaded):
         plan = Plan(loaded.graph, loaded.opsets)
-        feeds = checked_feeds(as_fed(plan), feeds)
-    problems.extend(_wrong_roles(content, [port.name for port in loaded.graph.outputs]))
+        feeds = checked_feeds(with_random_inputs(plan), feeds)
+    yield from _wrong_roles(content, [port.name for port in loaded.graph.outputs])
     if plan.is_random and content.seed is None:
-        problems.append("the model has random operators, and the manifest no seed")
-    pending = {name: entry for name, entry in entries.items() if name not in feeds}
-    for name, array in results(plan, running, feeds, set(pending), progress, content.seed):
+        yield "the model has random operators, and the manifest no seed"
+    reach, reported = {} if wrong_model else _reach_of_corrections(plan, content), set()
+
+    # Later nodes read the golden's own tensors, so that a correction hides no other difference.
+    def restore(name: str, value: Any, inputs: Inputs) -> Any:
+        known = name in feeds or (name in reach and name in content.tensors)
+        return to_value(engine, stored(name)) if known else value
+
+    hooks = {"replace": restore} if reach else {}
+    for name, array in results(plan, engine, feeds, set(pending), progress, content.seed, **hooks):
         entry = pending.pop(name, None)
-        if entry is None:
-            continue
         computed = (array.dtype.name, list(array.shape), npy.sha256(npy.encode(array)))
-        if computed != (entry.dtype, entry.shape, entry.sha256):
-            difference = compare_arrays(name, read_tensor(folder, name, entry), array)
-            problems.append(f"the first tensor that differs is {name!r}: {difference.summary()}")
-            return Verification(content.digest, problems)
-    problems += [f"the model does not compute {name!r}" for name in pending]
-    return Verification(content.digest, problems)
+        if entry is None or computed == (entry.dtype, entry.shape, entry.sha256):
+            continue
+        difference = compare_arrays(name, stored(name), array).summary()
+        if name not in reach:
+            yield f"the first tensor that differs is {name!r}: {difference}" + (
+                ". No correction explains that" if reach else ""
+            )
+            return
+        for correction, node in reach[name].items():
+            if correction not in reported:
+                reported.add(correction)
+                yield (
+                    f"tensor {name!r} differs ({difference}). It depends on {node}, which "
+                    f"correction {correction.number} has changed since the golden was written: "
+                    f"{correction.summary}"
+                )
+    yield from (f"the model does not compute {name!r}" for name in pending)
+
+
+def _reach_of_corrections(plan: Plan, content: Manifest) -> dict[str, dict[Correction, Node]]:
+    """For each tensor that later corrections can change, those, each with a node that it touches.
+
+    The reach ends at a tensor that the golden stores, since its old value is known.
+    """
+    reach: dict[str, dict[Correction, Node]] = {}
+    for step in plan.steps:
+        found = dict(corrections_since(content.numerics or 1, step.node))
+        for name in step.inputs:
+            if name not in content.tensors:
+                found |= reach.get(name, {})
+        if found:
+            reach |= dict.fromkeys(filter(None, step.node.outputs), found)
+    return reach
 
 
 def _damage(folder: Path, content: Manifest) -> Iterator[str]:
     for name, entry in content.tensors.items():
-        if problem := damage(folder, entry):
+        if problem := file_problem(folder, entry):
             yield f"tensor {name!r}: {problem}"
     if digest_of(content.tensors) != content.digest:
         yield "the manifest's digest does not match the tensors that it lists"

@@ -1,7 +1,5 @@
 """Checking a caller's arrays against a model's inputs."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from itertools import permutations
 
@@ -32,9 +30,16 @@ def require_known(graph: Graph, feeds: Mapping[str, object]) -> None:
         raise RefnxError(f"the model has no input {listed(unknown)}; it takes {wanted}")
 
 
+def as_array(value: ArrayLike) -> Array:
+    # Lists may be ragged, and other libraries' tensors may refuse to convert.
+    with about("it is not an array", ValueError, TypeError, RuntimeError):
+        array = np.asarray(value)
+    return native_order(array)
+
+
 def _checked(port: Port, value: ArrayLike) -> Array:
     with about(f"input {port.name!r}"):
-        array = native_order(np.asarray(value))
+        array = as_array(value)
         if array.dtype.name not in DTYPES or (port.dtype is not None and array.dtype != port.dtype):
             raise RefnxError(f"expected {port.dtype or 'numbers'}, got {array.dtype}")
         if not fits(port, array.shape):

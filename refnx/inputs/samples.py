@@ -1,11 +1,11 @@
 """A model's inputs, gathered from arrays and files, or drawn from a seed."""
 
-from __future__ import annotations
-
 import logging
+import operator
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,16 +17,17 @@ from numpy.typing import ArrayLike
 from softfloat.protocol import Array
 
 from ..errors import RefnxError, about, listed
-from ..graph.feeds import checked_feeds, require_known
+from ..graph.feeds import as_array, checked_feeds, require_known
 from ..graph.ir import Graph, Model, Port
 from ..graph.limits import require_size
 from ..storage import seeded
 from ..storage.golden_folders import open_samples
+from ..storage.paths import FileName as FileName
+from ..storage.paths import checked_path
 from ..storage.tensor_files.tensors import UNNAMED, Tensors
 from .seeded_inputs import Sizes, rule_for
 from .type_conversion import to_input_type
 
-FileName: TypeAlias = str | os.PathLike[str]
 _Item: TypeAlias = Mapping[str, ArrayLike] | FileName
 InputSource: TypeAlias = _Item | Iterable[_Item] | None
 # Some inputs of one sample: for each, its array, or the file and the key that hold it.
@@ -60,14 +61,17 @@ def single_sample(
 
 
 def samples(
-    model: Model, inputs: InputSource, seed: int | None, dims: Mapping[str, int]
+    model: Model, inputs: InputSource, seed: int | None, dims: Mapping[str, int] | None
 ) -> list[Callable[[], Sample]]:
     """A function for each sample, which reads it.
 
     Items that give the same inputs are successive samples, and one that stands alone serves all.
     With neither inputs nor a seed, the seed is 0. With both, it fills in the missing inputs.
     """
-    items = [inputs] if isinstance(inputs, Mapping | str | os.PathLike) else list(inputs or [])
+    seed, items = checked_seed(seed), _items(inputs)
+    if not isinstance(dims, Mapping | None):
+        raise RefnxError(f"dims must map names to sizes, but got a {type(dims).__name__}")
+    dims = {name: _integer(size, f"dimension {name!r}") for name, size in (dims or {}).items()}
     series: dict[frozenset[str], list[_Part]] = defaultdict(list)
     for item in items:
         for part in _parts(model.graph, item):
@@ -89,6 +93,26 @@ def samples(
     return [partial(_load, model, part, seed, dims) for part in merged]
 
 
+def about_sample(index: int, count: int) -> AbstractContextManager[None]:
+    """Name the sample in errors, if there are several."""
+    return about(f"sample {index}") if count > 1 else nullcontext()
+
+
+def checked_seed(seed: int | None) -> int | None:
+    return None if seed is None else _integer(seed, "seed")
+
+
+def _integer(value: int, argument: str) -> int:
+    with about(argument, TypeError):
+        return operator.index(value)
+
+
+def _items(inputs: InputSource) -> list[Any]:
+    if isinstance(inputs, Mapping | str | os.PathLike | np.ndarray):
+        return [inputs]
+    return list(inputs) if isinstance(inputs, Iterable) else [inputs] * (inputs is not None)
+
+
 def _parts(graph: Graph, item: _Item) -> Iterator[_Part]:
     if isinstance(item, Mapping):
         require_known(graph, item)
@@ -98,11 +122,11 @@ def _parts(graph: Graph, item: _Item) -> Iterator[_Part]:
         raise RefnxError(
             f"inputs are files, or map names to arrays, but got a {type(item).__name__}"
         )
-    name, path = _split(graph, item)
+    name, path = _name_and_path(graph, item)
     if path == Path() and not str(item).endswith((".", "/")):
         raise RefnxError(f"{item!r} names no file")
     wanted = [port.name for port in graph.required_inputs()]
-    for tensors in (part for whole in open_samples(path) for part in _apart(graph, whole)):
+    for tensors in (part for whole in open_samples(path) for part in _split_samples(graph, whole)):
         with about(tensors.path):
             if name is not None:
                 keys = [name] if name in tensors else list(tensors)
@@ -121,7 +145,7 @@ def _parts(graph: Graph, item: _Item) -> Iterator[_Part]:
         yield part
 
 
-def _apart(graph: Graph, tensors: Tensors) -> list[Tensors]:
+def _split_samples(graph: Graph, tensors: Tensors) -> list[Tensors]:
     """A folder of 0.npy, 1.npy and so on holds samples, unless the model's inputs are so named."""
     numbered = tensors.path.is_dir() and not tensors.roles and all(map(str.isdecimal, tensors))
     if not numbered or any(port.name in tensors for port in graph.inputs):
@@ -129,14 +153,14 @@ def _apart(graph: Graph, tensors: Tensors) -> list[Tensors]:
     return [Tensors(tensors.path, {UNNAMED: tensors.stored[n]}) for n in sorted(tensors, key=int)]
 
 
-def _split(graph: Graph, item: FileName) -> tuple[str | None, Path]:
+def _name_and_path(graph: Graph, item: FileName) -> tuple[str | None, Path]:
     """FILE or NAME=FILE. Both a name and a path may have = in them."""
     if not isinstance(item, str) or "=" not in item or os.path.exists(item):
-        return None, Path(item)
+        return None, checked_path(item, "an input's file")
     names = [port.name for port in graph.inputs if item.startswith(f"{port.name}=")]
     name = max(names, key=len, default=item.partition("=")[0])
     # A shell does not expand ~ in the middle of a word.
-    return name, Path(os.path.expanduser(item[len(name) + 1 :]))
+    return name, checked_path(os.path.expanduser(item[len(name) + 1 :]), "an input's file")
 
 
 def _load(model: Model, part: _Part, seed: int | None, dims: Mapping[str, int]) -> Sample:
@@ -158,7 +182,7 @@ def _load(model: Model, part: _Part, seed: int | None, dims: Mapping[str, int]) 
                     value = stored.transpose(np.argsort(port.raw_order))
                 if is_raw(port) and None in (shape or ()):
                     log.warning("input %r is taken to have shape %s", port.name, list(value.shape))
-            given[port.name] = to_input_type(port, np.asarray(value))
+            given[port.name] = to_input_type(port, as_array(value))
             sizes.learn(port, given[port.name].shape)
     missing = [port for port in graph.required_inputs() if port.name not in given]
     if missing and seed is None:

@@ -4,21 +4,21 @@ These are guesses from names and from the graph. A golden records what was chose
 guesses never change how an old one verifies.
 """
 
-from __future__ import annotations
-
 import logging
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
-from ..errors import RefnxError, listed
+from ..errors import RefnxError, about, listed
 from ..graph.ir import Graph, Model, Node, Port
 from ..graph.values import FORMAT_OF
 from ..operators.registry import Operator, find, traits_of
 from ..operators.traits import Trait
 
 _DEFAULT_SIZE = 32
-# The first kind hand on their first input with its shape, and the second with its values.
+_MOST_AXES = 64
+# The operators whose result has the shape of their first input, and those where it has the values.
 _SAME_SHAPE = Trait.ELEMENTWISE | Trait.QUANTISATION
 _SAME_VALUES = Trait.MOVES_DATA | Trait.CAST
 
@@ -26,7 +26,7 @@ log = logging.getLogger("refnx")
 
 
 class Sizes:
-    """Of free dimensions: the caller's, else those of the inputs given, else guessed."""
+    """The sizes of free dimensions: the caller's, else those of the inputs given, else guessed."""
 
     def __init__(self, model: Model, dims: Mapping[str, int]) -> None:
         names = dict.fromkeys(name for port in model.graph.inputs for name in _dim_names(port))
@@ -51,9 +51,11 @@ class Sizes:
         return [1, *shape[1:]] if shape.count(None) > 1 and shape[0] is None else shape
 
     def shape(self, port: Port) -> tuple[int, ...]:
-        if port.dtype is None or port.shape is None:
-            problem = "the model does not give its type and rank, so it needs a file"
-            raise RefnxError(f"input {port.name!r}: {problem}")
+        with about(f"input {port.name!r}"):
+            if port.dtype is None or port.shape is None:
+                raise RefnxError("the model does not give its type and rank, so it needs a file")
+            if len(port.shape) > _MOST_AXES:
+                raise RefnxError(f"it has {len(port.shape)} axes, and NumPy allows {_MOST_AXES}")
         pairs = enumerate(zip(port.shape, _dim_names(port), strict=True))
         return tuple(
             size if isinstance(size, int) else self._size(name, port, axis)
@@ -149,10 +151,19 @@ def _readers(model: Model, name: str, through: Trait) -> Iterator[tuple[Node, Op
     """Each node that reads the tensor, directly or `through` others, and as which input."""
     carried = {name}
     for node in model.graph.all_nodes():
-        if carried.intersection(node.inputs) and (operator := find(node, model.opsets)):
+        if carried.intersection(node.inputs) and (operator := _operator(model, node)):
             yield from ((node, operator, i) for i, n in enumerate(node.inputs) if n in carried)
             if node.inputs[0] in carried and _passes_on(model, node, through):
                 carried.update(node.outputs[:1])
+
+
+def _operator(model: Model, node: Node) -> Operator | None:
+    """None unless the node fits it. A runner may take nodes that refnx does not."""
+    with suppress(RefnxError):
+        if operator := find(node, model.opsets):
+            operator.check(node)
+            return operator
+    return None
 
 
 def _passes_on(model: Model, node: Node, kinds: Trait) -> bool:
@@ -162,7 +173,7 @@ def _passes_on(model: Model, node: Node, kinds: Trait) -> bool:
 
 
 def _shapes(model: Model, inputs: Mapping[str, tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
-    """Those that are plain without running the model."""
+    """The shapes that are known without running the model."""
     shapes = {name: weight.shape for name, weight in model.graph.weights.items()} | dict(inputs)
     for node in (node for node in model.graph.all_nodes() if node.outputs):
         if Trait.CONSTANT in traits_of(node, model.opsets):

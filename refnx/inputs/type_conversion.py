@@ -1,7 +1,5 @@
 """Converting an array to its input's type, where that keeps its meaning."""
 
-from __future__ import annotations
-
 import logging
 from typing import Any
 
@@ -24,9 +22,9 @@ def to_input_type(port: Port, array: Array) -> Array:
     array, dtype = native_order(array), port.dtype
     if dtype is None or array.dtype == dtype or array.dtype.name not in DTYPES:
         return array
-    refusal = f"expected {dtype}, got {array.dtype}"
+    mismatch = f"expected {dtype}, got {array.dtype}"
     if dtype in FORMAT_OF and array.dtype.kind in "iu" and array.itemsize <= 2:
-        raise RefnxError(f"{refusal}. Pixels and audio samples need the model's own scaling")
+        raise RefnxError(f"{mismatch}. Pixels and audio samples need the model's own scaling")
     rounding = dtype in FORMAT_OF and array.dtype in FORMAT_OF
     flat, result, changed = array.reshape(-1), np.empty(array.size, dtype), 0
     for start in range(0, array.size, _BLOCK):
@@ -40,7 +38,7 @@ def to_input_type(port: Port, array: Array) -> Array:
                 # Python compares integers with floats exactly, and NumPy does not.
                 lost = new.astype(object) != old.astype(object)
         if lost.any():
-            raise RefnxError(f"{refusal}, and {dtype} cannot hold its value {old[lost.argmax()]}")
+            raise RefnxError(f"{mismatch}, and {dtype} cannot hold its value {old[lost.argmax()]}")
     effect = f"which rounds {changed} of {array.size} values" if changed else "with no change"
     log.warning("input %r is converted from %s to %s, %s", port.name, array.dtype, dtype, effect)
     return result.reshape(array.shape)

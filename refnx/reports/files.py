@@ -1,7 +1,5 @@
 """Writing a report's files, each whole or not at all."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path

@@ -1,13 +1,11 @@
 """The GPUs that ONNX Runtime can see."""
 
-from __future__ import annotations
-
 import os
 import re
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import RefnxError
+from ..errors import RefnxError, about
 from .base import import_optional, runtime_errors
 
 PROVIDERS = {
@@ -39,9 +37,9 @@ def onnx_runtime(name: str) -> Any:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     module = import_optional("onnxruntime", package := _PACKAGES.get(name, "onnxruntime"))
     if name == "webgpu":
-        with runtime_errors("the WebGPU plugin"):
-            if not _devices(module, name):
-                plugin = import_optional("onnxruntime_ep_webgpu", "onnxruntime-ep-webgpu")
+        if not _devices(module, name):
+            plugin = import_optional("onnxruntime_ep_webgpu", "onnxruntime-ep-webgpu")
+            with about("the WebGPU plugin"), runtime_errors():
                 _register(module, plugin.get_library_path())
     elif PROVIDERS[name] not in module.get_available_providers():
         raise RefnxError(f"this onnxruntime has no {PROVIDERS[name]}; replace it with {package}")
@@ -77,7 +75,7 @@ def select_adapter(name: str, index: int | None) -> Adapter:
 
 
 def _devices(module: Any, name: str) -> list[Any]:
-    with runtime_errors("ONNX Runtime cannot list its devices"):
+    with about("ONNX Runtime cannot list its devices"), runtime_errors():
         entries: list[Any] = getattr(module, "get_ep_devices", list)()
     return [entry for entry in entries if entry.ep_name == PROVIDERS[name]]
 

@@ -1,21 +1,22 @@
 """What every runner does."""
 
-from __future__ import annotations
-
 import tempfile
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
+
+import numpy as np
 
 from softfloat.protocol import Array
 
-from ..errors import RefnxError, printable
+from ..errors import RefnxError, about, printable
 from ..frontends.onnx_writer import write_model
 from ..graph.ir import Model, Port
+from ..graph.values import DTYPES
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class RunnerSpec:
         return f"{self.name}:{','.join(options)}" if options else self.name
 
 
-class Runner(ABC):
+class Runner(AbstractContextManager["Runner"]):
     """One model on one device. Use it in a `with`, which frees the device and temporary files."""
 
     def __init__(self, spec: RunnerSpec, model: Model, threads: int | None) -> None:
@@ -46,11 +47,8 @@ class Runner(ABC):
     def record(self) -> dict[str, Any]:
         """`versions`, `device` and `placement`, as JSON. The last is complete after a run."""
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         pass
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
@@ -68,18 +66,23 @@ class CompilingRunner(Runner):
     def compile(self, path: Path) -> Any: ...
 
     @abstractmethod
-    def call(self, compiled: Any, feeds: Mapping[str, Array]) -> Sequence[Array | None]:
-        """The file's outputs in order, with None for one that is not a tensor."""
+    def call(self, compiled: Any, feeds: Mapping[str, Array]) -> Sequence[object]:
+        """The file's outputs in order. Any that is not an array of numbers is ignored."""
 
     def run(self, feeds: Mapping[str, Array], *, expose: bool = False) -> dict[str, Array]:
         made = (name for node in self.model.graph.nodes for name in node.outputs if name)
         extra = [name for name in made if name not in self.output_names] if expose else []
-        with runtime_errors(f"{self.spec} cannot run {self.model}"):
+        names = self.output_names + extra
+        with about(f"{self.spec} cannot run {self.model}"):
             if expose not in self._compiled:
                 self._compiled[expose] = self.compile(self._file(extra))
             results = self.call(self._compiled[expose], feeds)
-        pairs = zip(self.output_names + extra, results, strict=True)
-        return {name: array for name, array in pairs if array is not None}
+            if len(results) != len(names):
+                raise RefnxError(f"it gave {len(results)} outputs, not {len(names)}")
+        pairs = zip(names, results, strict=True)
+        return {
+            name: x for name, x in pairs if isinstance(x, np.ndarray) and x.dtype.name in DTYPES
+        }
 
     def close(self) -> None:
         self._compiled.clear()
@@ -109,10 +112,10 @@ def import_optional(module: str, package: str) -> Any:
 
 
 @contextmanager
-def runtime_errors(subject: str) -> Iterator[None]:
-    """A runtime's errors share no base class, and span many lines."""
+def runtime_errors() -> Iterator[None]:
+    """Around a runtime's own calls alone. Its errors share no base class, and span many lines."""
     try:
         yield
     except Exception as error:
         text = " ".join(str(error).split()) or type(error).__name__
-        raise RefnxError(f"{subject}: {printable(text[:1000])}") from error
+        raise RefnxError(printable(text[:1000])) from error

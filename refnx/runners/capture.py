@@ -1,6 +1,4 @@
-"""One sample's run on a runner, with a record of how it ran and whether it shows that run."""
-
-from __future__ import annotations
+"""One sample's run on a runner, with a record of how it ran and checks of its tensors."""
 
 import platform
 from collections.abc import Mapping
@@ -48,7 +46,7 @@ def warnings_of(record: Mapping[str, Any]) -> list[str]:
         more = f" and {len(changed) - 1} more" if len(changed) > 1 else ""
         found.append(
             f"Exposing the intermediates changes output {name!r} ({summary}){more}, so a plain "
-            "run computes otherwise. Audit that too, with --keep outputs."
+            "run computes something else. Audit that too, with --keep outputs."
         )
     if isinstance(names := record.get("contradicted"), list) and names:
         found.append(
@@ -80,6 +78,7 @@ def _contradicted(model: Model, tensors: Mapping[str, Array]) -> list[str]:
     nodes = (
         node
         for node in model.graph.nodes
-        if Trait.PROPAGATES_NAN in traits_of(node, model.opsets) and finite.get(node.outputs[0])
+        if Trait.PROPAGATES_NAN in traits_of(node, model.opsets)
+        and any(map(finite.get, node.outputs[:1]))
     )
     return list(dict.fromkeys(x for node in nodes for x in node.inputs if finite.get(x) is False))

@@ -1,20 +1,16 @@
 """A runner's results, stored in a golden's layout."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Mapping
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ..errors import about
 from ..frontends.sources import ModelSource, load_model, location
-from ..inputs.samples import FileName, InputSource, samples
+from ..inputs.samples import InputSource, about_sample, samples
 from ..storage.golden_folders import Writer, keeps_all
-from ..storage.manifest import Manifest, digest_of
+from ..storage.paths import FileName, checked_path
 from .capture import capture, warnings_of
 from .registry import open_runner
 
@@ -39,19 +35,38 @@ def run(
     threads: int | None = None,
     keep: str = "outputs",
 ) -> StoredRun:
-    """Run `model` on the runner `on`, and store the tensors in the folder `out`.
+    """Run a model on the fast path or another runtime, and store its tensors as a dump.
 
-    The other options are those of `write_golden`.
+    Args:
+        model: As for `write_golden`, and so are `inputs`, `seed`, `dims` and `threads`.
+        out: A new or empty folder, or an earlier dump.
+        on: `fast`, `cpu`, `cuda`, `directml`, `webgpu` or `openvino`, with any options, as in
+            `directml:1`.
+        keep: `outputs`, or `all` for a second run that exposes the intermediate tensors.
+
+    Returns:
+        The dump's `folder`, and `records` of how each sample was run.
+
+    Raises:
+        RefnxError: The input is bad, or the runner is missing or fails. None stands in for another.
+
+    Example:
+        >>> refnx.run("resblock", "fast.dump", dims={"H": 4, "W": 4}).records[0]["device"]
+        'CPU'
     """
-    expose = keeps_all(keep)
-    loaded, folder, records = load_model(model), Path(out), []
-    pending, model_sha256 = samples(loaded, inputs, seed, dims or {}), cache(loaded.sha256)
+    expose, folder, loaded, records = (
+        keeps_all(keep),
+        checked_path(out, "out"),
+        load_model(model),
+        [],
+    )
+    pending, model_sha256 = samples(loaded, inputs, seed, dims), cache(loaded.sha256)
     with (
         Writer(folder, len(pending), kind="dump") as writer,
         open_runner(on, loaded, threads=threads) as runner,
     ):
         for index, load in enumerate(pending):
-            with about(f"sample {index}") if len(pending) > 1 else nullcontext():
+            with about_sample(index, len(pending)):
                 sample = load()
                 tensors, record = capture(runner, sample.feeds, expose=expose)
             for warning in warnings_of(record):
@@ -61,8 +76,9 @@ def run(
             for name in [name for name in tensors if name not in sample.feeds]:
                 role = "output" if name in runner.output_names else "intermediate"
                 writer.add(name, role, tensors.pop(name))
-            made_from = (sample.seed, location(loaded, folder / writer.subfolder), model_sha256())
-            entries = writer.tensors
-            writer.commit(Manifest(None, None, *made_from, digest_of(entries), entries, record))
+            where = location(loaded, folder / writer.subfolder)
+            writer.commit(
+                run=record, seed=sample.seed, model_location=where, model_sha256=model_sha256()
+            )
             records.append(record)
     return StoredRun(folder, records)

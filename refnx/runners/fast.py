@@ -1,7 +1,5 @@
 """refnx's own fast path as a runner."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,6 +1,4 @@
-"""ONNX Runtime's providers. It falls back to the CPU silently in three ways, and none passes."""
-
-from __future__ import annotations
+"""ONNX Runtime's providers. Each silent fallback to the CPU is refused or reported."""
 
 import logging
 import threading
@@ -23,7 +21,7 @@ from ..graph.values import PACKED_BITS
 from ..storage.onnx_tensors import TensorReader
 from ..storage.tensor_files.tensors import npy_type
 from .adapters import PROVIDERS, onnx_runtime, select_adapter
-from .base import CompilingRunner, RunnerSpec
+from .base import CompilingRunner, RunnerSpec, runtime_errors
 
 log = logging.getLogger("refnx")
 
@@ -58,7 +56,7 @@ class OnnxRuntime(CompilingRunner):
         elif self._adapter:
             options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
         providers = self._providers(options)
-        with self._lock:
+        with self._lock, runtime_errors():
             session = self._module.InferenceSession(path, options, providers, enable_fallback=0)
         session.disable_fallback()
         if self._provider not in session.get_providers():
@@ -71,7 +69,8 @@ class OnnxRuntime(CompilingRunner):
         if self._adapter is None:
             return [_CPU]
         if self.spec.name == "webgpu":
-            options.add_provider_for_devices([self._adapter.handle], {})
+            with runtime_errors():
+                options.add_provider_for_devices([self._adapter.handle], {})
             return None
         settings, flags = {"device_id": str(self._adapter.index)}, self.spec.flags
         if self.spec.name == "cuda":
@@ -83,7 +82,8 @@ class OnnxRuntime(CompilingRunner):
         return [(self._provider, settings)]
 
     def _note_placement(self, session: Any) -> None:
-        parts = session.get_provider_graph_assignment_info()
+        with runtime_errors():
+            parts = session.get_provider_graph_assignment_info()
         nodes = [(part.ep_name, node) for part in parts for node in part.get_nodes()]
         placement = Counter(provider for provider, _ in nodes)
         self._placement = self._placement or placement
@@ -99,24 +99,23 @@ class OnnxRuntime(CompilingRunner):
                 log.warning(text, self.spec, len(left), len(nodes), kinds)
             self._on_cpu |= names
 
-    def call(self, compiled: Any, feeds: Mapping[str, Array]) -> Sequence[Array | None]:
+    def call(self, compiled: Any, feeds: Mapping[str, Array]) -> Sequence[object]:
         as_bits = any(npy_type(array.dtype) != array.dtype for array in feeds.values())
         as_bits |= any(
             kind in port.type for port in compiled.get_outputs() for kind in _NOT_IN_NUMPY
         )
-        with self._lock:
-            if not as_bits:
-                results = compiled.run(None, dict(feeds))
-                return [x if isinstance(x, np.ndarray) else None for x in results]
-            values = {name: self._value(name, array) for name, array in feeds.items()}
-            return list(map(_array, compiled.run_with_ort_values(None, values)))
+        values = {name: self._value(name, x) if as_bits else x for name, x in feeds.items()}
+        with self._lock, runtime_errors():
+            results = (compiled.run_with_ort_values if as_bits else compiled.run)(None, values)
+        return list(map(_array, results) if as_bits else results)
 
     def _value(self, name: str, array: Array) -> Any:
         if PACKED_BITS.get(array.dtype, 8) < 8:
             raise RefnxError(f"input {name!r} is of type {array.dtype}, which cannot be fed")
         bits = np.array(array, order="C").view(npy_type(array.dtype))
         code = helper.np_dtype_to_tensor_dtype(array.dtype)
-        return self._module.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, code)
+        with runtime_errors():
+            return self._module.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, code)
 
     def record(self) -> dict[str, Any]:
         versions = {"onnxruntime": self._module.__version__}
@@ -136,7 +135,9 @@ def _array(value: Any) -> Array | None:
         return None
     if value.device_name() != "cpu":
         raise RefnxError(f"an output stayed on {value.device_name()}")
+    with runtime_errors():
+        address, size = value.data_ptr(), value.tensor_size_in_bytes()
     ffi = FFI()
-    data = ffi.buffer(ffi.cast("char *", value.data_ptr()), value.tensor_size_in_bytes())[:]
+    data = ffi.buffer(ffi.cast("char *", address), size)[:]
     tensor = TensorProto(dims=value.shape(), data_type=value.element_type(), raw_data=data)
     return TensorReader(None)(tensor)

@@ -1,7 +1,5 @@
 """OpenVINO on the CPU."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,18 +12,19 @@ from softfloat.protocol import Array
 
 from ..errors import RefnxError, listed
 from ..graph.ir import Model
-from .base import CompilingRunner, RunnerSpec, import_optional
+from .base import CompilingRunner, RunnerSpec, import_optional, runtime_errors
 
 
 class OpenVino(CompilingRunner):
     def __init__(self, spec: RunnerSpec, model: Model, threads: int | None) -> None:
         super().__init__(spec, model, threads)
         self._module = import_optional("openvino", "openvino")
-        self._core = self._module.Core()
+        with runtime_errors():
+            self._core = self._module.Core()
+            capabilities = self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         # Left to itself, it takes bf16 wherever the CPU has it.
         self._precision = "bf16" if "bf16" in spec.flags else "f32"
-        able = self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-        if self._precision == "bf16" and "BF16" not in able:
+        if self._precision == "bf16" and "BF16" not in capabilities:
             raise RefnxError("this CPU has no bf16 instructions")
         self._placement: Counter[str] = Counter()
 
@@ -34,28 +33,36 @@ class OpenVino(CompilingRunner):
         config["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = 0
         if self.threads:
             config["INFERENCE_NUM_THREADS"] = self.threads
-        compiled = self._core.compile_model(self._core.read_model(path), "CPU", config)
+        with runtime_errors():
+            compiled = self._core.compile_model(self._core.read_model(path), "CPU", config)
+            steps = compiled.get_runtime_model().get_ordered_ops()
         self._placement = self._placement or Counter(
             f"CPU in {step.get_rt_info()['runtimePrecision'].astype(str)}"
-            for step in compiled.get_runtime_model().get_ordered_ops()
+            for step in steps
             if step.get_rt_info()["layerType"].astype(str) not in ("Const", "Input", "Output")
         )
         return compiled
 
-    def call(self, compiled: Any, feeds: Mapping[str, Array]) -> Sequence[Array | None]:
+    def call(self, compiled: Any, feeds: Mapping[str, Array]) -> Sequence[object]:
         if fixed := [name for name in feeds if name in self.model.graph.weights]:
             raise RefnxError(f"OpenVINO cannot replace the default of input {listed(fixed)}")
-        request, bf16 = compiled.create_infer_request(), self._module.Type.bf16
-        for port in compiled.inputs:
-            array = np.array(next(feeds[n] for n in port.get_names() if n in feeds), order="C")
-            tensor = self._module.Tensor(port.get_element_type(), array.shape)
-            tensor.data[...] = array.view(tensor.data.dtype)
-            request.set_tensor(port, tensor)
-        request.infer(share_outputs=True)
+        names = [
+            next((n for n in port.get_names() if n in feeds), None) for port in compiled.inputs
+        ]
+        if None in names:
+            raise RefnxError("OpenVINO has renamed one of its inputs")
+        arrays = [np.array(feeds[name], order="C") for name in names if name is not None]
+        with runtime_errors():
+            request = compiled.create_infer_request()
+            for port, array in zip(compiled.inputs, arrays, strict=True):
+                tensor = self._module.Tensor(port.get_element_type(), array.shape)
+                tensor.data[...] = array.view(tensor.data.dtype)
+                request.set_tensor(port, tensor)
+            request.infer(share_outputs=True)
         # It hands bf16 over as the bits of an f16 array, and narrower types as packed bytes.
         return [
             np.array(tensor.data).view(ml_dtypes.bfloat16)
-            if tensor.element_type == bf16
+            if tensor.element_type == self._module.Type.bf16
             else (np.array(tensor.data) if _is_plain(tensor) else None)
             for tensor in request.output_tensors
         ]

@@ -1,7 +1,5 @@
 """Finding a runner by name, and listing those that work here."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -61,7 +59,15 @@ class Device:
 
 
 def devices() -> list[Device]:
-    """Every runner and adapter. One is usable if it multiplies two matrices correctly."""
+    """List every runner and adapter. One is usable if it multiplies two matrices correctly.
+
+    Returns:
+        Rows with `runner`, which `on` takes, `usable`, and `detail`: what it is, or why it fails.
+
+    Example:
+        >>> [device.usable for device in refnx.devices() if device.runner == "fast"]
+        [True]
+    """
     return [try_runner(on) for name in (*RUNNERS, "openvino:bf16") for on in _on_each_adapter(name)]
 
 

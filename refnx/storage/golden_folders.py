@@ -1,7 +1,5 @@
 """Golden folders on disk. A reader sees the old golden or the new one, whole."""
 
-from __future__ import annotations
-
 import hashlib
 from contextlib import suppress
 from functools import partial
@@ -36,8 +34,7 @@ class Writer(AtomicFolder):
         return Path(str(len(self.digests)) if self._count > 1 else "")
 
     def add(self, name: str, role: str, array: Array, seeded: dict[str, Any] | None = None) -> None:
-        with about(self.folder), about(f"tensor {name!r}"):
-            encoded = npy.encode(array)
+        encoded = npy.encode(array)
         sha256 = npy.sha256(encoded)
         # A file is named by its content, so adding it cannot harm an old golden.
         file = f"{sha256[:32]}.npy"
@@ -45,7 +42,11 @@ class Writer(AtomicFolder):
             self.write(self.subfolder / file, *encoded)
         self.tensors[name] = Entry(role, file, array.dtype.name, list(array.shape), sha256, seeded)
 
-    def commit(self, content: Manifest) -> None:
+    def commit(self, **provenance: Any) -> None:
+        """The keywords are the manifest's fields that say how the tensors were made."""
+        content = Manifest(
+            digest=manifest.digest_of(self.tensors), tensors=self.tensors, **provenance
+        )
         self.write(self.subfolder / manifest.NAME, content.text().encode())
         self.tensors = {}
         self.digests.append(content.digest)
@@ -93,7 +94,7 @@ def sample_folders(folder: Path) -> list[Path]:
     return numbered_samples(folder) or [folder]
 
 
-def damage(folder: Path, entry: Entry) -> str | None:
+def file_problem(folder: Path, entry: Entry) -> str | None:
     """What is wrong with a tensor's file, if anything."""
     path = current(folder, entry.file)
     if not path.is_file():
@@ -105,13 +106,11 @@ def damage(folder: Path, entry: Entry) -> str | None:
 
 def read_tensor(folder: Path, name: str, entry: Entry) -> Array:
     with about(folder), about(f"tensor {name!r}"):
-        if problem := damage(folder, entry):
+        if problem := file_problem(folder, entry):
             raise RefnxError(problem)
-    array = read_npy(current(folder, entry.file))
-    stored = npy_type(DTYPES[entry.dtype]).name
-    if (array.dtype.name, list(array.shape)) != (stored, entry.shape):
-        with about(folder):
-            raise RefnxError(f"tensor {name!r} does not have the manifest's type and shape")
+        array = read_npy(current(folder, entry.file))
+        if (array.dtype, list(array.shape)) != (npy_type(DTYPES[entry.dtype]), entry.shape):
+            raise RefnxError("its file does not have the manifest's type and shape")
     return array.view(DTYPES[entry.dtype])
 
 
@@ -143,6 +142,6 @@ def _open(path: Path, runner: str) -> list[Tensors]:
 
 def keeps_all(keep: str) -> bool:
     """Whether the `keep` option asks for the intermediate tensors too."""
-    if keep not in ("outputs", "all"):
+    if not isinstance(keep, str) or keep not in ("outputs", "all"):
         raise RefnxError(f"keep must be 'outputs' or 'all', not {keep!r}")
     return keep == "all"

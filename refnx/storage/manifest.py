@@ -1,7 +1,5 @@
 """manifest.json: what a golden holds and how it was made. See docs/reference/goldens.md."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import re
@@ -11,17 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import RefnxError, about, listed
-from ..graph.values import DTYPES
 from .atomic import current
-from .tensor_files.json_files import field, read_json
+from .tensor_files.json_files import field, read_json, tensor_fields
 
 NAME = "manifest.json"
 # Beside the numbered subfolders of a golden of several samples.
 SAMPLES = "samples.json"
 FORMAT = 1
-# The version of the recipes. It goes up when any result changes, and the old ones must stay.
-NUMERICS = 1
 _TENSOR_FILE = re.compile(r"[0-9a-f]{32}\.npy")
+_SHA256 = re.compile("[0-9a-f]{64}")
 # Every path that a golden may have, from its folder.
 FILE = re.compile(rf"([0-9]+/)?({_TENSOR_FILE.pattern}|manifest\.json)|samples\.json")
 _KEYS = ("format", "numerics", "arithmetic", "seed", "model", "run", "digest", "tensors")
@@ -42,13 +38,13 @@ class Entry:
 class Manifest:
     """A runner's dump has `run`, and no numerics or arithmetic."""
 
-    numerics: int | None
-    arithmetic: str | None
     seed: int | None
     model_location: str | None
     model_sha256: str
     digest: str
     tensors: dict[str, Entry]
+    numerics: int | None = None
+    arithmetic: str | None = None
     run: dict[str, Any] | None = None
 
     @property
@@ -99,9 +95,9 @@ def read(folder: Path) -> Manifest:
         _require_only(model, ("location", "sha256"))
         run = field(content, "run", dict) if "run" in content else None
         return Manifest(
-            numerics=_integer(content, "numerics") if run is None else None,
+            numerics=field(content, "numerics", int) if run is None else None,
             arithmetic=field(content, "arithmetic", str) if run is None else None,
-            seed=None if content.get("seed", 0) is None else _integer(content, "seed"),
+            seed=field(content, "seed", int | None),
             model_location=field(model, "location", str | None),
             model_sha256=field(model, "sha256", str),
             digest=field(content, "digest", str),
@@ -117,8 +113,8 @@ def samples_text(digests: Sequence[str]) -> str:
 
 def joint_digest(digests: Sequence[str]) -> str:
     """That of several samples, in order. One sample's is its own."""
-    lines = "".join(f"{digest}\n" for digest in digests)
-    return digests[0] if len(digests) == 1 else hashlib.sha256(lines.encode()).hexdigest()
+    lines = "".join(f"{digest}\n" for digest in digests).encode(errors="replace")
+    return digests[0] if len(digests) == 1 else hashlib.sha256(lines).hexdigest()
 
 
 def read_samples(folder: Path) -> list[str]:
@@ -126,8 +122,8 @@ def read_samples(folder: Path) -> list[str]:
     with about(folder / SAMPLES):
         content = _versioned(current(folder, SAMPLES), ("format", "digest", "samples"))
         digests: list[str] = field(content, "samples", list)
-        if not digests:
-            raise RefnxError("it lists no samples")
+        if not digests or not all(isinstance(digest, str) for digest in digests):
+            raise RefnxError("it lists no samples, or something other than their digests")
         if joint_digest(digests) != field(content, "digest", str):
             raise RefnxError("its digest does not match the samples that it lists")
         return digests
@@ -135,7 +131,7 @@ def read_samples(folder: Path) -> list[str]:
 
 def _versioned(path: Path, keys: Collection[str]) -> Any:
     content = read_json(path)
-    version = _integer(content, "format")
+    version = field(content, "format", int)
     if version != FORMAT:
         raise RefnxError(f"format {version} is unknown to this refnx; a later one may read it")
     _require_only(content, keys)
@@ -148,25 +144,16 @@ def _require_only(content: Mapping[str, Any], keys: Collection[str]) -> None:
         raise RefnxError(f"format {FORMAT} has no key {listed(unknown)}")
 
 
-def _integer(content: Any, key: str) -> int:
-    value: int = field(content, key, int)
-    if isinstance(value, bool):
-        raise RefnxError(f"{key!r} is malformed")
-    return value
-
-
 def _entry(name: str, content: Any) -> Entry:
     with about(f"tensor {name!r}"):
         # JSON can spell half a surrogate pair, which has no UTF-8 for the digest.
-        name.encode()
-        role, file, dtype = (field(content, key, str) for key in ("role", "file", "dtype"))
-        shape, sha256 = field(content, "shape", list), field(content, "sha256", str)
+        with about("its name", UnicodeError):
+            name.encode()
+        role, file, dtype, shape = tensor_fields(content)
+        sha256 = field(content, "sha256", str)
         _require_only(content, [known.name for known in fields(Entry)])
-        sizes = all(type(size) is int and size >= 0 for size in shape)
         # The pattern also keeps a manifest from naming a file outside its folder.
-        if not (role in _ROLES and dtype in DTYPES and sizes and _TENSOR_FILE.fullmatch(file)):
-            raise RefnxError("its role, file, dtype or shape is malformed")
-        if not re.fullmatch("[0-9a-f]{64}", sha256):
-            raise RefnxError("its sha256 is malformed")
+        if not (role in _ROLES and _TENSOR_FILE.fullmatch(file) and _SHA256.fullmatch(sha256)):
+            raise RefnxError("its role, file or sha256 is malformed")
         seeded = field(content, "seeded", dict) if "seeded" in content else None
         return Entry(role, file, dtype, shape, sha256, seeded)

@@ -1,7 +1,5 @@
 """The bytes of a golden's tensor files. They are fixed here, whatever NumPy does."""
 
-from __future__ import annotations
-
 import hashlib
 import struct
 

@@ -1,7 +1,5 @@
 """Seeded values that are the same on every machine. docs/reference/numerics.md defines them."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable, Mapping
 from math import ldexp, prod
@@ -13,6 +11,7 @@ from numpy.typing import DTypeLike
 import softfloat
 from softfloat.protocol import Array
 
+from ..errors import RefnxError, about
 from ..graph.values import FORMAT_OF
 
 _BLOCK = 1 << 14
@@ -25,11 +24,12 @@ def draw(
     match rule:
         case {"kind": "floats"} if np.dtype(dtype) in FORMAT_OF:
             return floats(seed, name, shape, dtype)
-        case {"kind": "integers", "limit": int(limit)} if limit > 0:
+        case {"kind": "integers", "limit": int(limit)} if 0 < limit < 1 << 64:
             return integers(seed, name, shape, dtype, limit)
         case {"kind": "constant", "value": int(value)}:
-            return np.full(shape, value, dtype)
-    raise ValueError(f"unknown rule for seeded values: {rule}")
+            with about(f"the constant {value}", OverflowError, TypeError):
+                return np.full(shape, value, dtype)
+    raise RefnxError(f"unknown rule for seeded values: {rule}")
 
 
 def floats(

@@ -1,14 +1,11 @@
 """The backbone for applications: on a GPU while that works, and otherwise on the CPU."""
 
-from __future__ import annotations
-
 import logging
 import os
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Self
 
 from numpy.typing import ArrayLike
@@ -22,6 +19,7 @@ from ..graph.feeds import checked_feeds
 from ..runners.adapters import adapters, onnx_runtime
 from ..runners.base import Runner
 from ..runners.registry import GPUS, open_runner, parse, try_runner
+from ..storage.paths import FileName, checked_path
 from ..version import installed_version
 from .cache import Cache, default_folder
 from .probe import require_finite
@@ -43,27 +41,36 @@ class Result:
 
 
 class Backbone:
-    """Runs a checkpoint's variant. Threads may share one, and their calls take turns.
+    """Runs a checkpoint on a GPU, or on the CPU once a GPU fails. Calls from threads take turns.
 
-    `device` is `auto`, `cpu`, or a GPU runner such as `directml:1`. Its default is the variable
-    REFNX_VIT_DEVICE, else `auto`. `cache` is the folder for built graphs.
+    Args:
+        checkpoint: As for `build`, and so are `variant`, `heads` and `patch_padding`.
+        device: `auto`, `cpu`, or a GPU runner such as `directml:1`. The default is the variable
+            REFNX_VIT_DEVICE, else `auto`.
+        cache: The folder for built graphs. The default is REFNX_VIT_CACHE, else the user's cache.
+        threads: The default is all cores.
+
+    Example:
+        >>> with refnx.vit.Backbone("vitpose-h.pth", variant="heatmaps") as net:  # doctest: +SKIP
+        ...     heatmaps = net.run(np.zeros((1, 3, 256, 192), np.float32)).outputs["heatmaps"]
     """
 
     def __init__(
         self,
-        checkpoint: str | os.PathLike[str],
+        checkpoint: FileName,
         *,
         variant: str,
         device: str | None = None,
         heads: int | None = None,
         patch_padding: int = 2,
-        cache: str | os.PathLike[str] | None = None,
+        cache: FileName | None = None,
         threads: int | None = None,
     ) -> None:
         check_threads(threads)
         self._options, self._threads = Options(variant, "mixed", heads, patch_padding), threads
         gpu = _gpu_for(device or os.environ.get("REFNX_VIT_DEVICE") or "auto")
-        self._cache = Cache(Path(cache) if cache else default_folder(), Path(checkpoint))
+        folder = checked_path(cache or default_folder(), "cache")
+        self._cache = Cache(folder, checked_path(checkpoint, "checkpoint"))
         self._lock = threading.Lock()
         if not gpu or _failures or not self._start_gpu(gpu):
             self._start_cpu()
@@ -71,15 +78,19 @@ class Backbone:
     @property
     def device(self) -> str:
         """`cpu`, or the GPU runner. A failure in the next call would change it."""
-        return self._place[0]
+        return self._device_and_key[0]
 
     @property
     def cache_key(self) -> str:
         """For looking up stored results. It covers the checkpoint, the options and the device."""
-        return self._place[1]
+        return self._device_and_key[1]
 
     def run(self, x: ArrayLike, /) -> Result:
-        """`x` is the variant's input, `image` or `tokens`, in float32."""
+        """Run the variant on its input, `image` or `tokens`, which must be finite float32.
+
+        Returns:
+            The `outputs` by name, the `device` that computed them, and their `cache_key`.
+        """
         with self._lock:
             graph = self._runner.model.graph
             # Checked first, so that a caller's mistake is not held against the GPU.
@@ -89,10 +100,10 @@ class Backbone:
                 raise RefnxError("the input has no tokens")
             if self.device != "cpu":
                 if outputs := self._on_gpu(feeds):
-                    return Result(outputs, *self._place)
+                    return Result(outputs, *self._device_and_key)
                 self._runner.close()
                 self._start_cpu()
-            return Result(self._runner.run(feeds), *self._place)
+            return Result(self._runner.run(feeds), *self._device_and_key)
 
     def close(self) -> None:
         """Free the GPU's memory."""
@@ -149,7 +160,7 @@ class Backbone:
             options, device, record["device"], record["versions"], installed_version()
         )
         self._runner = runner
-        self._place = (device, f"{'cpu' if device == 'cpu' else 'gpu'}-{key}")
+        self._device_and_key = (device, f"{'cpu' if device == 'cpu' else 'gpu'}-{key}")
 
 
 def _turn_off(on: str, error: RefnxError) -> bool:

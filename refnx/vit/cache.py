@@ -1,7 +1,5 @@
 """Graphs built once and kept. An entry is a folder, which appears by one rename."""
 
-from __future__ import annotations
-
 import gc
 import hashlib
 import json
@@ -18,8 +16,8 @@ from ..frontends.vit import graph
 from ..frontends.vit.checkpoint import require_file
 from ..frontends.vit.graph import Options
 from ..graph.ir import Model
+from ..operators.corrections import numerics
 from ..storage.atomic import AtomicFolder, NotEmpty, hidden_path, remove_abandoned
-from ..storage.manifest import NUMERICS
 from .files import build
 from .probe import Probe, write_probe
 
@@ -44,7 +42,7 @@ class Cache:
                 self._sha256 = hashlib.file_digest(file, "sha256").hexdigest()
 
     def key(self, options: Options, *more: object) -> str:
-        parts = [self._sha256, asdict(options), graph.VERSION, NUMERICS, *more]
+        parts = [self._sha256, asdict(options), graph.VERSION, numerics(), *more]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
     def get(self, options: Options) -> tuple[Model, Probe | None]:

@@ -1,8 +1,5 @@
 """From a checkpoint to an ONNX file."""
 
-from __future__ import annotations
-
-import os
 import shutil
 from pathlib import Path
 
@@ -10,23 +7,36 @@ from ..errors import RefnxError, about
 from ..frontends.onnx_writer import FileWriter
 from ..frontends.vit.checkpoint import open_checkpoint
 from ..frontends.vit.graph import Network, Options
+from ..storage.paths import FileName, checked_path
 
 # Bytes for the graph itself, the padding between weights and a probe's tensors.
 _MARGIN = 32 << 20
 
 
 def build(
-    checkpoint: str | os.PathLike[str],
-    out: str | os.PathLike[str],
+    checkpoint: FileName,
+    out: FileName,
     *,
     variant: str,
     precision: str = "mixed",
     heads: int | None = None,
     patch_padding: int = 2,
 ) -> None:
-    """Write the graph to the file `out`, and its weights beside it, with `.data` added."""
+    """Write a checkpoint's backbone as ONNX.
+
+    Args:
+        checkpoint: A zip file from `torch.save`, or a safetensors file. No code in it is run.
+        out: The graph's file. The weights go beside it, with `.data` added.
+        variant: `tokens`, `heatmaps`, `wilor` or `hmr2`.
+        precision: `mixed`, with the blocks' products in f16, or `f32`.
+        heads: The default is 16 at width 1280, else width / 64.
+        patch_padding: The original models have 2, and some ports 0.
+
+    Example:
+        >>> refnx.vit.build("vitpose-h.pth", "pose.onnx", variant="heatmaps")  # doctest: +SKIP
+    """
     options = Options(variant, precision, heads, patch_padding)
-    source, path = Path(checkpoint), Path(out)
+    source, path = checked_path(checkpoint, "checkpoint"), checked_path(out, "out")
     tensors = open_checkpoint(source)
     with about(source):
         network = Network(tensors, options)

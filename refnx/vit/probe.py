@@ -1,7 +1,5 @@
 """The test that a GPU must pass before it is trusted."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -33,6 +31,8 @@ def write_probe(model: Path, folder: Path, variant: str) -> None:
 class Probe:
     def __init__(self, folder: Path) -> None:
         exact, stepwise = (open_tensors(folder / arithmetic) for arithmetic in _ARITHMETICS)
+        if exact.roles != stepwise.roles:
+            raise RefnxError("the probe's two goldens hold different tensors")
         self.feeds = {name: exact[name] for name in exact.with_role("input")}
         self.expected = {name: exact[name] for name in exact.with_role("output")}
         # For each output, of the relative L2 error.

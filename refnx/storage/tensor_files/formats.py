@@ -1,7 +1,5 @@
 """Telling which format a file or folder has."""
 
-from __future__ import annotations
-
 import re
 from functools import partial
 from pathlib import Path

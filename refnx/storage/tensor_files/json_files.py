@@ -1,7 +1,5 @@
 """Polygraphy's inputs and outputs, and the index of a folder of raw files."""
 
-from __future__ import annotations
-
 import base64
 import io
 import json
@@ -21,23 +19,34 @@ RAW_INDEX = "index.json"
 
 
 def read_json(path: Path) -> Any:
-    try:
-        return json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
-    except (ValueError, RecursionError) as error:
-        raise RefnxError(f"not valid JSON: {error}") from None
+    data = path.read_bytes()
+    with about("not valid JSON", ValueError, RecursionError):
+        return json.loads(data, object_pairs_hook=_without_repeats)
 
 
 def field(content: Any, key: str, kind: Any) -> Any:
-    if not isinstance(content, dict) or key not in content or not isinstance(content[key], kind):
+    value = content.get(key, ...) if isinstance(content, dict) else ...
+    # To Python, true and false are integers.
+    if not isinstance(value, kind) or isinstance(value, bool):
         raise RefnxError(f"{key!r} is missing or malformed")
-    return content[key]
+    return value
+
+
+def tensor_fields(entry: Any) -> tuple[str, str, str, list[int]]:
+    """(role, file, dtype, shape) of a tensor in a manifest or an index."""
+    role, file, dtype = (field(entry, key, str) for key in ("role", "file", "dtype"))
+    shape = field(entry, "shape", list)
+    sizes = all(type(size) is int and size >= 0 for size in shape)
+    if Path(file).name != file or dtype not in DTYPES or not sizes:
+        raise RefnxError("its file, dtype or shape is malformed")
+    return role, file, dtype, shape
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     content: dict[str, Any] = {}
     for key, value in pairs:
         if content.setdefault(key, value) is not value:
-            raise ValueError(f"{key!r} appears twice")
+            raise RefnxError(f"{key!r} appears twice")
     return content
 
 
@@ -70,7 +79,9 @@ def _decode(path: Path, name: str, value: Any) -> Array:
     with about(path), about(f"tensor {name!r}"):
         match value:
             case {"values": {"array": str(text)}} | {"array": str(text)}:
-                return read_array(io.BytesIO(base64.b64decode(text, validate=True)))
+                with about("not base64", ValueError):
+                    data = base64.b64decode(text, validate=True)
+                return read_array(io.BytesIO(data))
             case {"values": {"tensor": _}} | {"tensor": _}:
                 raise RefnxError("it is a pickled PyTorch tensor, which is refused; save arrays")
         raise RefnxError("not an array as Polygraphy saves them")
@@ -81,11 +92,8 @@ def open_raw_index(folder: Path) -> Tensors:
     stored = {}
     with about(folder / RAW_INDEX):
         for name, entry in field(read_json(folder / RAW_INDEX), "tensors", dict).items():
-            role, file, dtype = (field(entry, key, str) for key in ("role", "file", "dtype"))
-            shape = field(entry, "shape", list)
-            sizes = all(type(size) is int and size >= 0 for size in shape)
-            if Path(file).name != file or dtype not in DTYPES or not sizes:
-                raise RefnxError(f"tensor {name!r}: its file, dtype or shape is malformed")
+            with about(f"tensor {name!r}"):
+                role, file, dtype, shape = tensor_fields(entry)
             stored[name] = Stored(partial(_read_raw, folder / file, dtype, shape), role)
     return Tensors(folder, stored)
 

@@ -1,13 +1,10 @@
 """NumPy's .npy and .npz."""
 
-from __future__ import annotations
-
 import re
-import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -16,7 +13,7 @@ import numpy as np
 
 from softfloat.protocol import Array
 
-from ...errors import RefnxError, about
+from ...errors import RefnxError, about, printable
 from ...graph.values import DTYPES, native_order
 from .tensors import Stored, Tensors
 
@@ -25,7 +22,7 @@ PICKLED = "it holds pickled objects, which are refused; save NumPy arrays with n
 
 def open_npz(path: Path) -> Tensors:
     with about(path):
-        with decoding(), zipfile.ZipFile(path) as archive:
+        with decoding(Exception), zipfile.ZipFile(path) as archive:
             members = archive.namelist()
         if any(member.endswith("/data.pkl") for member in members):
             raise RefnxError(PICKLED)
@@ -33,7 +30,7 @@ def open_npz(path: Path) -> Tensors:
     for member in members:
         # macOS adds the second kind to the archives that it makes.
         if not member.endswith("/") and not member.startswith("__MACOSX/"):
-            unnamed = re.fullmatch(r"arr_([0-9]+)\.npy", member)
+            unnamed = re.fullmatch(r"arr_([0-9]{1,9})\.npy", member)
             stored[member.removesuffix(".npy")] = Stored(
                 partial(_read_member, path, member), position=int(unnamed[1]) if unnamed else None
             )
@@ -46,28 +43,27 @@ def read_npy(path: Path) -> Array:
 
 
 def _read_member(path: Path, member: str) -> Array:
-    with about(path), about(repr(member)), decoding(), zipfile.ZipFile(path) as archive:  # noqa: SIM117
-        with archive.open(member) as file:
-            return read_array(file)
+    with about(path), about(repr(member)), ExitStack() as stack:
+        with decoding(Exception):
+            file = stack.enter_context(stack.enter_context(zipfile.ZipFile(path)).open(member))
+        return read_array(file)
 
 
 def read_array(file: IO[bytes]) -> Array:
-    try:
-        with decoding():
-            array = native_order(np.lib.format.read_array(file, allow_pickle=False))
-    except ValueError as error:
-        if "pickle" in str(error):
-            raise RefnxError(PICKLED) from None
-        raise
+    # NumPy evaluates the header as Python, so a damaged one can raise nearly anything.
+    with decoding(Exception):
+        array = np.lib.format.read_array(file, allow_pickle=False)
     # NumPy saves bfloat16 as two anonymous bytes.
-    return array.view(DTYPES["bfloat16"]) if array.dtype == np.dtype("V2") else array
+    return array.view(DTYPES["bfloat16"]) if array.dtype == np.dtype("V2") else native_order(array)
 
 
 @contextmanager
-def decoding() -> Iterator[None]:
+def decoding(*others: type[Exception]) -> Iterator[None]:
+    """Refuse a damaged zip file. Name `others` only around a library's own call."""
     try:
         yield
-    except (
-        zipfile.BadZipFile, zlib.error, tokenize.TokenError, SyntaxError, EOFError, RuntimeError
-    ) as error:  # fmt: skip
-        raise ValueError(f"the file is truncated or damaged ({error})") from error
+    except (OSError, MemoryError):
+        raise
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, *others) as error:
+        damaged = f"the file is truncated or damaged ({printable(error)})"
+        raise RefnxError(PICKLED if "allow_pickle" in str(error) else damaged) from error

@@ -1,7 +1,5 @@
 """ONNX's TensorProto, one to a .pb file."""
 
-from __future__ import annotations
-
 import re
 from functools import partial
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Raw binary: little-endian and row-major, with the type and shape kept elsewhere."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from math import prod
 from pathlib import Path
@@ -19,6 +17,9 @@ SUFFIXES = (".bin", ".raw", ".dat")
 
 def read_bytes(path: Path) -> Array:
     with about(path):
+        # Reading a pipe could wait for ever.
+        if not path.is_file():
+            raise RefnxError("no such file")
         return np.fromfile(path, np.uint8)
 
 
@@ -36,5 +37,7 @@ def interpret(
         wanted = f"{'a multiple of ' * free}{step}"
         raise RefnxError(f"it has {data.size} bytes, but {dtype} [{text}] needs {wanted}")
     sizes = [data.size // max(step, 1) if size is None else size for size in shape]
-    patterns = native_order(data.view(f"<u{dtype.itemsize}")).reshape(sizes)
+    patterns = native_order(data.view(f"<u{dtype.itemsize}"))
+    with about(f"shape [{text}]", ValueError):
+        patterns = patterns.reshape(sizes)
     return np.asarray(patterns != 0) if dtype.kind == "b" else patterns.view(dtype)

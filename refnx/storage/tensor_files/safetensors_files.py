@@ -1,7 +1,5 @@
 """Safetensors files, through their own library."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -28,7 +26,9 @@ def _read(path: Path, name: str) -> Array:
     with _opened(path) as file:
         try:
             array: Array = file.get_tensor(name)
-        except AttributeError:
+        except ValueError as error:
+            raise RefnxError(f"tensor {name!r}: {printable(error)}") from None
+        except (AttributeError, TypeError):
             kind = file.get_slice(name).get_dtype()
             raise RefnxError(f"tensor {name!r} has type {kind}, which is not supported") from None
         return array

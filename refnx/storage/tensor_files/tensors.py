@@ -1,7 +1,5 @@
 """One sample's tensors, whatever holds them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -69,7 +67,7 @@ class Tensors(Mapping[str, Array]):
             return array.view(dtype)
         return array
 
-    def matched(self, role: str, names: Sequence[str]) -> Tensors:
+    def matched(self, role: str, names: Sequence[str]) -> "Tensors":
         """Renamed after `names`, a model's inputs or outputs, where only a position is known."""
         renamed = dict(self.stored)
         for key in self.with_role(role):
