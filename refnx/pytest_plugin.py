@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Generator
 from typing import Any
 
 import pytest
 
-from . import usage
+from .errors import InternalError
 
 _COLUMNS = ("worst-case", "probabilistic", "size", "bias")
 
@@ -20,7 +21,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.fixture
 def refnx_golden(request: pytest.FixtureRequest) -> Any:
     """golden(actual, op, *args): compare a result with a stored golden, bit for bit."""
-    from .testing.stored import StoredGoldens
+    from .testing.golden_fixture import StoredGoldens
 
     name = request.node.nodeid.partition("::")[2]
     return StoredGoldens(request.path, name, request.config.getoption("--refnx-update"))
@@ -34,17 +35,33 @@ class _ShortName:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    config.pluginmanager.register(_ExitStatus())
     # Another plugin may have a fixture of this name, and it was there first.
     if not any(hasattr(plugin, "golden") for plugin in config.pluginmanager.get_plugins()):
         config.pluginmanager.register(_ShortName())
 
 
 @pytest.hookimpl(hookwrapper=True)
-def pytest_runtest_makereport() -> Generator[None, Any, None]:
-    outcome = yield
-    if records := usage.take_usage():
-        # On the report, it also reaches the main process under pytest-xdist.
-        outcome.get_result().refnx_usage = records
+def pytest_runtest_makereport(call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
+    # On the report, these also reach the main process under pytest-xdist.
+    report = (yield).get_result()
+    if call.excinfo and call.excinfo.errisinstance(InternalError):
+        report.refnx_internal_error = True
+    if checks := sys.modules.get("refnx.testing.checks"):
+        report.refnx_usage = [vars(checks.PASSED.popleft()) for _ in range(len(checks.PASSED))]
+
+
+class _ExitStatus:
+    """A bug in refnx is no verdict on the kernel, so the run ends as after pytest's own bugs."""
+
+    internal_error = False
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self.internal_error |= hasattr(report, "refnx_internal_error")
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self.internal_error:
+            session.exitstatus = pytest.ExitCode.INTERNAL_ERROR
 
 
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:

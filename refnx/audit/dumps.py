@@ -17,10 +17,10 @@ from ..errors import RefnxError, about, listed
 from ..graph.ir import Model
 from ..graph.values import DTYPES, FORMAT_OF, native_order
 from ..inputs.samples import FileName
+from ..judging.metrics import identical
 from ..storage import manifest
 from ..storage.golden_folders import open_samples
 from ..storage.tensor_files.tensors import Stored, Tensors
-from .deviation import identical
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def open_dumps(model: Model, source: FileName | Mapping[str, Any]) -> list[Dump]
         dumps = [Dump(tensors, _record(model, tensors.path)) for tensors in parts]
     made = {name for node in model.graph.nodes for name in node.outputs if name}
     for dump in dumps:
-        known, unknown = made & set(dump.tensors), foreign(model, dump)
+        known, unknown = made & set(dump.tensors), unknown_names(model, dump)
         with about(dump.tensors.path):
             if not known:
                 outputs = listed(port.name for port in model.graph.outputs)
@@ -92,7 +92,7 @@ def open_dumps(model: Model, source: FileName | Mapping[str, Any]) -> list[Dump]
     return dumps
 
 
-def foreign(model: Model, dump: Dump) -> list[str]:
+def unknown_names(model: Model, dump: Dump) -> list[str]:
     defined = model.graph.defined()
     return [name for name in dump.tensors if name not in defined]
 

@@ -12,8 +12,8 @@ from softfloat.protocol import Array
 from ..errors import RefnxError, about
 from ..frontends.onnx_writer import to_message
 from ..graph.ir import Graph, Model, Port
+from ..judging.region import Region
 from ..storage.atomic import AtomicFolder, is_empty
-from .regions import Region
 
 
 def require_empty(folder: Path) -> None:

@@ -17,15 +17,15 @@ from ..frontends.sources import ModelSource, load_model
 from ..graph.ir import Model
 from ..inputs.samples import FileName, InputSource, Sample, samples
 from ..reports.files import require_writable, write_reports
-from ..reports.report import Report
+from ..reports.report import AuditReport
 from ..runners.capture import capture
 from ..runners.registry import open_runner
 from ..storage.golden_folders import keeps_all
 from .dumps import Dump, in_memory, open_dumps
 from .extract import require_empty, write_case
-from .joining import joined, worst_of
-from .sample import audited
-from .walk import Walk
+from .graph_audit import GraphAudit
+from .merge_samples import merged, worst_of
+from .sample_report import sample_report
 
 
 class _Run(NamedTuple):
@@ -50,16 +50,30 @@ def run_audit(
     html: FileName | None = None,
     extract: FileName | None = None,
     progress: Progress | None = None,
-) -> Report:
-    """Judge each node of a run: one whose tensors are `outputs`, or one made `on` a runner.
+) -> AuditReport:
+    """Judge each node of a run: is its error rounding or a bug, and why?
 
-    Inputs that the dump holds need not be given. With `keep="outputs"` a runner runs only as it
-    would in use. `json` and `html` are files to write, and `extract` a folder for the bad node.
+    Args:
+        model, inputs, seed, dims, threads, progress: As for `write_golden`. Inputs that the dump
+            holds need not be given.
+        outputs: The run's tensors: a file or folder, or arrays by name.
+        on: In place of `outputs`, a runner to make the run on.
+        keep: With `"outputs"`, the runner exposes no intermediate tensors.
+        baseline: The f32 original, to show each tensor's drift from it.
+        json, html: Files for the report.
+        extract: A folder for the first bad node, as a model of its own.
+
+    Returns:
+        A report with the overall `verdict`, all `nodes`, the `findings` and the `first_bad` node.
+
+    Example:
+        >>> refnx.run_audit("resblock", on="fast", dims={"H": 4, "W": 4}).verdict
+        'ok'
     """
     if (outputs is None) == (on is None):
         raise RefnxError("give either the outputs of a run, or a runner to run on")
     if not (expose := keeps_all(keep)) and on is None:
-        raise RefnxError("keep is for a runner; a dump is audited with all that it holds")
+        raise RefnxError("keep is for a runner; a dump is sample_report with all that it holds")
     require_writable(json=json, html=html, sources=(model, baseline, inputs, outputs))
     if extract:
         require_empty(Path(extract))
@@ -74,18 +88,18 @@ def run_audit(
     with np.errstate(all="ignore"):
         for index, (sample, dump, total) in enumerate(runs):
             dump.require_inputs(sample.feeds)
-            walk = Walk(plan, sample.feeds, dump, threads)
-            content = audited(loaded, walk, original, share_of(progress, index, total))
+            audit = GraphAudit(plan, sample.feeds, dump, threads)
+            content = sample_report(loaded, audit, original, share_of(progress, index, total))
             if content.findings and sample.seed is not None and on is None:
                 note = f"The inputs were drawn from seed {sample.seed}."
                 note += " If the run had others, give them."
                 content = replace(content, notes=[*content.notes, note])
             contents.append(content)
             if extract and content.first_bad is not None:
-                cases[index] = walk.region_of(content.first_bad)
+                cases[index] = audit.region_of(content.first_bad)
     if extract and cases:
         write_case(Path(extract), loaded, cases[worst_of(contents)])
-    return write_reports(joined(contents), json=json, html=html)
+    return write_reports(merged(contents), json=json, html=html)
 
 
 def _made(

@@ -10,8 +10,8 @@ from ..frontends import onnx_reader
 from ..frontends.onnx_writer import to_message, write_model
 from ..reports.content import name_of
 from ..storage.atomic import write_file
-from .mixed import Mixed
-from .subject import Subject
+from .mixed_precision import MixedGraph
+from .profile import Profile
 
 # Protobuf holds 2 GB, and the nodes need some of that.
 _SINGLE_FILE_BYTES = 1_900_000_000
@@ -30,8 +30,10 @@ class Repair:
     narrow_work: float | None
 
 
-def write_repair(subject: Subject, mixed: Mixed, error: float, budget: float, path: Path) -> Repair:
-    model = replace(subject.model, graph=mixed.graph)
+def write_repair(
+    profile: Profile, mixed: MixedGraph, error: float, budget: float, path: Path
+) -> Repair:
+    model = replace(profile.model, graph=mixed.graph)
     if sum(array.nbytes for array in mixed.graph.weights.values()) > _SINGLE_FILE_BYTES:
         write_model(model, path)
     else:
@@ -43,10 +45,10 @@ def write_repair(subject: Subject, mixed: Mixed, error: float, budget: float, pa
             proto.metadata_props.extend(original.metadata_props)
             proto.doc_string, proto.model_version = original.doc_string, original.model_version
         write_file(path, proto.SerializeToString())
-    kept = {node for node in mixed.wide if subject.wide([*node.reads(), *node.outputs])}
-    constants = subject.constant_nodes
+    kept = {node for node in mixed.wide if profile.wide([*node.reads(), *node.outputs])}
+    constants = profile.constant_nodes
     kept |= {constants[name] for node in kept for name in node.reads() if name in constants}
-    names = [name_of(node) for node in subject.model.graph.nodes if node in kept]
-    total = subject.work.total()
-    narrow = 1 - sum(subject.work[node] for node in mixed.wide) / total if total else None
+    names = [name_of(node) for node in profile.model.graph.nodes if node in kept]
+    total = profile.work.total()
+    narrow = 1 - sum(profile.work[node] for node in mixed.wide) / total if total else None
     return Repair(path, error, error <= budget, names, narrow)

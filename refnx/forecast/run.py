@@ -10,30 +10,32 @@ from pathlib import Path
 
 import numpy as np
 
+from softfloat.formats import BF16, F16
 from softfloat.tensor_cores import TENSOR_CORES
 
 from ..errors import RefnxError, about
 from ..frontends.sources import ModelSource, load_model
 from ..inputs.samples import FileName, InputSource, samples
+from ..judging.kernel_model import KernelModel
 from ..reports.files import require_writable, write_reports
-from ..reports.report import Report
+from ..reports.report import AuditReport
 from .diagnosis import diagnose
-from .expected import expected
-from .mixed import Mixed
+from .expected_error import expected
+from .mixed_precision import MixedGraph
+from .profile import Profile
 from .repair import Repair, write_repair
+from .report import content_of
 from .search import search
-from .subject import Subject
-from .targets import TARGETS, Target
-from .wording import content_of
 
 # A problem is what uses a tenth of the budget by itself, within these limits. Below the first, a
 # few subnormals cost no more than any rounding does.
 _NOTICEABLE = (1e-4, 1e-2)
+_TYPES = {"fp16": F16, "bf16": BF16}
 
 
 @dataclass(frozen=True)
 class Forecast:
-    report: Report
+    report: AuditReport
     repair: Repair | None
 
 
@@ -52,12 +54,25 @@ def run_forecast(
     threads: int | None = None,
     progress: Callable[[int, None], None] | None = None,
 ) -> Forecast:
-    """What converting an f32 model will do to it.
+    """Predict what converting an f32 model to a narrow type will do, and optionally repair it.
 
-    `repair` names a file for a mixed-precision model whose outputs' relative L2 is within `budget`.
-    `progress` is called with the runs of the model so far, and None for their unknown total.
+    Args:
+        model, inputs, seed, dims, threads: As for `write_golden`. Use real inputs if you can.
+        to: `"fp16"` or `"bf16"`.
+        gpu: Whose tensor cores to emulate: `"v100"`, `"a100"` or `"h100"`.
+        budget: The relative L2 error that the outputs may have.
+        repair: A file for a mixed-precision model that stays within the budget.
+        json, html: Files for the report.
+        progress: Called with the runs of the model so far, and None for their unknown total.
+
+    Returns:
+        The `report`, and the `repair` if one was asked for.
+
+    Example:
+        >>> refnx.run_forecast("resblock", dims={"H": 4, "W": 4}).report.verdict
+        'ok'
     """
-    target = _target(to, gpu)
+    kernel = _kernel_model(to, gpu)
     if not isinstance(budget, int | float) or not 0 < budget < math.inf:
         raise RefnxError(f"the budget must be a positive number, not {budget!r}")
     require_writable(repair, json=json, html=html, sources=(model, inputs))
@@ -65,36 +80,36 @@ def run_forecast(
     read = [sample() for sample in samples(loaded, inputs, seed, dims or {})]
     runs = count(1)
 
-    def tick() -> None:
+    def on_run() -> None:
         if progress:
             progress(next(runs), None)
 
     with about(loaded), np.errstate(all="ignore"):
-        subject = Subject(loaded, [sample.feeds for sample in read], target, threads, tick)
-        if not subject.narrowable:
+        profile = Profile(loaded, [sample.feeds for sample in read], kernel, threads, on_run)
+        if not profile.narrowable:
             raise RefnxError(
                 f"it has no f32 node that its opset allows in {to}, outside of subgraphs"
             )
-        diagnosis = diagnose(subject, min(max(budget / 10, _NOTICEABLE[0]), _NOTICEABLE[1]))
-        selection = search(subject, diagnosis.kept, budget)
-        mixed = Mixed(subject, selection.kept)
-        plain, outputs = expected(subject, Mixed(subject, ()), gpu, threads)
-        repaired = expected(subject, mixed, gpu, threads)[0] if selection.kept else plain
+        diagnosis = diagnose(profile, min(max(budget / 10, _NOTICEABLE[0]), _NOTICEABLE[1]))
+        selection = search(profile, diagnosis.kept, budget)
+        mixed = MixedGraph(profile, selection.kept)
+        plain, outputs = expected(profile, MixedGraph(profile, ()), gpu, threads)
+        repaired = expected(profile, mixed, gpu, threads)[0] if selection.kept else plain
     written = (
-        write_repair(subject, mixed, selection.error, budget, Path(repair)) if repair else None
+        write_repair(profile, mixed, selection.error, budget, Path(repair)) if repair else None
     )
     with np.errstate(all="ignore"):
         content = content_of(
-            subject, diagnosis, selection, outputs, {"plain": plain, "repaired": repaired}, written,
+            profile, diagnosis, selection, outputs, {"plain": plain, "repaired": repaired}, written,
             gpu=gpu, budget=budget, seeded=any(sample.rules for sample in read),
         )  # fmt: skip
     return Forecast(write_reports(content, json=json, html=html), written)
 
 
-def _target(to: str, gpu: str) -> Target:
-    for what, name, known in (("type", to, TARGETS), ("GPU", gpu, TENSOR_CORES)):
-        if name not in known:
+def _kernel_model(to: str, gpu: str) -> KernelModel:
+    for what, name, known in (("type", to, _TYPES), ("GPU", gpu, TENSOR_CORES)):
+        if not isinstance(name, str) or name not in known:
             raise RefnxError(f"unknown {what} {name!r}; choose from {', '.join(known)}")
-    if TARGETS[to].format not in TENSOR_CORES[gpu].formats:
+    if _TYPES[to] not in TENSOR_CORES[gpu].formats:
         raise RefnxError(f"the {gpu} has no tensor cores for {to}")
-    return TARGETS[to]
+    return KernelModel(storage=_TYPES[to])

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from functools import cache
 
 from ..graph.ir import Node
-from .mixed import Mixed
-from .subject import Subject
+from .mixed_precision import MixedGraph
+from .profile import Profile
 
 # A repair aims at this share of the budget, to leave room for inputs that it has not seen.
 _AIM = 0.7
@@ -40,18 +40,18 @@ class _Part:
     cost: float
 
 
-def search(subject: Subject, kept: Collection[Node], budget: float) -> Selection:
+def search(profile: Profile, kept: Collection[Node], budget: float) -> Selection:
     """The least that meets the budget, or else the best that leaves one product narrow."""
-    errors = _errors_of(subject, kept)
+    errors = _errors_of(profile, kept)
     before, aim = max(errors), _AIM * budget
-    free = [n for n in subject.narrowable if n not in kept and subject.wide(n.outputs)]
+    free = [n for n in profile.narrowable if n not in kept and profile.wide(n.outputs)]
     if before <= (aim if kept else budget) or not free:
         return Selection(frozenset(kept), before, before)
-    worst, work = errors.index(before), max(subject.work.total(), 1)
+    worst, work = errors.index(before), max(profile.work.total(), 1)
 
     def measured(nodes: Sequence[Node]) -> _Part:
-        (error,) = _errors_of(subject, subject.narrowable.keys() - set(nodes), [worst])
-        cost = sum(subject.work[node] / work + _OTHERS / len(free) for node in nodes)
+        (error,) = _errors_of(profile, profile.narrowable.keys() - set(nodes), [worst])
+        cost = sum(profile.work[node] / work + _OTHERS / len(free) for node in nodes)
         return _Part(nodes, error, cost)
 
     def halves(part: _Part) -> list[_Part]:
@@ -60,10 +60,10 @@ def search(subject: Subject, kept: Collection[Node], budget: float) -> Selection
 
     @cache
     def error_with(more: frozenset[Node]) -> float:
-        return max(_errors_of(subject, {*kept, *more}))
+        return max(_errors_of(profile, {*kept, *more}))
 
-    products = [node for node in free if subject.work[node]]
-    others = [node for node in free if not subject.work[node]]
+    products = [node for node in free if profile.work[node]]
+    others = [node for node in free if not profile.work[node]]
     parts = [measured(nodes) for nodes in (products, others) if nodes]
     for _ in range(_SPLITS):
         if large := [part for part in parts if len(part.nodes) > 1 and part.error > aim / 4]:
@@ -72,7 +72,7 @@ def search(subject: Subject, kept: Collection[Node], budget: float) -> Selection
     parts = _by_worth(parts)
 
     # Any budget is met by keeping everything, so one part that matters always stays narrow.
-    matter = set(products or [node for node in free if node not in subject.movers] or free)
+    matter = set(products or [node for node in free if node not in profile.movers] or free)
     last = next(part for part in reversed(parts) if matter.intersection(part.nodes))
     while (best := error_with(frozenset(free) - set(last.nodes))) > aim and len(last.nodes) > 1:
         parts.remove(last)
@@ -113,9 +113,9 @@ def _fewest(
 
 
 def _errors_of(
-    subject: Subject, kept: Collection[Node], samples: Collection[int] | None = None
+    profile: Profile, kept: Collection[Node], samples: Collection[int] | None = None
 ) -> list[float]:
     """For each sample, with a wide accumulator."""
-    plan = Mixed(subject, kept).plan()
-    chosen = range(len(subject.samples)) if samples is None else samples
-    return [subject.error(index, subject.outputs(plan, index)) for index in chosen]
+    plan = MixedGraph(profile, kept).plan()
+    chosen = range(len(profile.samples)) if samples is None else samples
+    return [profile.error(index, profile.outputs(plan, index)) for index in chosen]

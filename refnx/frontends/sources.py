@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 from typing import Any, TypeAlias
 
@@ -12,6 +13,7 @@ from ..errors import RefnxError, about, listed, printable
 from ..graph.ir import Model
 from . import ffw, onnx_reader
 from .builtin import BUILT_INS
+from .vit.output_metrics import POSE_METRICS
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto | Model
 
@@ -20,6 +22,10 @@ HUB = "hf://"
 
 def load_model(source: ModelSource) -> Model:
     """A string is a built-in's name if it is one; `./resblock` is a file."""
+    return replace(_find(source), output_metrics=POSE_METRICS)
+
+
+def _find(source: ModelSource) -> Model:
     if isinstance(source, Model):
         return source
     if isinstance(source, bytes | onnx.ModelProto):

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -95,6 +95,17 @@ class Graph:
         return [name for name in dict.fromkeys(read) if name not in defined]
 
 
+class Metric(NamedTuple):
+    """A line of a report about one output, and its figures for the JSON."""
+
+    text: str
+    figures: Mapping[str, Any]
+
+
+# It gets the expected and the actual output, in binary64.
+OutputMetric = Callable[[Array, Array], Metric | None]
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     graph: Graph
@@ -104,6 +115,8 @@ class Model:
     sha256: Callable[[], str]
     # The sizes that named dimensions get when inputs are seeded.
     default_dims: dict[str, int] = field(default_factory=dict)
+    # What reports should say of an output beyond its errors, by the output's name.
+    output_metrics: Mapping[str, OutputMetric] = field(default_factory=dict)
 
     def __str__(self) -> str:
         return printable(self.source or "the model")

@@ -1,65 +1,58 @@
-"""What a kernel declares about its arithmetic."""
-
-from __future__ import annotations
+"""How a kernel computes. `replay` runs a model of one, and `bounds` derives the error it allows."""
 
 from dataclasses import dataclass
+from enum import Enum
+from typing import Literal
 
-from softfloat.formats import BF16, F16, F32, F64, TF32, Format
+from softfloat.formats import BF16, F16, F32, TF32, Format
+from softfloat.rounding import Rounding
+from softfloat.tensor_cores import TensorCore
 
-from ..errors import RefnxError, listed
-
-# The side of the output tile of each Winograd algorithm F(m, 3).
+# As causes and options spell them.
+SHORT_NAMES = {F32: "fp32", F16: "fp16", BF16: "bf16", TF32: "tf32"}
+# The m of each Winograd algorithm F(m, 3), which is the side of its output tile.
 WINOGRAD_TILES = {"winograd2": 2, "winograd4": 4, "winograd6": 6}
-_FORMATS = {format.name: format for format in (F32, TF32, F16, BF16)}
+
+
+class Order(Enum):
+    """The order of a sum's terms. Where it is not known, a replay sums exactly."""
+
+    ANY = "in any order"
+    # Runs of terms or interleaved lanes, but not sorted by sign.
+    USUAL = "in a usual order"
+    SEQUENTIAL = "term by term"
+    # A convolution takes all the channels of one tap before the next tap.
+    CHANNELS_LAST = "term by term with channels last"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Assumptions:
-    algorithm: str = "direct"
-    # The type of sums and of all other steps inside a node.
-    accumulator: str = "float32"
-    # The type that the factors of a matrix product are rounded to.
-    operands: str = "float32"
-    elementary: str = "relative"
-    flush_to_zero: bool = False
-    # "usual" rules out a matrix product that orders its terms by their signs.
-    order: str = "any"
+class KernelModel:
+    """The default computes in f32 or wider, and rounds once to the type of the result."""
 
-    def __post_init__(self) -> None:
-        allowed = {
-            "algorithm": ["direct", *WINOGRAD_TILES],
-            "accumulator": [name for name in _FORMATS if name != "tf32"],
-            "operands": list(_FORMATS),
-            "elementary": ["relative", "absolute"],
-            "order": ["any", "usual"],
-        }
-        for option, choices in allowed.items():
-            if (value := getattr(self, option)) not in choices:
-                raise RefnxError(f"{option} must be one of {listed(choices)}, not {value!r}")
+    # What the factors of a product are rounded to, and how.
+    operands: Format = F32
+    operand_rounding: Rounding = Rounding.NEAREST_EVEN
+    # What holds a sum. None stands for the type of a product's own tensors.
+    accumulator: Format | None = F32
+    order: Order | TensorCore = Order.ANY
+    # What holds the other intermediate values within a node.
+    steps: Format = F32
+    # What holds tensors between nodes, and the final result, where that is not their own type.
+    storage: Format | None = None
+    result: Format | None = None
+    # How a result is rounded to a narrow type.
+    rounding: Rounding = Rounding.NEAREST_EVEN
+    # Whether subnormals are taken as zero.
+    flush_inputs: bool = False
+    flush_results: bool = False
 
-    def working(self, format: Format) -> Precision:
-        """The precision of a step whose recipe computes in `format`."""
-        wider = format.precision > F32.precision
-        return self.precision(format if wider else _FORMATS[self.accumulator])
-
-    def factors(self, format: Format) -> Precision:
-        return self.precision(format if format != F32 else _FORMATS[self.operands])
-
-    def precision(self, format: Format) -> Precision:
-        normal = 2.0 ** (1 - format.bias)
-        floor = normal if self.flush_to_zero else max(2.0 ** (format.lowest_exponent - 1), 5e-324)
-        largest = 2.0**format.bias * (2 - 2.0**-format.fraction_bits)
-        # True values are computed in binary64, so there they err as much as the kernel does.
-        unit = 2.0**-format.precision * (2 if format == F64 else 1)
-        return Precision(format, unit, floor, normal, largest)
-
-
-@dataclass(frozen=True)
-class Precision:
-    """Rounding x errs by at most unit * |x| + floor."""
-
-    format: Format
-    unit: float
-    floor: float
-    smallest_normal: float
-    largest: float
+    # The m of Winograd's F(m, 3) for 3x3 convolutions, or 0 for the direct sum.
+    winograd: int = 0
+    # One pass takes mean(x * x) - mean(x) ** 2, which may be clamped at zero.
+    variance: Literal["two-pass", "one-pass", "clamped"] = "two-pass"
+    # Whether functions such as erf and tanh are accurate only absolutely, as polynomials are.
+    absolute_functions: bool = False
+    # Whether it computes GELU by tanh where erf is asked for, and the reverse.
+    other_gelu: bool = False
+    # A bug: the index of a term that every dot product leaves out.
+    dropped_term: int | None = None

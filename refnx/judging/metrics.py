@@ -1,8 +1,8 @@
 """Error metrics: how far one tensor is from another."""
 
-from __future__ import annotations
-
+import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +15,33 @@ from ..graph.values import DTYPES, FORMAT_OF
 from ..storage.tensor_files.tensors import npy_type
 
 _BLOCK = 1 << 18
+
+
+def norm(x: Array) -> Any:
+    """The L2 norm in binary64, even where the squares leave the range of the array's type."""
+    flat = x.ravel()
+    quick = flat @ flat
+    if 1e-25 < quick < np.inf:
+        return np.sqrt(np.float64(quick))
+    top = np.float64(np.abs(flat).max(initial=0))
+    return top * np.linalg.norm(flat / top) if 0 < top < np.inf else top
+
+
+def relative_l2(error_norm: float, value_norm: float) -> float:
+    return float(error_norm / value_norm) if value_norm else math.inf if error_norm else 0.0
+
+
+def cosine(a: Array, b: Array) -> float:
+    """Of binary64 arrays, over the elements that are finite in both. Two zero vectors agree."""
+    finite = np.isfinite(a) & np.isfinite(b)
+    a, b = a[finite], b[finite]
+    lengths = np.linalg.norm(a) * np.linalg.norm(b)
+    return float(a @ b / lengths) if lengths else float(finite.any() and np.array_equal(a, b))
+
+
+def identical(a: Array, b: Array) -> bool:
+    """Bit for bit, for arrays of one type."""
+    return bool(np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{b.itemsize}")))
 
 
 @dataclass(frozen=True)
@@ -73,13 +100,13 @@ def compare_arrays(name: str, a: Array, b: Array) -> Difference:
             x, y = x.astype(np.float64), y.astype(np.float64)
             finite = np.isfinite(x) & np.isfinite(y)
             error = np.abs(x - y)[finite]
-            errors += float(np.square(error).sum())
-            sizes += float(np.square(x[finite]).sum())
+            errors = math.hypot(errors, norm(error))
+            sizes = math.hypot(sizes, norm(x[finite]))
         differing += int(unlike.sum())
         non_finite += int((unlike & ~finite).sum())
         ulps = max(ulps, int(steps[finite].max(initial=0)))
         largest = max(largest, float(error.max(initial=0)))
-    relative = (errors / sizes) ** 0.5 if sizes else np.inf if errors else 0.0
+    relative = relative_l2(errors, sizes)
     return Difference(name, a.size, differing, first, ulps, largest, relative, non_finite, note)
 
 

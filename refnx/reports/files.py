@@ -11,7 +11,7 @@ from ..storage.manifest import NAME, SAMPLES
 from .content import Content
 from .html import html as html_of
 from .html import require_jinja
-from .report import Report
+from .report import AuditReport
 
 
 def require_writable(
@@ -56,9 +56,9 @@ def _files_of(source: object) -> Iterator[str]:
             yield from filter(os.path.isfile, (name, *beside)) if name else ()
 
 
-def write_reports(content: Content, *, json: FileName | None, html: FileName | None) -> Report:
+def write_reports(content: Content, *, json: FileName | None, html: FileName | None) -> AuditReport:
     """The report for the caller, once the files that were asked for are written."""
     for path, render in ((json, Content.json), (html, html_of)):
         if path:
             write_file(Path(path), render(content).encode())
-    return Report(content)
+    return AuditReport(content)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..errors import RefnxError, printable
 from .content import VERDICTS, Chart, Content
-from .screen import headline, rows
+from .terminal import headline, rows
 
 # The area that a chart's data cover, in the units of its SVG.
 _WIDTH, _HEIGHT = 1000, 220

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -9,9 +10,9 @@ import numpy as np
 
 from softfloat.protocol import Array
 
-from ..frontends.vit.output_metrics import REMARKS, Remark, cosine
+from ..graph.ir import Metric, OutputMetric
 from ..graph.values import FORMAT_OF
-from ..judging.metrics import compare_arrays
+from ..judging.metrics import compare_arrays, cosine
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,11 @@ class OutputSummary:
     rows: int | None = None
     # A difference of shape or type, which leaves nothing to compare.
     note: str = ""
-    remarks: list[Remark] = field(default_factory=list)
+    metrics: list[Metric] = field(default_factory=list)
 
     def lines(self) -> list[str]:
         label = self.name if self.sample is None else f"{self.sample}: {self.name}"
-        texts = [self.note or self._errors(), *(remark.text for remark in self.remarks)]
+        texts = [self.note or self._errors(), *(metric.text for metric in self.metrics)]
         return [f"{label}: {text}" for text in texts]
 
     def _errors(self) -> str:
@@ -48,11 +49,13 @@ class OutputSummary:
         return lost + ", ".join(parts)
 
     def data(self) -> dict[str, Any]:
-        own = {key: value for key, value in asdict(self).items() if key != "remarks"}
-        return own | {key: x for remark in self.remarks for key, x in remark.figures.items()}
+        own = {key: value for key, value in asdict(self).items() if key != "metrics"}
+        return own | {key: x for metric in self.metrics for key, x in metric.figures.items()}
 
 
-def summarise(name: str, expected: Array, actual: Array) -> OutputSummary:
+def summarise(
+    name: str, expected: Array, actual: Array, special: Mapping[str, OutputMetric] = {}
+) -> OutputSummary:
     found = compare_arrays(name, expected, actual)
     if found.note and not found.size:
         return OutputSummary(name, note=found.note)
@@ -70,5 +73,5 @@ def summarise(name: str, expected: Array, actual: Array) -> OutputSummary:
         if a.ndim and a.shape[-1] > 1:
             changed = a.argmax(-1) != b.argmax(-1)
             summary = replace(summary, argmax_changed=int(changed.sum()), rows=changed.size)
-        remarks = [remark for function in REMARKS if (remark := function(name, a, b))]
-        return replace(summary, cosine=cosine(a, b), remarks=remarks)
+        metric = special[name](a, b) if name in special else None
+        return replace(summary, cosine=cosine(a, b), metrics=[metric] if metric else [])

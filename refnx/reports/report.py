@@ -5,10 +5,10 @@ from __future__ import annotations
 from rich.table import Table
 
 from .content import Content
-from .screen import headline, screen
+from .terminal import headline, summary
 
 
-class Report:
+class AuditReport:
     """What an audit or a forecast found. `rich.print` shows it as the command does."""
 
     def __init__(self, content: Content) -> None:
@@ -27,4 +27,4 @@ class Report:
         return f"<Report: {self.verdict} ({headline(self._content)})>"
 
     def __rich__(self) -> Table:
-        return screen(self._content)
+        return summary(self._content)

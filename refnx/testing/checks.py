@@ -1,35 +1,59 @@
-"""Holding one result against the reference."""
+"""Checking one result against the reference."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from softfloat.formats import BF16, F16, F32, TF32
 from softfloat.protocol import Array
+from softfloat.reductions import ARITHMETICS
 
-from ..errors import RefnxError, about
+from ..errors import InternalError, RefnxError, about, internal_errors, listed
 from ..execution.interpreter import Interpreter
 from ..execution.plan import Plan
 from ..frontends.sources import ModelSource
-from ..graph.values import DTYPES, FORMAT_OF
+from ..graph.values import DTYPES
 from ..judging.bounds.derive import derive
-from ..judging.kernel_model import Assumptions
-from ..usage import note_usage
+from ..judging.kernel_model import WINOGRAD_TILES, KernelModel
 from .dlpack import copied_call, outputs_of
 from .examples import Call, brief
-from .operations import Operation, find_operation
-from .outcomes import VACUOUS, Outcome, bit_outcome, bounded_outcome, largest_shares, merged
+from .operations import GatedOperator, find_operation
+from .outcomes import VACUOUS, CheckOutcome, bit_outcome, bounded_outcome, largest_shares, merged
 
-# The assumptions that a user may declare.
-_DECLARED = ("algorithm", "accumulator", "operands", "elementary", "flush_to_zero")
+_FORMATS = {format.name: format for format in (F32, F16, BF16, TF32)}
+# The options that describe a kernel, and their choices. The first is the default.
+_DECLARED: dict[str, Sequence[Any]] = {
+    "algorithm": ["direct", *WINOGRAD_TILES],
+    "accumulator": list(_FORMATS)[:3],
+    "operands": list(_FORMATS),
+    "elementary": ["relative", "absolute"],
+    "flush_to_zero": [False, True],
+    "bit_exact": [None, *ARITHMETICS],
+    "deterministic": [True, False],
+}
+# The reports of checks that passed, until the pytest plugin takes them.
+PASSED: deque[Report] = deque(maxlen=1000)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
-    """Of a check that passed. `used` maps each test to the largest share of its bound used."""
+    """What `gate` and `assert_matches` return when the kernel passes.
+
+    Args:
+        op: The operator's name.
+        examples: How many distinct inputs were tried.
+        vacuous: On how many of them an all-zero output would have passed.
+        used: For each test, the largest share of its bound that was used.
+
+    Example:
+        >>> refnx.testing.gate("matmul", np.matmul, examples=12).used["worst-case"] <= 1
+        True
+    """
 
     op: str
     examples: int
@@ -39,54 +63,63 @@ class Report:
 
 @dataclass(frozen=True)
 class Checker:
-    operation: Operation
-    assumptions: Assumptions
-    # The arithmetic whose bits are required, if any.
-    bit_exact: str | None = None
-    deterministic: bool = True
+    operation: GatedOperator
+    # A value for each of _DECLARED.
+    options: dict[str, Any]
 
     @staticmethod
     def taking_options(op: ModelSource, options: dict[str, Any]) -> Checker:
         """Removes the options that it understands."""
-        for name in ("flush_to_zero", "deterministic"):
-            if options.get(name, False) not in (False, True):
-                raise RefnxError(f"{name} must be True or False, not {options[name]!r}")
-        declared = {name: options.pop(name) for name in _DECLARED if name in options}
-        own = {
-            name: options.pop(name) for name in ("bit_exact", "deterministic") if name in options
-        }
-        return Checker(find_operation(op), Assumptions(**declared), **own)
+        declared = {name: options.pop(name, choices[0]) for name, choices in _DECLARED.items()}
+        for name, value in declared.items():
+            if np.ndim(value) or value not in _DECLARED[name]:
+                raise RefnxError(f"{name} must be one of {listed(_DECLARED[name])}, not {value!r}")
+        return Checker(find_operation(op), declared)
 
-    @property
-    def options(self) -> dict[str, Any]:
-        """Those that `taking_options` needs to make it again."""
-        declared = {name: getattr(self.assumptions, name) for name in _DECLARED}
-        return declared | {"bit_exact": self.bit_exact, "deterministic": self.deterministic}
+    def model(self, dtype: np.dtype[Any]) -> KernelModel:
+        """Of a kernel whose result has that type."""
+        options = self.options
+        accumulator, operands = (_FORMATS[options[name]] for name in ("accumulator", "operands"))
+        return KernelModel(
+            # Fused kernels round the factors of an inner product to their own type.
+            operands=_FORMATS.get(dtype.name, F32) if operands == F32 else operands,
+            accumulator=accumulator,
+            steps=accumulator,
+            flush_inputs=options["flush_to_zero"],
+            flush_results=options["flush_to_zero"],
+            winograd=WINOGRAD_TILES.get(options["algorithm"], 0),
+            absolute_functions=options["elementary"] == "absolute",
+        )
 
-    def run(self, kernel: Callable[..., Any], call: Call) -> Outcome:
-        """Call the kernel on copies, and check its result and its manners."""
+    def run(self, kernel: Callable[..., Any], call: Call) -> CheckOutcome:
+        """Call the kernel on copies, and check its result, its inputs and its determinism."""
         expected = self._reference(call)
         results = []
-        for _ in range(1 + self.deterministic):
+        for _ in range(1 + self.options["deterministic"]):
             copy = copied_call(call.args, call.kwargs)
             try:
                 results.append(outputs_of(kernel(*copy.args, **copy.kwargs), len(expected)))
+            except InternalError:
+                raise
             except Exception as error:
-                return Outcome(f"the kernel raised {error!r}", raised=error)
+                return CheckOutcome(f"the kernel raised {error!r}", raised=error)
             after = self.operation.named_arguments(copy)
             for name, before in self.operation.named_arguments(call).items():
                 if isinstance(before, np.ndarray) and not _identical(before, after[name]):
-                    return Outcome(f"the kernel changed its input {name}")
-        outcome = self._compare(results[0], expected, call)
+                    return CheckOutcome(f"the kernel changed its input {name}")
+        with internal_errors(self.operation.name):
+            outcome = self._compare(results[0], expected, call)
         if not outcome.failure and not all(map(_identical, results[0], results[-1])):
-            return Outcome("two runs on the same input gave different bits")
+            return CheckOutcome("two runs on the same input gave different bits")
         return outcome
 
-    def check(self, actual: Any, call: Call) -> Outcome:
+    def check(self, actual: Any, call: Call) -> CheckOutcome:
         expected = self._reference(call)
-        return self._compare(outputs_of(actual, len(expected)), expected, call)
+        results = outputs_of(actual, len(expected))
+        with internal_errors(self.operation.name):
+            return self._compare(results, expected, call)
 
-    def describe(self, call: Call, outcome: Outcome) -> list[str]:
+    def describe(self, call: Call, outcome: CheckOutcome) -> list[str]:
         arguments = self.operation.named_arguments(call)
         shown = ", ".join(f"{name}={brief(value)}" for name, value in arguments.items())
         lines = [f"{self.operation.name}: {outcome.failure}", f"  arguments: {shown}"]
@@ -94,49 +127,57 @@ class Checker:
         lines += [f"  {line}" for line in outcome.details]
         return lines + ([f"  where: {outcome.where}"] if outcome.where else [])
 
-    def require(self, call: Call, outcome: Outcome) -> None:
+    def require(self, call: Call, outcome: CheckOutcome) -> None:
         """For a lone check, which must not be vacuous either."""
         __tracebackhide__ = True
         if outcome.vacuous and not outcome.failure:
-            outcome = Outcome(f"the check is vacuous: {VACUOUS}")
+            outcome = CheckOutcome(f"the check is vacuous: {VACUOUS}")
         if outcome.failure:
             raise AssertionError("\n".join(self.describe(call, outcome))) from outcome.raised
 
     def _reference(self, call: Call) -> list[Array]:
         problem = self.operation.problem_of(call)
-        interpreter = Interpreter(problem.model, arithmetic=self.bit_exact or "exact", threads=1)
+        interpreter = Interpreter(
+            problem.model, arithmetic=self.options["bit_exact"] or "exact", threads=1
+        )
         with about(self.operation.name):
             return interpreter.run(None, problem.feeds)
 
-    def _compare(self, actual: list[Array], expected: list[Array], call: Call) -> Outcome:
+    def _compare(self, actual: list[Array], expected: list[Array], call: Call) -> CheckOutcome:
         for ours, theirs in zip(expected, actual, strict=False):
             if theirs.dtype.name not in DTYPES:
-                return Outcome(f"the result is not an array of numbers, but {theirs.dtype}")
+                return CheckOutcome(f"the result is not an array of numbers, but {theirs.dtype}")
             if ours.shape != theirs.shape:
-                return Outcome(f"the result has shape {list(theirs.shape)}, not {list(ours.shape)}")
+                return CheckOutcome(
+                    f"the result has shape {list(theirs.shape)}, not {list(ours.shape)}"
+                )
         if len(actual) != len(expected):
-            return Outcome(f"there are {len(actual)} results, not {len(expected)}")
-        if self.bit_exact:
+            return CheckOutcome(f"there are {len(actual)} results, not {len(expected)}")
+        if arithmetic := self.options["bit_exact"]:
             return merged(
-                [bit_outcome(a, e, self.bit_exact) for a, e in zip(actual, expected, strict=True)]
+                [bit_outcome(a, e, arithmetic) for a, e in zip(actual, expected, strict=True)]
             )
-        problem, assumptions = self.operation.problem_of(call), self.assumptions
-        if (
-            assumptions.operands == "float32"
-            and expected[0].dtype.itemsize == 2
-            and expected[0].dtype in FORMAT_OF
-        ):
-            # Fused kernels round the factors of an inner product to their own type.
-            assumptions = replace(assumptions, operands=expected[0].dtype.name)
-        derived = derive(
-            Plan(problem.model.graph, problem.model.opsets), problem.feeds, assumptions
-        )
+        problem = self.operation.problem_of(call)
+        plan = Plan(problem.model.graph, problem.model.opsets)
+        derived = derive(plan, problem.feeds, self.model(expected[0].dtype))
         outcome = merged(list(map(bounded_outcome, actual, expected, derived.outputs)))
-        return Outcome(vacuous=True) if outcome.failure and derived.undecided else outcome
+        return CheckOutcome(vacuous=True) if outcome.failure and derived.undecided else outcome
 
 
 def assert_matches(actual: Any, op: ModelSource, *args: Any, **options: Any) -> Report:
-    """Check one result, which a kernel computed from `args`, as a gate would."""
+    """Check one result as a gate would, or raise AssertionError.
+
+    Args:
+        actual: What the kernel gave.
+        op: An operator's name, or a small ONNX graph.
+        args: The kernel's own arguments.
+        options: Its keyword arguments, and the options of `gate` that describe it.
+
+    Example:
+        >>> a = np.random.default_rng(0).standard_normal((8, 8), np.float32)
+        >>> refnx.testing.assert_matches(a @ a, "matmul", a, a).examples
+        1
+    """
     __tracebackhide__ = True
     checker = Checker.taking_options(op, options)
     call = copied_call(args, options)
@@ -145,10 +186,10 @@ def assert_matches(actual: Any, op: ModelSource, *args: Any, **options: Any) -> 
     return reported(checker.operation.name, [outcome])
 
 
-def reported(op: str, outcomes: list[Outcome]) -> Report:
+def reported(op: str, outcomes: list[CheckOutcome]) -> Report:
     vacuous, used = sum(o.vacuous for o in outcomes), largest_shares([o.used for o in outcomes])
     report = Report(op=op, examples=len(outcomes), vacuous=vacuous, used=used)
-    note_usage(vars(report))
+    PASSED.append(report)
     return report
 
 

@@ -40,7 +40,7 @@ class Limits:
                 self.choices.update({name: optional[name]} if value else {})
                 continue
             many = isinstance(value, Iterable) and not isinstance(value, str)
-            with about(name):
+            with about(name, TypeError):
                 self.choices[name] = sorted(set(value)) if many else [value]
             usual = {**defaults, **optional}[name]
             least = min(usual[0], 1) if type(usual[0]) is int else None
@@ -52,7 +52,7 @@ class Limits:
                 raise RefnxError(f"{name} cannot be {value!r}")
 
 
-class Picker:
+class SizePicker:
     def __init__(self, limits: Limits, draw: st.DrawFn) -> None:
         self._limits, self._draw = limits, draw
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
+from softfloat.errors import OperandError
+
 from ..errors import RefnxError, about, listed
 from ..frontends import layers
 from ..frontends.layers import Problem
@@ -17,15 +19,15 @@ from ..graph.values import FORMAT_OF
 from ..inputs.samples import single_sample
 from . import examples
 from .examples import Call
-from .limits import LONG, SIZES, Picker
-from .values import KINDS, Values
+from .limits import LONG, SIZES, SizePicker
+from .values import KINDS, ValueSource
 
 
 @dataclass(frozen=True)
-class Operation:
+class GatedOperator:
     name: str
     problem: Callable[..., Problem]
-    example: Callable[[Picker, Values], Call]
+    example: Callable[[SizePicker, ValueSource], Call]
     limits: Mapping[str, Sequence[Any]]
     # Settings that reach the kernel as keywords, and only if the gate asks for them.
     optional: Mapping[str, Sequence[Any]] = field(default_factory=dict)
@@ -34,7 +36,9 @@ class Operation:
     graph: Model | None = None
 
     def problem_of(self, call: Call) -> Problem:
-        with about(self.name):
+        with about(self.name, TypeError):
+            inspect.signature(self.problem).bind(*call.args, **call.kwargs)
+        with about(self.name, OperandError):
             return self.problem(*call.args, **call.kwargs)
 
     def named_arguments(self, call: Call) -> dict[str, Any]:
@@ -53,8 +57,10 @@ _EPS = {"eps": (1e-5, 1e-6, 1e-3)}
 _GROUPED = {**_IMAGE, **_EPS, "groups": (1, 2, 3, 4, 32), "channels": SIZES}
 
 
-def _named(problem: Callable[..., Problem], *fields: Any, **options: Any) -> tuple[str, Operation]:
-    return problem.__name__, Operation(problem.__name__, problem, *fields, **options)
+def _named(
+    problem: Callable[..., Problem], *fields: Any, **options: Any
+) -> tuple[str, GatedOperator]:
+    return problem.__name__, GatedOperator(problem.__name__, problem, *fields, **options)
 
 
 OPERATIONS = dict(
@@ -84,7 +90,7 @@ OPERATIONS = dict(
 )  # fmt: skip
 
 
-def find_operation(op: ModelSource) -> Operation:
+def find_operation(op: ModelSource) -> GatedOperator:
     if isinstance(op, str) and op in OPERATIONS:
         return OPERATIONS[op]
     if isinstance(op, str) and op.isidentifier():
@@ -94,7 +100,7 @@ def find_operation(op: ModelSource) -> Operation:
     return _of_graph(load_model(op))
 
 
-def _of_graph(model: Model) -> Operation:
+def _of_graph(model: Model) -> GatedOperator:
     """The kernel takes the graph's inputs in order. The first float one is its data."""
     ports = model.graph.required_inputs()
     floats = [port for port in ports if port.dtype in FORMAT_OF]
@@ -110,11 +116,11 @@ def _of_graph(model: Model) -> Operation:
     def shape_of(port: Port, sizes: dict[str, int]) -> list[int]:
         return [sizes.get(n, 1) if isinstance(n, str) else n for n in _sizes(port)]
 
-    def example(pick: Picker, values: Values) -> Call:
+    def example(pick: SizePicker, values: ValueSource) -> Call:
         sizes: dict[str, int] = {}
         for name in dimensions:
             shapes = (shape_of(port, sizes) for port in ports if name in _sizes(port))
-            sizes[name] = pick.size(name, examples.ROOM / 2 / max(1, *map(prod, shapes)))
+            sizes[name] = pick.size(name, examples.MAX_ELEMENTS / 2 / max(1, *map(prod, shapes)))
         given = {}
         for port in floats:
             shape = shape_of(port, sizes)
@@ -125,7 +131,7 @@ def _of_graph(model: Model) -> Operation:
         return Call(tuple(feeds[port.name] for port in ports))
 
     name = "+".join(dict.fromkeys(node.op for node in model.graph.nodes))
-    return Operation(name, problem, example, dict.fromkeys(dimensions, SIZES), graph=model)
+    return GatedOperator(name, problem, example, dict.fromkeys(dimensions, SIZES), graph=model)
 
 
 def _sizes(port: Port) -> list[int | str]:

@@ -19,10 +19,10 @@ from numpy.typing import DTypeLike
 from ..errors import RefnxError
 from ..frontends.sources import ModelSource
 from ..judging.kernel_model import WINOGRAD_TILES
-from . import recording
+from . import replay_files
 from .checks import Checker, Report, reported
 from .examples import Call
-from .outcomes import VACUOUS, Outcome
+from .outcomes import VACUOUS, CheckOutcome
 from .strategies import calls_of, chosen_kinds
 
 Kernel = Callable[..., Any]
@@ -44,9 +44,20 @@ def gate(
 ) -> Report:
     """Test `kernel` against the reference, or raise AssertionError with the smallest failing case.
 
-    `op` is an operator's name or a small ONNX graph. The options declare the kernel's arithmetic
-    (algorithm, accumulator, operands, elementary, flush_to_zero), ask for `bit_exact` results,
-    waive `deterministic`, or limit a size to one value or several. See docs/reference/gates.md.
+    Args:
+        op: An operator's name, or a small ONNX graph.
+        kernel: Takes NumPy arrays, and returns anything that NumPy or DLPack can read.
+        dtype: `"float32"`, `"float16"` or `"bfloat16"`.
+        examples: How many inputs to try.
+        seed: Which inputs those are.
+        kinds: The kinds of values, from `strategies.KINDS`. By default, all that apply.
+        failures: The folder for the file that replays a failure.
+        options: Describe the kernel (`algorithm`, `accumulator`, `operands`, `elementary`,
+            `flush_to_zero`), ask for `bit_exact` results, waive `deterministic`, or limit a size.
+
+    Example:
+        >>> refnx.testing.gate("matmul", np.matmul, examples=12, k=[1, 64]).op
+        'matmul'
     """
     __tracebackhide__ = True
     if not callable(kernel):
@@ -54,7 +65,7 @@ def gate(
     if not isinstance(examples, Integral) or examples < 1:
         raise RefnxError(f"examples must be a whole number of 1 or more, not {examples!r}")
     checker = Checker.taking_options(op, options)
-    if checker.operation.name == "conv2d" and checker.assumptions.algorithm in WINOGRAD_TILES:
+    if checker.operation.name == "conv2d" and checker.options["algorithm"] in WINOGRAD_TILES:
         options = {"kernel_size": 3, "stride": 1} | options
     search, chosen = _Search(checker, kernel), chosen_kinds(kinds, checker.operation.kinds)
     settings = hypothesis.settings(
@@ -78,9 +89,20 @@ def gate(
 
 
 def replay(file: str | os.PathLike[str], kernel: Kernel) -> None:
-    """Run a kernel on the case that a gate saved, under the same options."""
+    """Run a kernel on the case that a gate saved, under the same options, and raise as it did.
+
+    Args:
+        file: The path that the gate's failure names.
+        kernel: The function to test.
+
+    Example:
+        >>> import pathlib, pytest
+        >>> with pytest.raises(AssertionError):
+        ...     refnx.testing.gate("matmul", lambda a, b: -a @ b, failures="failed")
+        >>> refnx.testing.replay(next(pathlib.Path("failed").iterdir()), np.matmul)
+    """
     __tracebackhide__ = True
-    checker, call = recording.load(Path(file))
+    checker, call = replay_files.load(Path(file))
     checker.require(call, checker.run(kernel, call))
 
 
@@ -88,17 +110,17 @@ class _Search:
     def __init__(self, checker: Checker, kernel: Kernel) -> None:
         self._checker, self._kernel = checker, kernel
         # Remembered, so that a kernel that fails only at times still gives Hypothesis one answer.
-        self._outcomes: dict[bytes, Outcome] = {}
-        self._first: Outcome | None = None
+        self._outcomes: dict[bytes, CheckOutcome] = {}
+        self._first: CheckOutcome | None = None
         self._budget = _SHRINK_BUDGET
         self._refusal: RefnxError | None = None
 
-    def outcome(self, call: Call) -> Outcome:
+    def outcome(self, call: Call) -> CheckOutcome:
         key = hashlib.sha256(pickle.dumps((call.args, call.kwargs))).digest()
         if key not in self._outcomes:
             self._budget -= self._first is not None
             self._outcomes[key] = (
-                self._checker.run(self._kernel, call) if self._budget > 0 else Outcome()
+                self._checker.run(self._kernel, call) if self._budget > 0 else CheckOutcome()
             )
         return self._outcomes[key]
 
@@ -121,7 +143,9 @@ class _Search:
         if not outcomes:
             raise self._refusal or RefnxError(f"{name}: no example fits the limits given")
         # A true result of all zeros is no evidence against a kernel that always gives zeros.
-        if not any(outcome.telling for outcome in outcomes) and any(o.vacuous for o in outcomes):
+        if not any(outcome.informative for outcome in outcomes) and any(
+            o.vacuous for o in outcomes
+        ):
             raise AssertionError(f"{name}: the gate is vacuous: in every example, {VACUOUS}")
         return reported(name, outcomes)
 
@@ -131,7 +155,7 @@ class _Search:
         if self._first and self._first.where and self._first.where != outcome.where:
             lines.append(f"  before shrinking: {self._first.where}")
         try:
-            path = recording.save(self._checker, call, folder)
+            path = replay_files.save(self._checker, call, folder)
             lines.append(f"  replay: refnx.testing.replay({str(path)!r}, kernel)")
         except RefnxError as error:
             lines.append(f"  the case could not be saved: {error}")

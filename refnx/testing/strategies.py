@@ -1,4 +1,10 @@
-"""Hypothesis strategies for the inputs that gates use, to write other properties with."""
+"""Hypothesis strategies for the inputs that gates use, to write other properties with.
+
+Example:
+    >>> from hypothesis import find
+    >>> find(refnx.testing.strategies.calls("matmul", k=3), lambda call: True).args[0].shape
+    (1, 3)
+"""
 
 from __future__ import annotations
 
@@ -16,9 +22,9 @@ from ..errors import RefnxError, about, listed
 from ..frontends.sources import ModelSource
 from ..graph.values import DTYPES, FORMAT_OF
 from .examples import Call
-from .limits import LONG, Limits, Picker, spread_over
-from .operations import Operation, find_operation
-from .values import KINDS, Values
+from .limits import LONG, Limits, SizePicker, spread_over
+from .operations import GatedOperator, find_operation
+from .values import KINDS, ValueSource
 
 __all__ = ["KINDS", "Call", "arrays", "calls", "sizes"]
 
@@ -26,7 +32,11 @@ _SEEDS = st.integers(0, 1 << 16)
 
 
 def sizes(*, at_most: int = 257) -> st.SearchStrategy[int]:
-    """1, every remainder of a tile or vector up to 64 wide, and the edges of larger blocks."""
+    """1, every remainder of a tile or vector up to 64 wide, and the edges of larger blocks.
+
+    Args:
+        at_most: The largest size.
+    """
     if at_most < 1:
         raise RefnxError(f"at_most must be 1 or more, not {at_most}")
     return spread_over([size for size in LONG if size <= at_most])
@@ -38,10 +48,18 @@ def arrays(
     dtype: DTypeLike = "float32",
     kinds: Iterable[str] | None = None,
 ) -> st.SearchStrategy[Array]:
-    """Finite activations of one of the KINDS."""
+    """Finite activations.
+
+    Args:
+        shape: A shape, or a strategy for one.
+        dtype, kinds: As for `gate`.
+    """
     shapes = shape if isinstance(shape, st.SearchStrategy) else st.just(shape)
     values = st.builds(
-        Values, st.sampled_from(chosen_kinds(kinds, KINDS[:-2])), _SEEDS, st.just(float_type(dtype))
+        ValueSource,
+        st.sampled_from(chosen_kinds(kinds, KINDS[:-2])),
+        _SEEDS,
+        st.just(float_type(dtype)),
     )
     return st.builds(lambda source, drawn: source.data(*drawn), values, shapes)
 
@@ -53,12 +71,16 @@ def calls(
     kinds: Iterable[str] | None = None,
     **limits: Any,
 ) -> st.SearchStrategy[Call]:
-    """The arguments that `gate` would give a kernel, under the same limits."""
+    """The arguments that `gate` would give a kernel.
+
+    Args:
+        op, dtype, kinds, limits: As for `gate`.
+    """
     return calls_of(find_operation(op), dtype, kinds, limits)
 
 
 def calls_of(
-    operation: Operation, dtype: DTypeLike, kinds: Iterable[str] | None, given: dict[str, Any]
+    operation: GatedOperator, dtype: DTypeLike, kinds: Iterable[str] | None, given: dict[str, Any]
 ) -> st.SearchStrategy[Call]:
     limits = Limits(operation.limits, operation.optional, given)
     each_kind, element = st.sampled_from(chosen_kinds(kinds, operation.kinds)), float_type(dtype)
@@ -68,8 +90,8 @@ def calls_of(
 
     @st.composite
     def call(draw: st.DrawFn) -> Call:
-        values = Values(draw(each_kind), draw(_SEEDS), element)
-        return replace(operation.example(Picker(limits, draw), values), kind=values.kind)
+        values = ValueSource(draw(each_kind), draw(_SEEDS), element)
+        return replace(operation.example(SizePicker(limits, draw), values), kind=values.kind)
 
     return call()
 
@@ -82,8 +104,8 @@ def float_type(dtype: DTypeLike) -> np.dtype[Any]:
 
 
 def chosen_kinds(wanted: Iterable[str] | None, usual: Sequence[str]) -> list[str]:
-    with about("kinds"):
+    with about("kinds", TypeError):
         chosen = [wanted] if isinstance(wanted, str) else list(usual if wanted is None else wanted)
-    if not chosen or set(chosen) - set(KINDS):
+    if not chosen or any(kind not in KINDS for kind in chosen):
         raise RefnxError(f"kinds must be among {listed(KINDS, 20)}, not {listed(chosen)}")
     return chosen

@@ -17,7 +17,7 @@ KINDS = (
 )  # fmt: skip
 
 
-class Values:
+class ValueSource:
     """Draws the operands of one example. A kind that means nothing for an operand gives normals."""
 
     def __init__(self, kind: str, seed: int, dtype: np.dtype[Any]) -> None:

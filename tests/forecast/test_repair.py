@@ -11,11 +11,12 @@ from hypothesis import strategies as st
 from onnx import TensorProto, helper
 
 import refnx
-from refnx.forecast.mixed import Mixed
-from refnx.forecast.subject import Subject
-from refnx.forecast.targets import TARGETS
+from refnx.forecast.mixed_precision import MixedGraph
+from refnx.forecast.profile import Profile
 from refnx.frontends.onnx_writer import to_message
 from refnx.frontends.sources import load_model
+from refnx.judging.kernel_model import KernelModel
+from softfloat import BF16, F16
 from tests.audit.support import node
 from tests.forecast.support import assert_well_formed, error_of, normal, typed_model
 from tests.forecast.test_findings import NORM
@@ -54,13 +55,13 @@ def awkward_model():
     ), feeds
 
 
-@given(st.sets(st.integers(0, 14)), st.sampled_from(list(TARGETS)))
+@given(st.sets(st.integers(0, 14)), st.sampled_from([F16, BF16]))
 def test_any_choice_of_nodes_gives_a_sound_model(tmp_path_factory, kept, to):
     model, feeds = awkward_model()
-    subject = Subject(load_model(model), [feeds], TARGETS[to], None, lambda: None)
-    mixed = Mixed(subject, {subject.graph.nodes[index] for index in kept})
+    profile = Profile(load_model(model), [feeds], KernelModel(storage=to), None, lambda: None)
+    mixed = MixedGraph(profile, {profile.graph.nodes[index] for index in kept})
     path = tmp_path_factory.mktemp("mixed") / "m.onnx"
-    onnx.save(to_message(replace(subject.model, graph=mixed.graph)), path)
+    onnx.save(to_message(replace(profile.model, graph=mixed.graph)), path)
     assert_well_formed(path, model)
     assert error_of(path, model, feeds) < 2e-2
 

@@ -12,13 +12,16 @@ from refnx.execution.plan import Plan
 from refnx.frontends.sources import load_model
 from refnx.graph.values import to_value
 from refnx.judging.bounds.bounded import Bounded
+from refnx.judging.bounds.comparison import compare
 from refnx.judging.bounds.derive import derive
 from refnx.judging.bounds.engine import BoundsEngine
-from refnx.judging.bounds.judge import judge
 from refnx.judging.bounds.sampled import Tape
-from refnx.judging.kernel_model import Assumptions
+from refnx.judging.kernel_model import KernelModel
 from tests.refnx.operators.test_node_tests import data_of
 from tests.support.models import model_of
+
+# The operators that have no finite bound on some finite result of their node tests, and why.
+UNBOUNDED = {}
 
 
 def plan_of(proto):
@@ -31,7 +34,7 @@ def test_the_reference_is_within_its_bounds_on_onnx_s_node_tests():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         cases = [case for case in load_model_tests(kind="node") if "expanded" not in case.name]
-    checked, failed = 0, []
+    checked, failed, unbounded = 0, [], set()
     for case in cases:
         try:
             plan = plan_of(case.model)
@@ -40,24 +43,27 @@ def test_the_reference_is_within_its_bounds_on_onnx_s_node_tests():
             results = refnx.Interpreter(case.model).run(None, feeds)
         except refnx.RefnxError:
             continue
-        derived = derive(plan, feeds, Assumptions())
+        derived = derive(plan, feeds, KernelModel())
         for result, bounds in zip(results, derived.outputs, strict=True):
             if isinstance(bounds, Bounded):
-                wrong = judge(result, bounds).failed
+                wrong = compare(result, bounds).failed
+                if np.isinf(bounds.likely[np.isfinite(result.astype(float))]).any():
+                    unbounded.update(node.op for node in plan.graph.nodes)
             else:
                 wrong = result.tobytes() != bounds.tobytes()
             failed += [(case.name, wrong)] * bool(wrong and not derived.undecided)
         checked += 1
     assert failed == []
     assert checked > 1200
+    assert unbounded == set(UNBOUNDED)
 
 
 def test_a_sequential_scan_is_within_bounds():
     feeds = {"x": np.full(20_000, 0.1, "f4"), "axis": np.array(0)}
     plan = plan_of(model_of([helper.make_node("CumSum", ["x", "axis"], ["y"])], feeds))
-    (bounds,) = derive(plan, feeds, Assumptions()).outputs
-    assert not judge(np.cumsum(feeds["x"]), bounds).failed
-    assert judge(np.cumsum(feeds["x"]) + 0.1, bounds).failed
+    (bounds,) = derive(plan, feeds, KernelModel()).outputs
+    assert not compare(np.cumsum(feeds["x"]), bounds).failed
+    assert compare(np.cumsum(feeds["x"]) + 0.1, bounds).failed
 
 
 def test_a_tape_gives_the_bounds_of_the_whole_engine():
@@ -70,8 +76,8 @@ def test_a_tape_gives_the_bounds_of_the_whole_engine():
         helper.make_node("Softmax", ["n"], ["y"], axis=2),
     ]
     plan, places = plan_of(model_of(nodes, feeds)), np.array([279, 0, 17, 17, 140])
-    (whole,) = derive(plan, feeds, Assumptions()).outputs
-    tape = Tape(BoundsEngine(Assumptions(), rescaled=True))
+    (whole,) = derive(plan, feeds, KernelModel()).outputs
+    tape = Tape(BoundsEngine(KernelModel(), rescaled=True))
     with np.errstate(all="ignore"):
         (y,) = plan.run(tape, {name: to_value(tape, x) for name, x in feeds.items()}, ["y"])
         sampled = tape.bounds(y, places, np.inf)

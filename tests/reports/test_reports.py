@@ -8,13 +8,13 @@ import pytest
 from rich.console import Console
 
 from refnx import RefnxError
-from refnx.frontends.vit.output_metrics import Remark
+from refnx.graph.ir import Metric
 from refnx.reports import outputs
 from refnx.reports.content import Chart, Content, NodeReport, Section
 from refnx.reports.files import require_writable, write_reports
 from refnx.reports.html import html
 from refnx.reports.pictures import pictures_of
-from refnx.reports.report import Report
+from refnx.reports.report import AuditReport
 
 NAME = '"><img src=x onerror="document.title=1">[red]\x1b[2J\ud800'
 
@@ -61,14 +61,13 @@ def test_a_path_that_cannot_be_written_is_refused(tmp_path):
             require_writable(json=path, html=None, sources=())
 
 
-def test_outputs_are_summarised_with_remarks(monkeypatch):
-    remark = Remark("looked at", {"seen": 1})
-    monkeypatch.setattr(outputs, "REMARKS", [lambda name, a, b: remark if name == "y" else None])
+def test_outputs_are_summarised_with_their_own_metrics():
+    special = {"y": lambda a, b: Metric("looked at", {"seen": 1})}
     a, b = np.float32([[3, 4], [1, 0]]), np.float32([[4, 3], [1, 0]])
-    data = outputs.summarise("y", a, b).data()
+    data = outputs.summarise("y", a, b, special).data()
     assert (data["max_error"], data["argmax_changed"], data["rows"], data["seen"]) == (1, 1, 2, 1)
     assert data["cosine"] == pytest.approx(25 / 26)
-    assert not outputs.summarise("z", a, b).remarks
+    assert not outputs.summarise("z", a, b, special).metrics
 
 
 def test_outputs_that_cannot_be_compared_have_no_figures():
@@ -85,7 +84,7 @@ def test_pictures_count_and_place_the_errors():
 def test_names_stay_text_on_the_screen():
     console = Console(width=200)
     with console.capture() as captured:
-        console.print(Report(example()))
+        console.print(AuditReport(example()))
     assert r"[red]\x1b[2J" in captured.get()
     assert "1 fault, 1 precision, 1 ok, 1 unjudged" in captured.get()
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..kernel_model import Precision
 from .bounded import Bounded, chosen, finite_size
+from .precision import Precision
 
 # GPUs divide to 2.5 ULP, and CPU kernels multiply by a rounded reciprocal.
 _DIVISION_UNITS = 5

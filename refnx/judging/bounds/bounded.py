@@ -8,7 +8,7 @@ import numpy as np
 
 from softfloat.protocol import Array
 
-from ..kernel_model import Precision
+from .precision import Precision
 
 # Noise exceeds this many deviations with probability below 2 exp(-32), which is 2.6e-14.
 DEVIATIONS = 8.0

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 import softfloat
-from softfloat.formats import F64, Format
+from softfloat.formats import F32, F64, Format
 from softfloat.protocol import Array, Tensor
 
 from ...graph.values import DTYPE_OF
-from ..kernel_model import Assumptions
-from . import arithmetic, functions, sums
+from ..kernel_model import KernelModel, Order
+from . import arithmetic, functions, sums, winograd
 from .bounded import Bounded, chosen, finite_size
+from .precision import Precision, precision_of
 
 
 class BoundsEngine:
@@ -22,10 +23,23 @@ class BoundsEngine:
     Call it with NumPy's floating-point warnings off.
     """
 
-    def __init__(self, assumptions: Assumptions, *, rescaled: bool) -> None:
-        self.assumptions, self.rescaled = assumptions, rescaled
+    def __init__(self, model: KernelModel, *, rescaled: bool) -> None:
+        self.model, self.rescaled = model, rescaled
         # The largest share of a step's comparisons or integers that could come out otherwise.
         self.undecided = 0.0
+
+    def precision(self, format: Format) -> Precision:
+        return precision_of(format, self.model.flush_results)
+
+    def steps(self, format: Format) -> Precision:
+        """The precision of a step whose recipe computes in `format`."""
+        return self.precision(format if format == F64 else self.model.steps)
+
+    def sums(self, format: Format) -> Precision:
+        return self.precision(format if format == F64 else self.model.accumulator or format)
+
+    def factors(self, format: Format) -> Precision:
+        return self.precision(self.model.operands if format == F32 else format)
 
     def tensor(self, x: Bounded, format: Format) -> Tensor:
         return Tensor(self, format, x.records())
@@ -33,9 +47,9 @@ class BoundsEngine:
     def from_bits(self, bits: Array, format: Format) -> Tensor:
         with np.errstate(invalid="ignore"):
             x = Bounded(bits.astype(format.storage).view(DTYPE_OF[format]).astype(float))
-        if self.assumptions.flush_to_zero:
+        if self.model.flush_inputs:
             size = finite_size(x.value)
-            x = x.plus(size * (size < self.assumptions.precision(format).smallest_normal))
+            x = x.plus(size * (size < self.precision(format).smallest_normal))
         return self.tensor(x, format)
 
     def to_bits(self, x: Tensor) -> Array:
@@ -44,15 +58,15 @@ class BoundsEngine:
         return softfloat.convert(doubles, to=x.format, format=F64).astype(x.format.storage)
 
     def apply(self, name: str, *operands: Tensor) -> Tensor:
-        format, precision = operands[0].format, self.assumptions.working(operands[0].format)
+        format, precision = operands[0].format, self.steps(operands[0].format)
         shape = np.broadcast_shapes(*(x.shape for x in operands))
         parts = [_operand(x.broadcast_to(shape)) for x in operands]
         if name in arithmetic.RULES:
             result = arithmetic.RULES[name](*parts, precision)
         else:
-            absolute = self.assumptions.elementary == "absolute"
-            result = functions.apply(name, parts, precision, absolute)
-        return self._finished(result, format, name in ("neg", "absolute"))
+            result = functions.apply(name, parts, precision, self.model.absolute_functions)
+        exact = name in ("neg", "absolute")
+        return self.tensor(result, format) if exact else self._stored(result, precision, format)
 
     def compare(self, name: str, a: Tensor, b: Tensor) -> Array:
         x, y = Bounded.of(a.data), Bounded.of(b.data)
@@ -64,13 +78,11 @@ class BoundsEngine:
     def convert(self, x: Tensor, format: Format) -> Tensor:
         parts = Bounded.of(x.data)
         if format.precision < x.format.precision or format.bias < x.format.bias:
-            parts = parts.stored(self.assumptions.precision(format))
+            parts = parts.stored(self.precision(format))
         return self.tensor(parts, format)
 
     def from_integer(self, values: Array, format: Format) -> Tensor:
-        return self.tensor(
-            Bounded(values.astype(float)).stored(self.assumptions.precision(format)), format
-        )
+        return self.tensor(Bounded(values.astype(float)).stored(self.precision(format)), format)
 
     def to_integer(self, x: Tensor, dtype: np.dtype[Any]) -> Array:
         parts = Bounded.of(x.data)
@@ -83,26 +95,33 @@ class BoundsEngine:
 
     def reduce(self, name: str, *rows: Tensor) -> Tensor:
         format, parts = rows[0].format, [_operand(x) for x in rows]
-        precision = self.assumptions.working(format)
+        precision = self.sums(format)
         if name == "max":
             return self.tensor(sums.row_maximum(parts[0]), format)
         terms = parts[0] if name == "sum" else arithmetic.mul(parts[0], parts[1], precision)
-        return self._finished(sums.row_sum(terms, precision, self.rescaled), format)
+        return self._stored(sums.row_sum(terms, precision, self.rescaled), precision, format)
 
     def matmul(self, a: Tensor, b: Tensor, bias: Tensor, depth_axes: int) -> Tensor:
-        precision = self.assumptions.working(a.format)
+        precision, usual = self.sums(a.format), self.model.order != Order.ANY
         records = np.empty(bias.shape, bias.data.dtype)
+        image = winograd.image_of(b, depth_axes) if self.model.winograd else None
         for item in np.ndindex(a.shape[:-2]):
             left = self._factor(a[item], a.shape[-2:])
             right = self._factor(b[item], (a.shape[-1], bias.shape[-1]))
-            addend, order = Bounded.of(bias.data[item]), self.assumptions.order
-            result = sums.matmul(left, right, addend, precision, self.rescaled, order)
-            records[item] = self._finished(result, a.format).data
+            addend = Bounded.of(bias.data[item])
+            result = sums.matmul(left, right, addend, precision, self.rescaled, usual)
+            if image is not None:
+                x, weight = image[item], a.data[item].reshape(a.shape[-2], -1, 3, 3)
+                result = winograd.with_added_error(
+                    result, Bounded.of(x), Bounded.of(weight), self.model.winograd, precision,
+                    self.factors(a.format),
+                )  # fmt: skip
+            records[item] = self._stored(result, precision, a.format).data
         return Tensor(self, a.format, records)
 
-    def blur(self, x: Tensor, format: Format) -> Tensor:
+    def held_as(self, x: Tensor, format: Format) -> Tensor:
         """For a kernel that may have read `x` with one rounding to `format` more, or one less."""
-        parts, precision = Bounded.of(x.data), self.assumptions.precision(format)
+        parts, precision = Bounded.of(x.data), self.precision(format)
         # An infinity may have been finite in a wider type, but stays one in a narrower.
         size = np.abs(parts.value) if x.format == format else finite_size(parts.value)
         error = precision.unit * size + precision.floor
@@ -116,16 +135,16 @@ class BoundsEngine:
         parts = Bounded.of(x.data)
         fields = parts[:4] if parts.worst.any() else parts[:1]
         factor = Bounded(*(np.ascontiguousarray(field).reshape(shape) for field in fields))
-        precision = self.assumptions.factors(x.format)
+        precision = self.factors(x.format)
         if precision.format == x.format:
             return factor
         # Tensor cores cut their operands toward zero, which can lose two units.
         return chosen(factor.stored(precision).worst == 0, factor, factor.rounded(precision, 2))
 
-    def _finished(self, result: Bounded, format: Format, kept: bool = False) -> Tensor:
+    def _stored(self, result: Bounded, working: Precision, format: Format) -> Tensor:
         """A result in the working precision, as `format` holds it."""
-        if not kept and self.assumptions.working(format).format != format != softfloat.F32:
-            result = result.stored(self.assumptions.precision(format))
+        if working.format != format != F32:
+            result = result.stored(self.precision(format))
         return self.tensor(result, format)
 
 

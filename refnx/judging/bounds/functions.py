@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ..kernel_model import Precision
 from .bounded import Bounded, finite_size
+from .precision import Precision
 
 # What the absolute tier adds to the error of a function that kernels approximate by a polynomial.
 ABSOLUTE_ERROR = 2.0**-20

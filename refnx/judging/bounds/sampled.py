@@ -13,11 +13,12 @@ import numpy as np
 from softfloat.formats import Format
 from softfloat.protocol import Array, Tensor
 
+from ...errors import InternalError
 from .bounded import Bounded
 from .engine import BoundsEngine, repeats
 
 
-class Branching(Exception):
+class Branching(InternalError):
     """A recipe asked for values, which a tape does not have."""
 
 
@@ -58,10 +59,10 @@ class Tape:
     def convert(self, x: Tensor, format: Format) -> Tensor:
         return self._each([x], format, lambda part: self.engine.convert(part, format))
 
-    def blur(self, x: Tensor, format: Format) -> Tensor:
-        return self._each([x], x.format, lambda part: self.engine.blur(part, format))
+    def held_as(self, x: Tensor, format: Format) -> Tensor:
+        return self._each([x], x.format, lambda part: self.engine.held_as(part, format))
 
-    def plus(self, x: Tensor, error: Array) -> Tensor:
+    def with_error(self, x: Tensor, error: Array) -> Tensor:
         """With a further error of at most this size in each element."""
 
         def compute(places: Array, part: Tensor) -> Tensor:

@@ -9,9 +9,9 @@ import numpy as np
 
 from softfloat.protocol import Array
 
-from ..kernel_model import Precision
 from .arithmetic import overtaking
 from .bounded import Bounded, chosen, finite_size, fits, grain
+from .precision import Precision
 
 # How many terms of a matrix product are examined for systematic rounding.
 _SAMPLED_TERMS = 1 << 16
@@ -46,7 +46,7 @@ def row_maximum(x: Bounded) -> Bounded:
 
 
 def matmul(
-    a: Bounded, b: Bounded, bias: Bounded, precision: Precision, rescaled: bool, order: str
+    a: Bounded, b: Bounded, bias: Bounded, precision: Precision, rescaled: bool, usual_order: bool
 ) -> Bounded:
     """a [M, K] times b [K, N] plus bias [M, N].
 
@@ -60,7 +60,7 @@ def matmul(
     terms = terms * (products + inherited.worst > 0)
     additions = np.maximum(terms + (size_bias > 0) - 1, 0)
     peak = likely_peak = _peak(products + size_bias, inherited.value)
-    if order == "usual":
+    if usual_order:
         likely_peak = np.fmin(peak, _usual_peak(a.value, b.value) + size_bias)
 
     roundings = 3 if rescaled else 1

@@ -7,12 +7,12 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
-from softfloat.protocol import Array
+from softfloat.protocol import Array, Tensor
 
-from ..kernel_model import Precision
 from .bounded import Bounded, finite_size, grain
+from .precision import Precision
 
 _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)
 
@@ -31,35 +31,45 @@ def transforms(tile: int) -> tuple[Array, Array, Array]:
     return output, filter, input
 
 
-def added_error(
-    x: Bounded, weight: Bounded, tile: int, groups: int, sums: Precision, stored: Precision
+def image_of(windows: Tensor, depth_axes: int) -> Array | None:
+    """The data of the padded image [N, G, C, H, W], if a product's factor is its 3x3 windows.
+
+    Windows of stride 1 are a view [N, G, C, 3, 3, H, W] that steps alike in kernel and image.
+    """
+    shape, steps = windows.shape, windows.data.strides
+    if (windows.ndim, depth_axes, shape[3:5]) != (7, 3, (3, 3)) or not windows.size:
+        return None
+    if any(shape[axis] > 1 and steps[axis] != steps[axis - 2] for axis in (5, 6)):
+        return None
+    return as_strided(windows.data, (*shape[:3], shape[5] + 2, shape[6] + 2), steps[:5])
+
+
+def with_added_error(
+    direct: Bounded, x: Bounded, weight: Bounded, tile: int, sums: Precision, stored: Precision
 ) -> Bounded:
-    """The bounds, [N, M, H, W], for an x that is already padded. Its value is zero.
+    """The direct sum's bounds [M, H * W], widened for a padded x [C, H, W] and weight [M, C, 3, 3].
 
     Each output gets the largest bound in its tile, which also covers other good choices of points.
     """
     output, filter, input = transforms(tile)
-    batch, _, rows, columns = x.value.shape
-    filters, depth = weight.value.shape[:2]
-    spare = [(0, 0), (0, 0), (0, -(rows - 2) % tile), (0, -(columns - 2) % tile)]
+    depth, rows, columns = x.value.shape
+    spare = [(0, 0), (0, -(rows - 2) % tile), (0, -(columns - 2) % tile)]
 
     def tiles(image: Array) -> Array:
-        windows = sliding_window_view(np.pad(image, spare), (tile + 2,) * 2, (2, 3))
-        return np.asarray(windows[:, :, ::tile, ::tile])
+        return sliding_window_view(np.pad(image, spare), (tile + 2,) * 2, (1, 2))[:, ::tile, ::tile]
 
     def both_sides(matrix: Array, blocks: Array) -> Array:
         return np.asarray(matrix @ blocks @ matrix.T)
 
     def over_channels(u: Array, v: Array) -> Array:
-        """[M, C, t, t] and [N, C, y, x, t, t] to [N, M, y, x, t, t]."""
-        left = u.reshape(groups, filters // groups, depth, -1).transpose(3, 0, 1, 2)
-        right = v.reshape(batch, groups, depth, -1, (tile + 2) ** 2).transpose(0, 4, 1, 2, 3)
-        summed = np.ascontiguousarray(left) @ np.ascontiguousarray(right)
-        return np.asarray(summed.transpose(0, 2, 3, 4, 1).reshape(batch, filters, *v.shape[2:]))
+        """[M, C, t, t] and [C, y, x, t, t] to [M, y, x, t, t]."""
+        left, right = u.transpose(2, 3, 0, 1), v.transpose(3, 4, 0, 1, 2)
+        summed = np.ascontiguousarray(left) @ right.reshape(*right.shape[:3], -1).copy()
+        return np.asarray(summed.transpose(2, 3, 0, 1).reshape(len(u), *v.shape[1:]))
 
     def spread(matrix: Array, blocks: Array) -> Array:
-        largest = both_sides(matrix, blocks).max((-2, -1)).repeat(tile, 2).repeat(tile, 3)
-        return np.asarray(largest[:, :, : rows - 2, : columns - 2])
+        largest = both_sides(matrix, blocks).max((-2, -1)).repeat(tile, 1).repeat(tile, 2)
+        return np.asarray(largest[:, : rows - 2, : columns - 2].reshape(len(blocks), -1))
 
     u, v = both_sides(filter, weight.value), both_sides(input, tiles(x.value))
     u_reach = both_sides(np.abs(filter), finite_size(weight.value) + weight.likely)
@@ -84,7 +94,10 @@ def added_error(
     # The filter's transform is the same in every tile, so a deviation's worth may be systematic.
     bounds = (worst + underflow, noise + second_order + underflow, noise)
     scale = 0.0 if tile == 2 and _is_exact(x, weight, reach, unit, stored) else 1.0
-    return Bounded(np.zeros_like(reach), *(np.where(overflow, np.inf, scale * b) for b in bounds))
+    worst, bias, noise = (np.where(overflow, np.inf, scale * bound) for bound in bounds)
+    return direct._replace(
+        worst=direct.worst + worst, bias=direct.bias + bias, noise=np.hypot(direct.noise, noise)
+    )
 
 
 def _is_exact(x: Bounded, weight: Bounded, reach: Array, unit: float, stored: Precision) -> Any:

@@ -8,38 +8,33 @@ from typing import Any
 import numpy as np
 import onnx
 
-from ..execution.executor import Step
-from ..graph.ir import Node
-from ..operators.traits import Trait
-from .targets import WIDE, Target
+from softfloat.formats import Format
 
-# They give values of their inputs, and so round nothing.
-_MOVERS = frozenset({
-    "CenterCropPad", "Compress", "Concat", "DepthToSpace", "Dropout", "Expand", "Flatten", "Gather",
-    "GatherElements", "GatherND", "Identity", "Pad", "Reshape", "ReverseSequence", "Slice",
-    "SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Trilu", "Unsqueeze", "Where",
-})  # fmt: skip
-# An attribute sets the type of their result, and `mixed` knows how to change it.
-MAKERS = frozenset({"Cast", "ConstantOfShape"})
+from ..execution.executor import Step
+from ..operators.traits import Trait
+
+WIDE = np.dtype(np.float32)
+# An attribute sets the type of their result.
+TYPED_BY_ATTRIBUTE = Trait.CAST | Trait.FILL
 # Nothing else in them depends on the type of their input.
-INDIFFERENT = frozenset({"Cast", "Shape", "Size"})
+TYPE_AGNOSTIC = Trait.CAST | Trait.READS_SHAPE
 
 Dtypes = Mapping[str, np.dtype[Any]]
 
 
-def only_moves(node: Node, dtypes: Dtypes) -> bool:
-    if node.op == "Cast":
-        return bool(dtypes[node.inputs[0]] == dtypes[node.outputs[0]])
-    return node.op in _MOVERS
+def only_moves(step: Step, dtypes: Dtypes) -> bool:
+    if Trait.CAST in step.traits:
+        return bool(dtypes[step.inputs[0]] == dtypes[step.node.outputs[0]])
+    return Trait.MOVES_DATA in step.traits
 
 
-def narrow_inputs(step: Step, dtypes: Dtypes, opset: int, target: Target) -> list[int] | None:
+def narrow_inputs(step: Step, dtypes: Dtypes, opset: int, format: Format) -> list[int] | None:
     """The inputs that change type when the node is narrowed, or None if it cannot be.
 
     The f32 outputs of a narrowed node all change. Inputs such as Resize's scales do not.
     """
     node = step.node
-    sets_type = node.op == "BitCast" or {"dtype", "output_dtype"} & node.attributes.keys()
+    sets_type = Trait.BITCAST in step.traits or {"dtype", "output_dtype"} & node.attributes.keys()
     holds_containers = any(name not in dtypes for name in (*node.inputs, *node.outputs) if name)
     if step.bodies or Trait.RANDOM in step.traits or sets_type or holds_containers:
         return None
@@ -54,12 +49,12 @@ def narrow_inputs(step: Step, dtypes: Dtypes, opset: int, target: Target) -> lis
     allowed = {
         constraint.type_param_str
         for constraint in schema.type_constraints
-        if f"tensor({target.format.name})" in constraint.allowed_type_strs
+        if f"tensor({format.name})" in constraint.allowed_type_strs
     }
 
     def types(parameters: Sequence[Any], indices: Sequence[int]) -> set[str]:
         return {parameters[min(index, len(parameters) - 1)].type_str for index in indices}
 
     read = [index for index in read if types(schema.inputs, [index]) <= allowed]
-    settled = allowed if node.op in MAKERS else types(schema.inputs, read)
+    settled = allowed if step.traits & TYPED_BY_ATTRIBUTE else types(schema.inputs, read)
     return read if (read or made) and types(schema.outputs, made) <= settled else None

@@ -1,4 +1,4 @@
-"""Holding a result against its bounds."""
+"""Comparing a result with its bounds."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _SLACK = 1 + 2.0**-20
 
 
 @dataclass(frozen=True)
-class Judgement:
+class Comparison:
     """`used` maps each test to the share of its bound that the result takes. Over 1 fails."""
 
     used: dict[str, float]
@@ -34,7 +34,7 @@ class Judgement:
         return tuple(map(int, np.unravel_index(order[-1], self.shares.shape)))
 
 
-def judge(actual: Array, bounds: Bounded) -> Judgement:
+def compare(actual: Array, bounds: Bounded) -> Comparison:
     """The tests are `exact`, `worst-case`, `probabilistic`, `size` and `bias`."""
     with np.errstate(all="ignore"):
         result, likely = actual.astype(np.float64), bounds.likely
@@ -52,12 +52,12 @@ def judge(actual: Array, bounds: Bounded) -> Judgement:
         }
         noisy = (bounds.noise > 0) & (likely < np.inf) & np.isfinite(errors)
         used |= _overall(errors[noisy], Bounded(*(field[noisy] for field in bounds)))
-    return Judgement({test: float(share) for test, share in used.items()}, errors, shares)
+    return Comparison({test: float(share) for test, share in used.items()}, errors, shares)
 
 
 def is_vacuous(bounds: Bounded) -> bool:
     """Whether all zeros would pass, though the true result is not zero."""
-    return bool(np.any(bounds.value)) and not judge(np.zeros(bounds.value.shape), bounds).failed
+    return bool(np.any(bounds.value)) and not compare(np.zeros(bounds.value.shape), bounds).failed
 
 
 def _shares(errors: Array, bound: Array) -> Array:
@@ -76,5 +76,5 @@ def _overall(errors: Array, bounds: Bounded) -> dict[str, Any]:
     scale = bounds.bias + bounds.noise
     chance = DEVIATIONS * np.sqrt(np.square(bounds.noise / scale).mean() / independent)
     upward, outward = errors / scale, errors / scale * np.sign(bounds.value)
-    lean = max(abs(upward.mean()), abs(outward.mean()))
-    return {"size": size, "bias": lean / ((bounds.bias / scale).mean() + chance)}
+    signed_bias = max(abs(upward.mean()), abs(outward.mean()))
+    return {"size": size, "bias": signed_bias / ((bounds.bias / scale).mean() + chance)}

@@ -9,35 +9,36 @@ from typing import Any
 import numpy as np
 
 from softfloat.formats import BF16, F16, F32
-from softfloat.protocol import Array, Tensor
+from softfloat.protocol import Array, Engine
 
 from ..engines.native import NativeEngine
 from ..errors import about
-from ..execution.executor import Step
+from ..execution.executor import Inputs, Step, Values
 from ..execution.plan import Plan
 from ..graph.containers import TENSORS
 from ..graph.ir import Node
-from ..graph.values import FORMAT_OF, to_array, to_value
+from ..graph.values import FORMAT_OF, dtype_of, to_array, to_value
+from ..judging.kernel_model import SHORT_NAMES, KernelModel
+from ..judging.region import Region
+from ..judging.replay import replay
+from ..judging.verdicts import Finding, judged
+from ..operators.registry import Scope
 from ..operators.traits import Trait
 from ..reports.content import VERDICTS
 from .dumps import Dump
-from .engines import Wide
-from .excuses import excused, fusions
-from .hypotheses import NAMES
-from .ranges import Watch, differs
-from .regions import Region
-from .verdicts import Finding, judged
+from .fused_kernels import fusions, reconsidered
+from .overflow import RangeWatch, differs
 
 
 @dataclass
-class Outcome:
+class NodeResult:
     finding: Finding
     # The tensor on which it was judged, and the steps that lead there from known tensors.
     target: str = ""
     steps: list[Step] = field(default_factory=list)
 
 
-class Walk:
+class GraphAudit:
     """Each node gets the dump's tensors where it has them, and else the reference's own."""
 
     def __init__(
@@ -46,38 +47,44 @@ class Walk:
         self.plan, self.feeds, self.dump, self.threads = plan, feeds, dump, threads
         self.engine = NativeEngine(threads=threads)
         self._given = {**plan.graph.weights, **feeds}
-        self._makers = {name: i for i, step in enumerate(plan.steps) for name in step.node.outputs}
+        self._producers = {
+            name: i for i, step in enumerate(plan.steps) for name in step.node.outputs
+        }
         self._types: dict[str, tuple[np.dtype[Any], tuple[int, ...]]] = {}
         absent = Finding("unjudged", "The dump holds neither its result nor one that follows.")
-        self.outcomes = {step.node: Outcome(absent) for step in plan.steps}
+        self.results = {step.node: NodeResult(absent) for step in plan.steps}
 
     def run(self, after: Callable[[Step, Mapping[str, Array]], None]) -> None:
         """`after` gets each step in turn, with those of its results that the dump holds."""
-        live: dict[str, Any] = {}
-        watch = Watch(self.plan.graph, self.engine)
-        for step in self.plan.steps:
-            inputs = [self._value(live, name) if name else None for name in step.inputs]
+
+        def from_dump(name: str, value: Any, _: Inputs) -> Any:
+            if name in self._given or not isinstance(value, TENSORS):
+                return value
+            self._types[name] = dtype_of(value), value.shape
+            return to_value(self.engine, self.read(name)) if name in self.dump.tensors else value
+
+        def compute(step: Step, engine: Engine, inputs: Inputs, scope: Scope) -> Values:
             with about(f"on the tensors of {self.dump.tensors.path}"):
-                made = step.run(self.engine, inputs)
-            watch.see(step, inputs, made)
+                return step.run(engine, inputs, scope)
+
+        watch = RangeWatch(self.plan.graph, self.engine)
+        for executed in self.plan.execute(
+            self.engine, self.feeds, replace=from_dump, compute=compute
+        ):
+            step, inputs, computed, _ = executed
+            watch.see(step, inputs, computed)
             read = zip(step.inputs, inputs, strict=True)
             arrays = {name: to_array(x) for name, x in read if isinstance(x, TENSORS)}
-            live.update(made)
             found = {}
-            for name in [name for name, y in made.items() if isinstance(y, TENSORS)]:
-                expected = to_array(made[name])
-                self._types[name] = expected.dtype, expected.shape
+            for name, array in executed.arrays().items():
                 if name in self.dump.tensors:
-                    found[name] = self.read(name)
-                    live[name] = to_value(self.engine, found[name])
-                    self._judge(self.region(name, expected, {**arrays, **found}))
-                elif step.node.op in ("Shape", "Size"):
+                    found[name] = array
+                    self._judge(self.region(name, to_array(computed[name]), arrays | found))
+                elif Trait.READS_SHAPE in step.traits:
                     # No error reaches these, so a region need not go back through them.
-                    self._given[name] = expected
-                    self.outcomes[step.node] = Outcome(Finding("ok"))
+                    self._given[name] = array
+                    self.results[step.node] = NodeResult(Finding("ok"))
             after(step, found)
-            for name in step.last_uses:
-                live.pop(name, None)
         self._reconsider()
         for node, finding in watch.findings.items():
             self._note_range(node, finding)
@@ -94,10 +101,10 @@ class Walk:
         at_hand: Mapping[str, Array] = {},
         hidden: Collection[str] = (),
     ) -> Region:
-        """For a tensor of the dump that the walk has passed, as if the dump lacked `hidden`."""
+        """For a tensor of the dump that the audit has passed, as if the dump lacked `hidden`."""
         indices, known, pending = set(), dict[str, None](), [target]
         while pending:
-            if (index := self._makers[pending.pop()]) not in indices:
+            if (index := self._producers[pending.pop()]) not in indices:
                 indices.add(index)
                 for name in filter(None, self.plan.steps[index].inputs):
                     shown = name in self.dump.tensors and name in self._types
@@ -114,15 +121,13 @@ class Walk:
         computed = frozenset(name for name in arrays if name not in self._given)
         region = Region(steps, arrays, computed, target, actual, actual, coarsest, self.threads)
         return replace(
-            region, expected=region.replay(self.engine) if expected is None else expected
+            region,
+            expected=to_array(region.evaluate(self.engine)) if expected is None else expected,
         )
 
     def region_of(self, index: int) -> Region:
         """The one on which the node at that place in the graph was judged."""
-        return self.region(self.outcomes[self.plan.steps[index].node].target)
-
-    def _value(self, live: Mapping[str, Any], name: str) -> Any:
-        return live[name] if name in live else to_value(self.engine, self._given[name])
+        return self.region(self.results[self.plan.steps[index].node].target)
 
     def _judge(self, region: Region) -> None:
         steps = list(region.steps)
@@ -130,51 +135,51 @@ class Walk:
             finding = Finding("unjudged", "It depends on random numbers that the dump lacks.")
         else:
             finding = judged(region)
-        outcome = Outcome(finding, region.target, steps)
-        if _order(finding) >= _order(self.outcomes[steps[-1].node].finding):
-            self.outcomes[steps[-1].node] = outcome
-        self._share(outcome)
+        result = NodeResult(finding, region.target, steps)
+        if _order(finding) >= _order(self.results[steps[-1].node].finding):
+            self.results[steps[-1].node] = result
+        self._share(result)
 
-    def _share(self, outcome: Outcome) -> None:
+    def _share(self, result: NodeResult) -> None:
         """With the nodes inside a region. One may be to blame, but nothing tells which."""
-        *inside, last = outcome.steps
-        verdict = "ok" if outcome.finding.verdict == "ok" else "unjudged"
+        *inside, last = result.steps
+        verdict = "ok" if result.finding.verdict == "ok" else "unjudged"
         detail = f"It is judged with the region of {last.node}."
-        shared = Finding(verdict, detail, weak=outcome.finding.weak)
+        shared = Finding(verdict, detail, weak=result.finding.weak)
         for step in inside:
-            if self.outcomes[step.node].finding.verdict == "unjudged":
-                self.outcomes[step.node] = replace(outcome, finding=shared)
+            if self.results[step.node].finding.verdict == "unjudged":
+                self.results[step.node] = replace(result, finding=shared)
 
     def _reconsider(self) -> None:
         """Look again at each fault, in case its kernel did not read what the dump shows."""
-        causes = {cause for each in self.outcomes.values() for cause in each.finding.causes[:1]}
-        held_in = [format for format in (BF16, F16) if f"{NAMES[format]}-operands" in causes]
-        for outcome in self.outcomes.values():
-            if outcome.finding.verdict == "fault" and not outcome.finding.match:
-                hidings = fusions(outcome.steps[-1], self._maker)
-                regions = (self.region(outcome.target, hidden=names) for names in hidings)
-                if excuse := excused(regions, held_in):
-                    outcome.finding = replace(excuse, error=outcome.finding.error)
-                    self._share(outcome)
+        causes = {cause for each in self.results.values() for cause in each.finding.causes[:1]}
+        held_in = [format for format in (BF16, F16) if f"{SHORT_NAMES[format]}-operands" in causes]
+        for result in self.results.values():
+            if result.finding.verdict == "fault" and not result.finding.match:
+                hidings = fusions(result.steps[-1], self._producer)
+                regions = (self.region(result.target, hidden=names) for names in hidings)
+                if finding := reconsidered(regions, held_in):
+                    result.finding = replace(finding, error=result.finding.error)
+                    self._share(result)
 
-    def _maker(self, name: str) -> Step | None:
-        return self.plan.steps[self._makers[name]] if name and name not in self._given else None
+    def _producer(self, name: str) -> Step | None:
+        return self.plan.steps[self._producers[name]] if name and name not in self._given else None
 
     def _note_range(self, node: Node, finding: Finding) -> None:
-        outcome = self.outcomes[node]
-        if not outcome.target or outcome.finding.verdict == "fault":
+        result = self.results[node]
+        if not result.target or result.finding.verdict == "fault":
             return
-        if outcome.target not in node.outputs:
+        if result.target not in node.outputs:
             # A fused kernel may never have stored the value.
-            region = self.region(outcome.target)
-            wide = region.value(Wide(threads=self.threads))
-            if isinstance(wide, Tensor) and region.narrow:
-                truth, actual = (x.astype(np.float64) for x in (to_array(wide), region.actual))
+            region = self.region(result.target)
+            wide = replay(KernelModel(storage=F32), region)
+            if region.format and region.narrow:
+                truth, actual = (x.astype(np.float64) for x in (wide, region.actual))
                 if np.isfinite(truth).all() and not differs(actual, truth):
                     return
-        causes = tuple(dict.fromkeys(finding.causes + outcome.finding.causes))
-        error, limit = outcome.finding.error, outcome.finding.limit
-        outcome.finding = replace(finding, causes=causes, error=error, limit=limit)
+        causes = tuple(dict.fromkeys(finding.causes + result.finding.causes))
+        error, limit = result.finding.error, result.finding.limit
+        result.finding = replace(finding, causes=causes, error=error, limit=limit)
 
 
 def _order(finding: Finding) -> tuple[int, float]:

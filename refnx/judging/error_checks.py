@@ -1,25 +1,25 @@
-"""Whether a region's error is within what honest rounding allows."""
+"""Whether a region's error is within what a model of its kernel allows."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from softfloat.formats import Format
+from softfloat.formats import F32
 from softfloat.protocol import Array, Tensor
 
-from ..engines.native import NativeEngine
-from ..judging.bounds.bounded import Bounded, finite_size
-from ..judging.bounds.derive import rescales
-from ..judging.bounds.engine import BoundsEngine
-from ..judging.bounds.judge import judge
-from ..judging.bounds.sampled import Branching, Tape, TooCostly
-from ..judging.kernel_model import Assumptions
-from .deviation import Deviation, norm
-from .engines import Wide
-from .regions import Region
+from ..operators.traits import Trait
+from .bounds.bounded import Bounded, finite_size
+from .bounds.comparison import compare
+from .bounds.derive import bounded_step, engine_for
+from .bounds.engine import BoundsEngine
+from .bounds.sampled import Branching, Tape, TooCostly
+from .element_errors import ElementErrors
+from .kernel_model import KernelModel, Order
+from .metrics import norm
+from .region import Region
+from .replay import ReplayEngine, replay, with_variance
 
 # How many stretches each give their suspects, and how many places are drawn. The later pairs
 # serve where each element depends on very many.
@@ -27,9 +27,6 @@ _SAMPLES = ((6, 24), (2, 2), (1, 0))
 _BUDGET = 1 << 21
 # Through more products or nodes than these, bounds grow too wide to say anything.
 _MOST_PRODUCTS, _MOST_STEPS = 2, 48
-# Their recipes use tables that are rounded once, and kernels an FFT or an f32 cosine. Both err in
-# proportion to the whole result, even where an element is exactly zero.
-_SPECTRAL = ("DFT", "STFT", "Window")
 # How many times the error of an honest replay another honest run may have. It is more in f32,
 # where elementary functions and the order of sums matter more than the storing of results.
 _NARROW_MARGIN, _MARGIN = 4, 16
@@ -51,40 +48,53 @@ class Check:
         return self.used <= 1
 
 
-def by_bounds(
-    region: Region,
-    deviation: Deviation,
-    *,
-    blur: Format | None = None,
-    accumulator: str = "float32",
-    tape: Callable[[BoundsEngine], Tape] = Tape,
-) -> Check | None:
-    """None if the region is too deep for bounds, or they do not cover its kernels.
+class _KernelTape(Tape):
+    """Follows the model's algorithms. Winograd may err a few times as much as its replay."""
 
-    With `blur`, inputs may have been rounded to that type, or held wider if it is their own.
-    """
-    lone = len(region.steps) == 1
+    def __init__(self, engine: BoundsEngine, region: Region) -> None:
+        super().__init__(engine)
+        self._reduce = with_variance(engine.model, super().reduce)
+        replayed = ReplayEngine(engine.model, region.threads)
+        if engine.model.winograd:
+            replayed.run(region)
+        self._errors = iter(replayed.winograd_errors)
+
+    def reduce(self, name: str, *rows: Tensor) -> Tensor:
+        return self._reduce(name, *rows)
+
+    def matmul(self, a: Tensor, b: Tensor, bias: Tensor, depth_axes: int) -> Tensor:
+        y, errors = super().matmul(a, b, bias, depth_axes), next(self._errors, None)
+        if errors is None:
+            return y
+        near = np.pad(np.abs(errors), [(0, 0), (3, 3), (3, 3)])
+        for axis in (1, 2):
+            near = reduce(np.maximum, np.moveaxis(sliding_window_view(near, 7, axis), -1, 0))
+        return self.with_error(y, 4 * near)
+
+
+def by_bounds(region: Region, deviation: ElementErrors, model: KernelModel) -> Check | None:
+    """None if the region is too deep for bounds, or they do not cover its kernels."""
+    lone, storage = len(region.steps) == 1, model.storage
     if region.products > _MOST_PRODUCTS or len(region.steps) > _MOST_STEPS:
         return None
-    if region.count(*_SPECTRAL):
+    if region.count(Trait.SPECTRAL):
         return None
-    assumptions = Assumptions(elementary="absolute", order="usual", accumulator=accumulator)
-    engine = BoundsEngine(assumptions, rescaled=rescales(step.node for step in region.steps))
+    engine = engine_for(replace(model, absolute_functions=True, order=Order.USUAL), region.steps)
 
-    def blurred(name: str, x: Tensor) -> Tensor:
-        assert blur
+    def store(name: str, x: Tensor) -> Tensor:
         assert isinstance(x.engine, Tape | BoundsEngine)
-        wider = x.format == blur and name in region.computed
-        return x.engine.blur(x, blur) if wider or blur.precision < x.format.precision else x
+        wider = x.format == storage and name in region.computed
+        changed = storage and (wider or storage.precision < x.format.precision)
+        return x.engine.held_as(x, storage) if storage and changed else x
 
-    recorder, alter = tape(engine), blurred if blur else None
+    recorder = _KernelTape(engine, region)
     try:
         # Only the bounds engine itself makes room for another order of a running sum.
-        if region.count("CumSum") or not region.format:
+        if region.count(Trait.RUNNING_SUM) or not region.format:
             raise Branching
-        y = region.value(recorder, alter)
+        y = region.evaluate(recorder, store)
     except Branching:
-        y = region.value(engine, alter)
+        y = region.evaluate(engine, store, bounded_step)
     if not isinstance(y, Tensor):
         return Check(np.inf, undecided=engine.undecided)
     for stretches, draws in _SAMPLES:
@@ -97,24 +107,29 @@ def by_bounds(
                 bounds = recorder.bounds(y, places, np.inf if lone and not draws else _BUDGET)
         except TooCostly:
             continue
-        if blur and (region.sums or blur != region.format):
+        if storage and (region.sums or storage != region.format):
             # A sum may be stored so before and after its scaling, and equal terms round alike.
-            bounds = bounds.plus(3 * assumptions.precision(blur).unit * finite_size(bounds.value))
-        return _held(region, deviation, bounds, places, drawn.size, engine.undecided)
+            bounds = bounds.plus(3 * engine.precision(storage).unit * finite_size(bounds.value))
+        return _check_sample(region, deviation, bounds, places, drawn.size, engine.undecided)
     return None
 
 
-def _held(
-    region: Region, deviation: Deviation, bounds: Bounded, places: Array, draws: int, close: float
+def _check_sample(
+    region: Region,
+    deviation: ElementErrors,
+    bounds: Bounded,
+    places: Array,
+    draws: int,
+    close: float,
 ) -> Check:
     """The tests of a whole tensor apply only to the first `draws` places, which are unbiased."""
     actual = region.actual.flat[places]
-    each = judge(actual, bounds)
+    each = compare(actual, bounds)
     # What equals the reference is right, even where that overflowed.
     shares = np.where(deviation.errors.flat[places] == 0, 0, each.shares)
     fair = np.flatnonzero(np.isfinite(actual[:draws] + bounds.value[:draws]))
     sample = Bounded(*(field[fair] for field in bounds))
-    overall = judge(actual[fair], sample).used
+    overall = compare(actual[fair], sample).used
     used = max(shares.max(), overall["size"], overall["bias"])
     limit = float(norm(sample.likely) / norm(sample.value)) if sample.value.any() else None
     return Check(float(used), limit, int(places[shares.argmax()]), close)
@@ -123,11 +138,11 @@ def _held(
 def by_replay(region: Region) -> Check:
     """Against the error of one honest run, which is weaker evidence than a bound."""
     if region.narrow:
-        centre, honest = region.replay(Wide(threads=region.threads)), region.expected
+        centre, honest = replay(KernelModel(storage=F32), region), region.expected
     else:
         centre = region.expected
-        honest = region.replay(NativeEngine("stepwise", threads=region.threads))
-    ours, theirs = (Deviation(centre, x, lenient=True) for x in (region.actual, honest))
+        honest = replay(KernelModel(order=Order.SEQUENTIAL), region)
+    ours, theirs = (ElementErrors(centre, x, lenient=True) for x in (region.actual, honest))
     unit, count = 2.0**-region.coarsest.precision, ours.errors.size
     margin = (_NARROW_MARGIN if region.narrow else _MARGIN) * (1 + 8 / np.sqrt(count))
     if theirs.relative * margin > 0.5 and ours.relative < unit * margin:

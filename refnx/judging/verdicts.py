@@ -6,13 +6,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from softfloat.formats import F32
+
 from ..graph.values import FORMAT_OF
-from ..judging.error_location import locate
-from .allowance import Check, by_bounds, by_replay
-from .deviation import Deviation, identical
-from .hypotheses import narrow_accumulator, other_gelu, truncation
+from ..operators.traits import Trait
+from .causes import narrow_accumulator, other_gelu, truncation
+from .element_errors import ElementErrors
+from .error_checks import Check, by_bounds, by_replay
+from .error_location import locate
+from .kernel_model import KernelModel
 from .matching import ENOUGH, MATCHES, Match, matches
-from .regions import Region
+from .metrics import identical
+from .region import Region
 
 
 @dataclass(frozen=True)
@@ -39,10 +44,10 @@ def judged(region: Region) -> Finding:
     spoiled = np.isnan(region.expected).any() and not all(
         np.isfinite(x).all() for x in given if x.dtype in FORMAT_OF
     )
-    deviation = Deviation(region.expected, region.actual, lenient=bool(spoiled))
+    deviation = ElementErrors(region.expected, region.actual, lenient=bool(spoiled))
     if not deviation.count:
         return Finding("ok", error=0.0)
-    check = by_bounds(region, deviation)
+    check = by_bounds(region, deviation, KernelModel())
     if weak := check is None or _says_little(region, check):
         check = by_replay(region)
     assert check
@@ -56,10 +61,10 @@ def _says_little(region: Region, check: Check) -> bool:
         return False
     if len(region.steps) > 1:
         return check.limit**2 > 2.0**-region.coarsest.precision
-    return check.limit > 0.5 and bool(region.count("LSTM", "GRU", "RNN", "Loop", "Scan", "If"))
+    return check.limit > 0.5 and bool(region.count(Trait.RECURRENT) or region.steps[0].bodies)
 
 
-def _finding(region: Region, deviation: Deviation, check: Check) -> Finding:
+def _finding(region: Region, deviation: ElementErrors, check: Check) -> Finding:
     if check.passed and len(region.steps) == 1 and (check.place is not None or not region.narrow):
         return Finding("ok")
     # These can be small enough to pass the allowances below.
@@ -73,8 +78,8 @@ def _finding(region: Region, deviation: Deviation, check: Check) -> Finding:
         return Finding("ok")
     undecided = check.undecided
     if region.narrow and check.place is not None:
-        steps = "float32" if region.sums else region.coarsest.name
-        wider = by_bounds(region, deviation, blur=region.coarsest, accumulator=steps)
+        steps = F32 if region.sums else region.coarsest
+        wider = by_bounds(region, deviation, KernelModel(storage=region.coarsest, steps=steps))
         if wider and wider.passed:
             detail = "It is within bounds if its inputs were held wider than the dump shows"
             detail += "." if region.sums else ", or its steps taken in its own type."
@@ -85,24 +90,28 @@ def _finding(region: Region, deviation: Deviation, check: Check) -> Finding:
     return _unexplained(deviation, replace(check, undecided=undecided))
 
 
-def _explained(region: Region, deviation: Deviation, found: list[Match]) -> Finding:
+def _explained(region: Region, deviation: ElementErrors, found: list[Match]) -> Finding:
     best = found[0]
-    detail = f"A replay with {best.replay.how} {MATCHES[best.kind]}."
+    detail = f"A replay with {best.hypothesis.how} {MATCHES[best.kind]}."
     # Most runtimes flush f32, and it matters only to a tensor that lies mostly down there.
     rare = not region.narrow and deviation.relative < 2.0**-24 and deviation.errors.size >= 1024
     if best.kind in ("bit-exact", "close"):
         found = [match for match in found if match.kind in ("bit-exact", "close")]
-    causes = (cause for match in found for cause in (match.replay.cause, *match.replay.also))
+    causes = (
+        cause
+        for match in found
+        for cause in (match.hypothesis.cause, "overflow" * match.overflowed)
+    )
     distinct = tuple(dict.fromkeys(filter(None, causes)))
-    if best.replay.cause == "flush-to-zero" and rare:
+    if best.hypothesis.cause == "flush-to-zero" and rare:
         return Finding("ok", detail, match=best.kind)
-    if best.replay.verdict == "ok":
+    if best.hypothesis.verdict == "ok":
         detail += f" It may instead be {' or '.join(distinct)}." if distinct else ""
         return Finding("ok", detail, match=best.kind)
-    return Finding(best.replay.verdict, detail, distinct, best.kind)
+    return Finding(best.hypothesis.verdict, detail, distinct, best.kind)
 
 
-def _unexplained(deviation: Deviation, check: Check) -> Finding:
+def _unexplained(deviation: ElementErrors, check: Check) -> Finding:
     count, cluster = deviation.where(check.place)
     if close := _close_call(count, deviation.errors.size, check.undecided):
         return close
@@ -117,14 +126,16 @@ def _unexplained(deviation: Deviation, check: Check) -> Finding:
 
 
 def _of_integers(region: Region) -> Finding:
-    deviation = Deviation(*(x.astype(np.float64) for x in (region.expected, region.actual)))
+    deviation = ElementErrors(*(x.astype(np.float64) for x in (region.expected, region.actual)))
     wrong = np.asarray(region.expected != region.actual)
     if region.expected.dtype == np.int64:
         # Exporters end open slices at the limits of int64, and runtimes cut those to int32's.
         endless = np.abs(region.expected.astype(np.float64)) >= 2.0**62
         wrong = wrong & ~(endless & (region.actual == region.expected.clip(-(2**31), 2**31 - 1)))
     count = deviation.count if "float" in region.expected.dtype.name else int(wrong.sum())
-    check = by_bounds(region, deviation, blur=region.coarsest if region.narrow else None)
+    check = by_bounds(
+        region, deviation, KernelModel(storage=region.coarsest if region.narrow else None)
+    )
     if not count:
         return Finding("ok", error=0.0)
     if check is None:

@@ -17,16 +17,18 @@ from ..reports.pictures import Pictures, pictures_of
 from ..runners.capture import warnings_of
 from .advice import advice_for
 from .drift import drift, from_baseline
-from .dumps import foreign
-from .walk import Outcome, Walk
+from .dumps import unknown_names
+from .graph_audit import GraphAudit, NodeResult
 
 _PICTURES = 6
 
 
-def audited(model: Model, walk: Walk, baseline: Model | None, progress: Progress | None) -> Content:
-    plan, dump = walk.plan, walk.dump
+def sample_report(
+    model: Model, audit: GraphAudit, baseline: Model | None, progress: Progress | None
+) -> Content:
+    plan, dump = audit.plan, audit.dump
     drawn = {name: dump.tensors[name] for name in plan.random_outputs if name in dump.tensors}
-    reference = plan.execute(walk.engine, {**walk.feeds, **drawn})
+    reference = plan.execute(audit.engine, {**audit.feeds, **drawn})
     output_names = {port.name for port in plan.graph.outputs}
     outputs: list[OutputSummary] = []
     drifts: dict[Node, float | None] = {}
@@ -34,11 +36,15 @@ def audited(model: Model, walk: Walk, baseline: Model | None, progress: Progress
     def after(step: Step, actual: Mapping[str, Array]) -> None:
         expected = next(reference).arrays()
         drifts[step.node] = drift(expected, actual)
-        outputs.extend(summarise(n, expected[n], x) for n, x in actual.items() if n in output_names)
+        outputs.extend(
+            summarise(n, expected[n], x, model.output_metrics)
+            for n, x in actual.items()
+            if n in output_names
+        )
         if progress:
             progress(len(drifts), len(plan.steps))
 
-    walk.run(after)
+    audit.run(after)
     columns = {"error": "error added", "limit": "allowed", "drift": "drift"}
     series = {"error": "error that the node adds", "drift": "drift from the reference"}
     figures = {node: {"drift": distance} for node, distance in drifts.items()}
@@ -47,7 +53,7 @@ def audited(model: Model, walk: Walk, baseline: Model | None, progress: Progress
         line = f"{record.get('runner')}: {record.get('device')}"
         sections.append(Section("run", [line], {"run": record}))
     if baseline:
-        distances, section = from_baseline(walk, baseline)
+        distances, section = from_baseline(audit, baseline)
         sections.append(section)
         columns["baseline_drift"] = series["baseline_drift"] = "drift from the baseline"
         for node in figures:
@@ -55,20 +61,20 @@ def audited(model: Model, walk: Walk, baseline: Model | None, progress: Progress
     content = Content(
         command="audit",
         model=str(model),
-        nodes=[_node(node, outcome, figures[node]) for node, outcome in walk.outcomes.items()],
+        nodes=[_node(node, result, figures[node]) for node, result in audit.results.items()],
         outputs=outputs,
-        notes=_notes(model, walk),
+        notes=_notes(model, audit),
         sections=sections,
         columns=columns | {"evidence": "evidence", "match": "match"},
         charts=[
             Chart("Relative L2 error along the graph", series, ("limit", "what rounding allows"))
         ],
     )
-    return replace(content, pictures=_pictures(content, walk))
+    return replace(content, pictures=_pictures(content, audit))
 
 
-def _node(node: Node, outcome: Outcome, drifts: Mapping[str, float | None]) -> NodeReport:
-    finding, steps = outcome.finding, outcome.steps
+def _node(node: Node, result: NodeResult, drifts: Mapping[str, float | None]) -> NodeReport:
+    finding, steps = result.finding, result.steps
     cause, *others = finding.causes or (None,)
     evidence = "weak" if finding.weak else "region" if len(steps) > 1 else "node" if steps else None
     ends_region, detail = len(steps) > 1 and steps[-1].node is node, finding.detail
@@ -93,13 +99,13 @@ def _node(node: Node, outcome: Outcome, drifts: Mapping[str, float | None]) -> N
     )
 
 
-def _pictures(content: Content, walk: Walk) -> dict[int, Pictures]:
+def _pictures(content: Content, audit: GraphAudit) -> dict[int, Pictures]:
     """For the first bad node, and the first of a few other kinds."""
     pictures, kinds, first = {}, set(), content.first_bad
     for index, node in sorted(enumerate(content.nodes), key=lambda item: item[0] != first):
         kind = node.verdict, node.op, node.cause
         if node.verdict in FINDINGS and node.figures["error"] and kind not in kinds:
-            region = walk.region_of(index)
+            region = audit.region_of(index)
             pictures[index] = pictures_of(region.expected, region.actual)
             kinds.add(kind)
         if len(pictures) == _PICTURES:
@@ -107,19 +113,19 @@ def _pictures(content: Content, walk: Walk) -> dict[int, Pictures]:
     return pictures
 
 
-def _notes(model: Model, walk: Walk) -> list[str]:
-    notes, outcomes = warnings_of(walk.dump.record), walk.outcomes.values()
-    if together := sum(len(outcome.steps) > 1 for outcome in outcomes):
+def _notes(model: Model, audit: GraphAudit) -> list[str]:
+    notes, results = warnings_of(audit.dump.record), audit.results.values()
+    if together := sum(len(result.steps) > 1 for result in results):
         notes.append(
             f"The dump lacks tensors, so {together} nodes are judged in regions. That is weaker "
             "evidence, and cannot place an error within its region."
         )
-    if limits := [each.finding.limit for each in outcomes if each.finding.weak]:
+    if limits := [each.finding.limit for each in results if each.finding.weak]:
         limit = max(filter(None, limits), default=0)
         notes.append(
             f"For {len(limits)} nodes the evidence is weak: an honest replay stands in for "
             f"bounds, and a relative error of up to {limit:.1g} would pass unseen."
         )
-    if unknown := foreign(model, walk.dump):
+    if unknown := unknown_names(model, audit.dump):
         notes.append(f"The model has no tensor {listed(unknown, 3)}, which the dump holds.")
     return notes

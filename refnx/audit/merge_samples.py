@@ -9,12 +9,12 @@ from ..reports.content import FINDINGS, VERDICTS, Content, NodeReport, Section
 
 
 def worst_of(samples: Sequence[Content]) -> int:
-    """The sample in which the joined report's first bad node was seen."""
+    """The sample in which the merged report's first bad node was seen."""
     ranks = [(VERDICTS.index(each.verdict), -(each.first_bad or 0)) for each in samples]
     return ranks.index(max(ranks))
 
 
-def joined(samples: Sequence[Content]) -> Content:
+def merged(samples: Sequence[Content]) -> Content:
     """Each node as it fared worst, and the sections of the worst sample."""
     nodes, pictures = [], {}
     for index in range(len(samples[0].nodes)):

@@ -13,19 +13,21 @@ from softfloat.protocol import Array
 
 from ..execution.plan import Plan
 from ..graph.ir import Graph, Node
-from .roles import INDIFFERENT, MAKERS, only_moves
-from .subject import Subject
-from .targets import WIDE
+from ..operators.casts import cast_node
+from ..operators.shapes import identity_node
+from ..operators.traits import Trait
+from .profile import Profile
+from .type_rules import TYPE_AGNOSTIC, TYPED_BY_ATTRIBUTE, WIDE
 
 
-class Mixed:
+class MixedGraph:
     """A tensor has its own name in the type that its node makes, and a suffix in the other.
 
     The exception is one that the graph gives out or a subgraph reads, whose own name stays f32.
     """
 
-    def __init__(self, subject: Subject, kept: Collection[Node]) -> None:
-        self._subject, self._narrow, graph = subject, subject.target.dtype, subject.graph
+    def __init__(self, profile: Profile, kept: Collection[Node]) -> None:
+        self._profile, self._narrow, graph = profile, profile.dtype, profile.graph
         captured = (n for node in graph.nodes for g in node.subgraphs() for n in g.captured())
         self._pinned = {*captured, *(port.name for port in (*graph.inputs, *graph.outputs))}
         # `wide` adds to `kept` the nodes that cannot be narrowed, and those that only link them.
@@ -35,104 +37,106 @@ class Mixed:
         self._weights: dict[str, Array] = {}
         # For each tensor, its name in each type that it has so far.
         self._versions: dict[str, dict[np.dtype[Any], str]] = {
-            name: {WIDE: name} for name in subject.wide([port.name for port in graph.inputs])
+            name: {WIDE: name} for name in profile.wide([port.name for port in graph.inputs])
         }
         # What each node has become.
-        self.images = {node: self._add(node) for node in graph.nodes}
+        self.converted = {node: self._add(node) for node in graph.nodes}
         for name, array in graph.weights.items():
             if name in self._pinned or array.dtype != WIDE:
                 self._weights[name] = array
         self.graph = replace(graph, nodes=tuple(self._nodes), weights=self._weights)
 
     def plan(self) -> Plan:
-        return Plan(self.graph, self._subject.model.opsets)
+        return Plan(self.graph, self._profile.model.opsets)
 
     def _widened(self, kept: Collection[Node]) -> tuple[set[Node], set[str]]:
-        subject, nodes = self._subject, self._subject.graph.nodes
-        wide = {node for node in nodes if node in kept or node not in subject.narrowable}
-        links, at_hand = set(), {port.name for port in subject.graph.inputs}
+        profile, nodes = self._profile, self._profile.graph.nodes
+        wide = {node for node in nodes if node in kept or node not in profile.narrowable}
+        links, at_hand = set(), {port.name for port in profile.graph.inputs}
         for node in nodes:
-            if node in subject.movers:
-                links |= {node} if at_hand.intersection(subject.wide(node.inputs)) else set()
-            elif node.op in MAKERS:
+            if node in profile.movers:
+                links |= {node} if at_hand.intersection(profile.wide(node.inputs)) else set()
+            elif profile.traits[node] & TYPED_BY_ATTRIBUTE:
                 links.add(node)
             if node in wide or node in links:
                 at_hand.update(node.outputs)
         wanted = set(self._pinned)
         for node in reversed(nodes):
-            if node in links and wanted.intersection(subject.wide(node.outputs)):
+            if node in links and wanted.intersection(profile.wide(node.outputs)):
                 wide.add(node)
-            narrow = () if node in wide else subject.narrowable[node]
+            narrow = () if node in wide else profile.narrowable[node]
             wanted.update(name for i, name in enumerate(node.inputs) if i not in narrow)
         return wide, wanted
 
     def _add(self, node: Node) -> Node:
-        subject = self._subject
-        narrow = None if node in self.wide else subject.narrowable[node]
+        profile = self._profile
+        narrow = None if node in self.wide else profile.narrowable[node]
         inputs = []
         for index, name in enumerate(node.inputs):
-            if subject.wide([name]):
+            if profile.wide([name]):
                 dtype = self._narrow if index in (narrow or ()) else WIDE
-                if node.op in INDIFFERENT and node not in subject.movers:
+                if profile.traits[node] & TYPE_AGNOSTIC and node not in profile.movers:
                     dtype = next(iter(self._versions.get(name, ())), dtype)
                 name = self._read(name, dtype)
             inputs.append(name)
-        made, outputs = subject.wide(node.outputs), list(node.outputs)
+        made, outputs = profile.wide(node.outputs), list(node.outputs)
         for name in made if narrow is not None else ():
             own = self._fresh(name, self._narrow) if name in self._pinned else name
             outputs[outputs.index(name)], self._versions[name] = own, {self._narrow: own}
         self._versions |= {name: {WIDE: name} for name in made if narrow is None}
-        image = self._retyped(node, replace(node, inputs=tuple(inputs), outputs=tuple(outputs)))
-        self._nodes.append(image)
+        converted = self._retyped(node, replace(node, inputs=tuple(inputs), outputs=tuple(outputs)))
+        self._nodes.append(converted)
         for name in made:
             if name in self._pinned:
                 self._read(name, WIDE)
-        return image
+        return converted
 
-    def _retyped(self, node: Node, image: Node) -> Node:
-        """`image`, with attributes that fit the types of its tensors."""
-        if node.op not in MAKERS or not any(node.outputs):
-            return image
-        subject, result = self._subject, self._type_of(node.outputs[0], image.outputs[0])
-        if node.op == "Cast":
-            source = self._type_of(node.inputs[0], image.inputs[0])
-            if source == result or only_moves(node, subject.dtypes):
-                return replace(image, op="Identity", attributes={})
+    def _retyped(self, node: Node, converted: Node) -> Node:
+        """`converted`, with attributes that fit the types of its tensors."""
+        if not self._profile.traits[node] & TYPED_BY_ATTRIBUTE or not any(node.outputs):
+            return converted
+        profile, result = self._profile, self._type_of(node.outputs[0], converted.outputs[0])
+        if Trait.CAST in profile.traits[node]:
+            source = self._type_of(node.inputs[0], converted.inputs[0])
+            if (
+                source == result
+                or profile.dtypes[node.inputs[0]] == profile.dtypes[node.outputs[0]]
+            ):
+                return identity_node(converted.inputs[0], converted.outputs[0], converted.name)
             if source == self._narrow and result == WIDE:
                 # A narrow reader takes the input, and needs no Cast back.
-                self._versions[node.outputs[0]][source] = image.inputs[0]
+                self._versions[node.outputs[0]][source] = converted.inputs[0]
             to = helper.np_dtype_to_tensor_dtype(result)
-            return replace(image, attributes=node.attributes | {"to": to})
-        if result == subject.dtypes[node.outputs[0]]:
-            return image
-        fill = subject.target.saturated(node.attributes.get("value", np.zeros(1, WIDE)))
-        return replace(image, attributes={"value": subject.target.rounded(subject.engine, fill)})
+            return replace(converted, attributes=node.attributes | {"to": to})
+        if result == profile.dtypes[node.outputs[0]]:
+            return converted
+        fill = profile.saturated(node.attributes.get("value", np.zeros(1, WIDE)))
+        return replace(converted, attributes={"value": profile.narrowed(fill)})
 
     def _type_of(self, name: str, version: str) -> np.dtype[Any]:
         found = (dtype for dtype, own in self._versions.get(name, {}).items() if own == version)
-        return next(found, self._subject.dtypes[name])
+        return next(found, self._profile.dtypes[name])
 
     def _read(self, name: str, dtype: np.dtype[Any]) -> str:
         """The name of an f32 tensor in that type, after a Cast or a second weight if need be."""
-        graph, versions = self._subject.graph, self._versions.setdefault(name, {})
+        graph, versions = self._profile.graph, self._versions.setdefault(name, {})
         if dtype in versions:
             return versions[dtype]
         if name in graph.weights and all(port.name != name for port in graph.inputs):
             narrow = dtype != WIDE
             own = self._fresh(name, dtype) if narrow and name in self._wanted_wide else name
             self._weights[own] = (
-                self._subject.narrow_weight(name) if narrow else graph.weights[name]
+                self._profile.narrow_weight(name) if narrow else graph.weights[name]
             )
         else:
             own = name if dtype == WIDE and name in self._pinned else self._fresh(name, dtype)
-            to = {"to": helper.np_dtype_to_tensor_dtype(dtype)}
             source = next(iter(versions.values()))
-            self._nodes.append(Node("Cast", (source,), (own,), to, self._unique(f"{own}.cast")))
+            self._nodes.append(cast_node(source, own, dtype, self._unique(f"{own}.cast")))
         versions[dtype] = own
         return own
 
     def _fresh(self, name: str, dtype: np.dtype[Any]) -> str:
-        return self._unique(f"{name}.{'fp32' if dtype == WIDE else self._subject.target.name}")
+        return self._unique(f"{name}.{'fp32' if dtype == WIDE else self._profile.type_name}")
 
     def _unique(self, name: str) -> str:
         while name in self._taken:

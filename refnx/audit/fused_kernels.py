@@ -11,24 +11,25 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from softfloat.formats import Format
 
 from ..execution.executor import Step
-from .allowance import by_bounds
-from .deviation import Deviation
-from .hypotheses import NAMES
-from .regions import PRODUCTS, Region
-from .verdicts import Finding
+from ..judging.element_errors import ElementErrors
+from ..judging.error_checks import by_bounds
+from ..judging.kernel_model import SHORT_NAMES, KernelModel
+from ..judging.region import Region
+from ..judging.verdicts import Finding
+from ..operators.traits import Trait
 
 # Enough for a normalisation that is spelled out.
 _MOST_FUSED = 10
 _MOST_UNITS = 256
 
 
-def fusions(last: Step, maker: Callable[[str], Step | None]) -> Iterator[set[str]]:
+def fusions(last: Step, producer: Callable[[str], Step | None]) -> Iterator[set[str]]:
     """The tensors that a kernel may have skipped: none, then those after each earlier tensor."""
     yield set()
     steps, tried = [last], [set[str]()]
     for step in steps:
-        for earlier in filter(None, map(maker, step.inputs)):
-            fusable = earlier.inputs and not any(part in earlier.node.op for part in PRODUCTS)
+        for earlier in filter(None, map(producer, step.inputs)):
+            fusable = earlier.inputs and Trait.PRODUCT not in earlier.traits
             if fusable and len(steps) < _MOST_FUSED and all(earlier is not s for s in steps):
                 steps.append(earlier)
     for start in dict.fromkeys(name for step in steps[1:] for name in step.inputs if name):
@@ -41,25 +42,32 @@ def fusions(last: Step, maker: Callable[[str], Step | None]) -> Iterator[set[str
             yield tried[-1]
 
 
-def excused(regions: Iterable[Region], held_in: Sequence[Format]) -> Finding | None:
+def reconsidered(regions: Iterable[Region], held_in: Sequence[Format]) -> Finding | None:
     """`regions` are a fault's own, then wider ones. Other nodes compute in the types `held_in`."""
     narrowed = None
     for fused, region in enumerate(regions):
         if not region.format:
             return None
-        deviation, own = Deviation(region.expected, region.actual), region.coarsest
+        deviation, own = ElementErrors(region.expected, region.actual), region.coarsest
         # A fused kernel in its own types is tried first. The fault's own region has failed that.
-        blurs = [own if region.narrow else None] if fused else []
-        for blur in blurs if narrowed else [*blurs, *held_in]:
+        storages = [own if region.narrow else None] if fused else []
+        for storage in storages if narrowed else [*storages, *held_in]:
             # Bounds through many nodes can be too wide to say anything.
-            if deviation.relative > _MOST_UNITS * 2.0 ** -(blur or own).precision:
+            if deviation.relative > _MOST_UNITS * 2.0 ** -(storage or own).precision:
                 continue
-            if not (check := by_bounds(region, deviation, blur=blur)) or not check.passed:
+            if (
+                not (check := by_bounds(region, deviation, KernelModel(storage=storage)))
+                or not check.passed
+            ):
                 continue
-            if blur not in held_in:
+            if storage not in held_in:
                 detail = f"It is within bounds as one kernel, fused from {region.steps[0].node} on."
                 return Finding("ok", detail, limit=check.limit)
-            assert blur
-            detail = f"It is within the bounds of {NAMES[blur]}, which other nodes compute in."
-            narrowed = Finding("precision", detail, (f"{NAMES[blur]}-operands",), "bounded")
+            assert storage
+            detail = (
+                f"It is within the bounds of {SHORT_NAMES[storage]}, which other nodes compute in."
+            )
+            narrowed = Finding(
+                "precision", detail, (f"{SHORT_NAMES[storage]}-operands",), "bounded"
+            )
     return narrowed

@@ -11,21 +11,19 @@ import numpy as np
 from softfloat.formats import F16, F32
 from softfloat.protocol import Array, Engine, Tensor
 
-from ..errors import RefnxError
+from ..errors import OutOfMemory, RefnxError
 from ..execution.executor import Step
 from ..graph.containers import TensorList
 from ..graph.ir import Graph, Node
 from ..graph.values import to_array
 from ..judging.bounds.bounded import Bounded
 from ..judging.bounds.engine import BoundsEngine
-from ..judging.kernel_model import Assumptions
-from .verdicts import Finding
+from ..judging.kernel_model import KernelModel
+from ..judging.verdicts import Finding
+from ..operators.traits import Trait
 
 # Below this pattern, an f16 value has three bits or fewer.
-_FADED = 8
-_GUARDS = ("Max", "Clip", "Add")
-_PASSING = ("Sqrt", "Pow", "Mul", "Expand", "Reshape", "Unsqueeze", "Cast", "Identity")
-_DIVISORS = {"Div": 1, "Reciprocal": 0, "Log": 0, "Pow": 0}
+_FEW_BITS = 8
 
 
 @dataclass
@@ -37,7 +35,7 @@ class _Loss:
     marked: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)
 
 
-class Watch:
+class RangeWatch:
     """Follows each overflow or underflow until the values look ordinary again.
 
     It did harm if they then differ from what an unlimited range gives. A mask's -inf does not.
@@ -45,7 +43,7 @@ class Watch:
 
     def __init__(self, graph: Graph, engine: Engine) -> None:
         self._graph, self._engine = graph, engine
-        self._unlimited = BoundsEngine(Assumptions(), rescaled=False)
+        self._unlimited = BoundsEngine(KernelModel(), rescaled=False)
         self._losses: list[_Loss] = []
         # For each tensor that a constant of zero was meant to keep from zero, that constant.
         self._unguarded: dict[str, str] = {}
@@ -61,12 +59,16 @@ class Watch:
                 loss.marked.pop(name, None)
         self._losses = [loss for loss in self._losses if loss.marked]
         self._track_guards(step, inputs)
-        odd = {name: y for name, y in made.items() if isinstance(y, Tensor) and _is_odd(y)}
-        sound = all(_top(x) < x.format.infinity for x in inputs if odd and isinstance(x, Tensor))
+        lost = {name: y for name, y in made.items() if isinstance(y, Tensor) and _out_of_range(y)}
+        finite_inputs = all(
+            _largest_pattern(x) < x.format.infinity
+            for x in inputs
+            if lost and isinstance(x, Tensor)
+        )
         # A sum may overflow beside the -inf of a mask.
-        if odd and (sound or step.node.op == "Add"):
-            truth = step.run(self._unlimited, list(map(self._freed, inputs)))
-            for name, y in odd.items():
+        if lost and (finite_inputs or Trait.ADDS in step.traits):
+            truth = step.run(self._unlimited, list(map(self._unbounded, inputs)))
+            for name, y in lost.items():
                 self._start(step, name, y, truth[name].data["value"])
 
     def _start(self, step: Step, name: str, y: Tensor, truth: Array) -> None:
@@ -78,12 +80,13 @@ class Watch:
             detail += f", which {kind} cannot hold"
         elif np.isfinite(held).all() and differs(held, truth):
             subject = "Its values are"
-            if step.node.op == "Cast" and step.inputs[0] in self._constants:
+            if Trait.CAST in step.traits and step.inputs[0] in self._constants:
                 subject = f"The constant {step.inputs[0]!r} is"
             lost, cause = np.isfinite(held), "underflow"
             detail = f"{subject} at most {np.abs(truth).max():.3g}, too small for {kind}"
         else:
-            divisor = step.node.op in _DIVISORS and step.inputs[_DIVISORS[step.node.op]]
+            poles = {Trait.DIVIDES: 1, Trait.POLE_AT_ZERO: 0}
+            divisor = next((step.inputs[i] for pole, i in poles.items() if pole in step.traits), "")
             if divisor in self._unguarded and not np.isfinite(held).all():
                 detail = f"The constant {self._unguarded[divisor]!r} is 0 in {kind}"
                 detail += f", so {divisor!r} reaches zero and the result is not finite."
@@ -92,23 +95,25 @@ class Watch:
         loss = _Loss(step, cause, detail)
         whole = self._unlimited.tensor(Bounded(np.where(lost, truth, held)), y.format)
         self._losses.append(loss)
-        self._weigh(loss, name, y, whole)
+        self._compare(loss, name, y, whole)
 
     def _follow(self, loss: _Loss, step: Step, inputs: Sequence[Any]) -> None:
         pairs = [
-            loss.marked.get(name) or (x, self._freed(x))
+            loss.marked.get(name) or (x, self._unbounded(x))
             for name, x in zip(step.inputs, inputs, strict=True)
         ]
         try:
             made = step.run(self._engine, [pair[0] for pair in pairs])
             whole = step.run(self._unlimited, [pair[1] for pair in pairs])
+        except OutOfMemory:
+            raise
         except RefnxError:
             return self._blame(loss, f"{step.node} then fails")
         for name, y in made.items():
             if loss.step.node not in self.findings and isinstance(y, Tensor | np.ndarray):
-                self._weigh(loss, name, y, whole[name])
+                self._compare(loss, name, y, whole[name])
 
-    def _weigh(self, loss: _Loss, name: str, y: Any, whole: Any) -> None:
+    def _compare(self, loss: _Loss, name: str, y: Any, whole: Any) -> None:
         if not isinstance(y, Tensor):
             if not np.array_equal(y, whole):
                 self._blame(loss, f"{name!r} then changes")
@@ -116,8 +121,12 @@ class Watch:
         held, truth = _numbers(y), whole.data["value"]
         if not differs(held, truth):
             return
-        spoiled = (np.isnan(held) & ~np.isnan(truth)).any()
-        if _is_odd(y) and not spoiled and all(name != port.name for port in self._graph.outputs):
+        new_nan = (np.isnan(held) & ~np.isnan(truth)).any()
+        if (
+            _out_of_range(y)
+            and not new_nan
+            and all(name != port.name for port in self._graph.outputs)
+        ):
             # Only the value matters, and bounds that are infinite would slow the next step.
             loss.marked[name] = y, self._unlimited.tensor(Bounded(truth), y.format)
         else:
@@ -131,19 +140,27 @@ class Watch:
         loss.marked.clear()
 
     def _track_guards(self, step: Step, inputs: Sequence[Any]) -> None:
-        op, names = step.node.op, step.inputs
-        if all(name in self._constants for name in names if name):
+        if all(name in self._constants for name in step.inputs if name):
             self._constants.update(step.node.outputs)
-        for name, x in zip(names, inputs, strict=True):
-            if op in _GUARDS and name in self._constants and isinstance(x, Tensor):  # noqa: SIM102
-                if x.size == 1 and x.format.precision < F32.precision and not _top(x):
-                    self._unguarded[step.node.outputs[0]] = name
-            if op in _PASSING and name in self._unguarded:
+        if not step.traits & (Trait.ELEMENTWISE | Trait.MOVES_DATA):
+            return
+        for name, x in zip(step.inputs, inputs, strict=True):
+            if not isinstance(x, Tensor):
+                continue
+            guard = name in self._constants and step.traits & (Trait.ADDS | Trait.CLAMPS)
+            if (
+                guard
+                and x.size == 1
+                and x.format.precision < F32.precision
+                and not _largest_pattern(x)
+            ):
+                self._unguarded[step.node.outputs[0]] = name
+            elif name in self._unguarded and not (x.data & x.format.magnitude_mask).all():
                 self._unguarded[step.node.outputs[0]] = self._unguarded[name]
 
-    def _freed(self, x: Any) -> Any:
+    def _unbounded(self, x: Any) -> Any:
         if isinstance(x, TensorList):
-            return TensorList.of(*map(self._freed, x.items))
+            return TensorList.of(*map(self._unbounded, x.items))
         return self._unlimited.from_bits(x.data, x.format) if isinstance(x, Tensor) else x
 
 
@@ -154,14 +171,14 @@ def differs(held: Array, truth: Array) -> bool:
     return not errors.max(initial=0) <= sizes.max(initial=0) / 16
 
 
-def _top(x: Tensor) -> int:
+def _largest_pattern(x: Tensor) -> int:
     """The pattern of the largest magnitude."""
     return int(np.max(x.data & x.format.magnitude_mask, initial=0))
 
 
-def _is_odd(x: Tensor) -> bool:
-    top = _top(x)
-    return top >= x.format.infinity or (x.format == F16 and top < _FADED)
+def _out_of_range(x: Tensor) -> bool:
+    top = _largest_pattern(x)
+    return top >= x.format.infinity or (x.format == F16 and top < _FEW_BITS)
 
 
 def _numbers(x: Tensor) -> Array:

@@ -1,31 +1,32 @@
-"""How one tensor differs from another: by how much, where, and in what manner."""
+"""The error of every element of a tensor: how large the errors are, and where."""
 
 from __future__ import annotations
 
 from functools import cached_property
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from softfloat.protocol import Array
 
-from ..judging.error_location import Cluster, locate
+from .error_location import Cluster, locate
+from .metrics import norm, relative_l2
 
 
-class Manner(NamedTuple):
+class ErrorStatistics(NamedTuple):
     """Statistics of errors that are each taken relative to their element's scale."""
 
     size: float
     # The largest, over `size`.
-    crest: float
+    peak_to_rms: float
     # From -1 to 1: how far they point away from zero, and upward.
-    leans: tuple[float, float]
+    signed_bias: tuple[float, float]
     # From 0 to 1: how far all rows err in one pattern.
-    alike: float
+    row_correlation: float
 
 
-class Deviation:
+class ElementErrors:
     """Keeps every element's error, which `compare_arrays` only sums up over the finite ones.
 
     An error is infinite where just one side is finite. With `lenient`, a NaN in `expected` allows
@@ -51,7 +52,7 @@ class Deviation:
     @cached_property
     def relative(self) -> float:
         """The L2 norm of the errors over that of the values."""
-        return float(norm(self.errors) / norm(self.values)) if self.count else 0.0
+        return relative_l2(norm(self.errors), norm(self.values))
 
     @cached_property
     def typical(self) -> float:
@@ -91,45 +92,35 @@ class Deviation:
         return int(wrong.sum()), locate(wrong.reshape(self.shape))
 
     @cached_property
-    def manner(self) -> Manner:
+    def statistics(self) -> ErrorStatistics:
         # Next to an expected zero any error is huge, and must not swamp the others.
         scales = self.scales + self.scales.mean(dtype=np.float64) / 4
         errors, values = self.errors / scales, self.values / scales
         length = norm(errors)
         size = length / np.sqrt(errors.size)
-        leans = np.nan_to_num(np.vdot(errors, values) / length / norm(values)), errors.mean() / size
+        signed_bias = (
+            np.nan_to_num(np.vdot(errors, values) / length / norm(values)),
+            errors.mean() / size,
+        )
         # A few steps of the power method find the strongest pattern that rows share.
         errors /= length
         pattern = errors[np.square(errors).sum(1).argmax()]
         for _ in range(3):
             pattern = errors @ (pattern / norm(pattern)) @ errors
-        return Manner(size, np.abs(errors).max() * np.sqrt(errors.size), leans, norm(pattern))
+        return ErrorStatistics(
+            size, np.abs(errors).max() * np.sqrt(errors.size), signed_bias, norm(pattern)
+        )
 
-    def resembles(self, other: Deviation, least: float, most: float) -> bool:
+    def resembles(self, other: ElementErrors, least: float, most: float) -> bool:
         """Whether these could be errors of the same kind, from `least` to `most` times as large."""
-        ours, theirs, chance = self.manner, other.manner, 4 / np.sqrt(self.errors.size)
+        ours, theirs, chance = self.statistics, other.statistics, 4 / np.sqrt(self.errors.size)
         slack = 0.25 + chance
         return bool(
             least * theirs.size / (1 + chance) <= ours.size <= most * theirs.size * (1 + chance)
-            and ours.crest <= 3 * theirs.crest
+            and ours.peak_to_rms <= 3 * theirs.peak_to_rms
             and all(
-                min(0, usual) - slack <= lean <= max(0, usual) + slack
-                for lean, usual in zip(ours.leans, theirs.leans, strict=True)
+                min(0, usual) - slack <= bias <= max(0, usual) + slack
+                for bias, usual in zip(ours.signed_bias, theirs.signed_bias, strict=True)
             )
-            and ours.alike <= theirs.alike + 0.3
+            and ours.row_correlation <= theirs.row_correlation + 0.3
         )
-
-
-def norm(x: Array) -> Any:
-    flat = x.ravel()
-    quick = flat @ flat
-    if 1e-25 < quick < np.inf:
-        return np.sqrt(np.float64(quick))
-    # The squares may have left the type's range.
-    top = np.float64(np.abs(flat).max(initial=0))
-    return top * np.linalg.norm(flat / top) if 0 < top < np.inf else top
-
-
-def identical(a: Array, b: Array) -> bool:
-    """Bit for bit, for arrays of one type and shape."""
-    return bool(np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{b.itemsize}")))

@@ -40,7 +40,7 @@ def rows(report: Content) -> list[tuple[str, list[str]]]:
     return [(label, [*map(printable, filter(None, x))]) for label, x in found if any(x)]
 
 
-def screen(report: Content) -> Table:
+def summary(report: Content) -> Table:
     """For a rich console. Names are shown as text, never read as markup."""
     table = Table.grid(padding=(0, 2))
     table.add_column(style="dim", no_wrap=True)

@@ -1,0 +1,181 @@
+"""Computing as a KernelModel says: what such a kernel would give."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from math import pi, sqrt
+
+import numpy as np
+
+from softfloat.formats import F32, TF32, Format
+from softfloat.protocol import Array, Tensor
+from softfloat.rounding import Rounding
+from softfloat.tensor_cores import TensorCore
+
+from ..engines.native import NativeEngine
+from ..graph.values import DTYPE_OF, to_array, to_value
+from .bounds import winograd
+from .kernel_model import KernelModel, Order
+from .region import Region
+
+
+def replay(model: KernelModel, region: Region) -> Array:
+    return ReplayEngine(model, region.threads).run(region)
+
+
+class ReplayEngine(NativeEngine):
+    def __init__(self, model: KernelModel, threads: int | None = None) -> None:
+        self.model = model
+        self._in_order = model.order in (Order.SEQUENTIAL, Order.CHANNELS_LAST)
+        arithmetic: str | TensorCore = "stepwise" if self._in_order else "exact"
+        if isinstance(model.order, TensorCore):
+            operands = None if model.operands == F32 else model.operands
+            arithmetic = replace(
+                model.order, operands=operands, accumulator=model.accumulator or F32
+            )
+        super().__init__(arithmetic, threads=threads)
+        self._narrow_sums = self._in_order and model.accumulator not in (None, F32)
+        self._reduce = with_variance(model, self._summed)
+        # Whether a narrow accumulator has overflowed.
+        self.overflowed = False
+        # For each matrix product in turn, its errors [..., H, W] if Winograd computed it.
+        self.winograd_errors: list[Array | None] = []
+
+    def run(self, region: Region) -> Array:
+        model = self.model
+
+        def store(name: str, x: Tensor) -> Tensor:
+            format = model.result if name == region.target else model.storage
+            flush = model.flush_inputs if name in region.inputs else model.flush_results
+            x = rounded(x, format) if format and format != F32 else x
+            return _flushed(x) if flush else x
+
+        return to_array(region.evaluate(self, store))
+
+    def from_bits(self, bits: Array, format: Format) -> Tensor:
+        x = super().from_bits(bits, format)
+        return x if self._held_as(format) == format else super().convert(x, F32)
+
+    def from_integer(self, values: Array, format: Format) -> Tensor:
+        return super().from_integer(values, self._held_as(format))
+
+    def convert(self, x: Tensor, format: Format) -> Tensor:
+        format, rounding = self._held_as(format), self.model.rounding
+        if (
+            x.format == F32
+            and format.precision < F32.precision
+            and rounding != Rounding.NEAREST_EVEN
+        ):
+            x = _shortened(x, format, rounding)
+        return x if format == x.format else super().convert(x, format)
+
+    def apply(self, name: str, *operands: Tensor) -> Tensor:
+        if self.model.other_gelu:
+            if name == "erf":
+                # GELU spelled out takes erf of x / sqrt(2).
+                x = operands[0] * sqrt(2)
+                return ((x + x * x * x * 0.044715) * sqrt(2 / pi)).apply("tanh")
+            name = {"gelu": "gelu_tanh", "gelu_tanh": "gelu"}.get(name, name)
+        result = super().apply(name, *operands)
+        return result if self.model.steps == F32 else rounded(result, self.model.steps)
+
+    def reduce(self, name: str, *rows: Tensor) -> Tensor:
+        return self._reduce(name, *rows)
+
+    def matmul(self, a: Tensor, b: Tensor, bias: Tensor, depth_axes: int) -> Tensor:
+        model, format = self.model, a.format
+        if model.operands != F32:
+            a, b = (rounded(x, model.operands, model.operand_rounding) for x in (a, b))
+        if model.dropped_term is not None:
+            a = self.from_bits(a.data * (np.arange(a.shape[-1]) != model.dropped_term), format)
+        if model.winograd:
+            return self._by_winograd(a, b, bias, depth_axes)
+        if model.order == Order.CHANNELS_LAST and depth_axes > 1:
+            channel = a.ndim - 2
+            depth = b.shape[channel : channel + depth_axes]
+            order = np.moveaxis(np.arange(a.shape[-1]).reshape(depth), 0, -1).ravel()
+            a = a.move(lambda data: data[..., order])
+            b = b.move(lambda data: np.moveaxis(data, channel, channel + depth_axes - 1))
+        if self._in_order and model.accumulator and format.precision <= F32.precision:
+            a, b, bias = (x.to(model.accumulator) for x in (a, b, bias))
+        result = super().matmul(a, b, bias, depth_axes).to(format)
+        self.overflowed |= self._narrow_sums and bool(np.isinf(to_array(result)).any())
+        return result
+
+    def _held_as(self, format: Format) -> Format:
+        return F32 if self.model.storage == F32 and format.precision < F32.precision else format
+
+    def _summed(self, name: str, *rows: Tensor) -> Tensor:
+        if not self._narrow_sums or name == "max" or not rows[0].size:
+            return super().reduce(name, *rows)
+        terms = rows[0] if name == "sum" else rows[0] * rows[1]
+        terms = terms.reshape(-1, terms.shape[-1])
+        ones = terms.constant(1).broadcast_to((terms.shape[1], 1))
+        zeros = terms.constant(0).broadcast_to((terms.shape[0], 1))
+        return self.matmul(terms, ones, zeros, 1).reshape(*rows[0].shape[:-1], 1)
+
+    def _by_winograd(self, a: Tensor, b: Tensor, bias: Tensor, depth_axes: int) -> Tensor:
+        exact, padded = super().matmul(a, b, bias, depth_axes), winograd.image_of(b, depth_axes)
+        if padded is None:
+            self.winograd_errors.append(None)
+            return exact
+        stored = DTYPE_OF[a.format]
+        x, weight, y = (data.view(stored).astype("f4") for data in (padded, a.data, bias.data))
+        for item in np.ndindex(b.shape[:2]):
+            filters = weight[item].reshape(a.shape[-2], -1, 3, 3)
+            image = winograd.convolved(x[item], filters, self.model.winograd, stored)
+            y[item] += image.reshape(y.shape[2:])
+        self.winograd_errors.append((y - to_array(exact).astype("f4")).reshape(-1, *b.shape[5:]))
+        return self.from_bits(y.view(np.uint32), F32).to(a.format)
+
+
+def with_variance(model: KernelModel, reduce: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """An engine's `reduce`, changed so that normalisations take the variance as the model does.
+
+    Their recipe calls sum, sum and dot on rows of one shape. One pass skips the second sum.
+    """
+    seen: list[Tensor] = []
+
+    def one_pass(name: str, *rows: Tensor) -> Tensor:
+        if not seen or seen[0].shape != rows[0].shape or name == "max":
+            seen[:] = rows if name == "sum" else []
+            return reduce(name, *rows)
+        if name == "sum":
+            return seen[0].constant(0).broadcast_to((*seen[0].shape[:-1], 1))
+        x, count = seen.pop(), rows[0].shape[-1]
+        mean = reduce("sum", x) / count
+        variance = reduce("dot", x, x) / count - mean * mean
+        return (variance.apply("maximum", 0) if model.variance == "clamped" else variance) * count
+
+    return reduce if model.variance == "two-pass" else one_pass
+
+
+def rounded(x: Tensor, format: Format, rounding: Rounding = Rounding.NEAREST_EVEN) -> Tensor:
+    """`x` in its own type, with the precision of `format`. Only f32 follows `rounding`."""
+    if format.precision >= x.format.precision:
+        return x
+    if x.format == F32 and (format == TF32 or rounding != Rounding.NEAREST_EVEN):
+        x = _shortened(x, format, rounding)
+    return x if format == TF32 and x.format == F32 else x.to(format).to(x.format)
+
+
+def rounded_array(array: Array, format: Format) -> Array:
+    x = to_value(NativeEngine(), np.asarray(array))
+    assert isinstance(x, Tensor)
+    return to_array(rounded(x, format))
+
+
+def _shortened(x: Tensor, format: Format, rounding: Rounding) -> Tensor:
+    """An f32 tensor with as few fraction bits as `format`, and its own range."""
+    unit, bits = np.uint32(1 << F32.precision - format.precision), x.data
+    increment = {
+        Rounding.TOWARD_ZERO: 0,
+        Rounding.NEAREST_AWAY: unit // 2,
+        Rounding.NEAREST_EVEN: unit // 2 - 1 + (bits & unit > 0),
+    }[rounding]
+    shortened = (bits + increment).astype(np.uint32) & ~(unit - 1)
+    return x.engine.from_bits(np.where(x.compare("equal", x), shortened, bits), F32)
+
+
+def _flushed(x: Tensor) -> Tensor:
+    sign = x.format.storage.type(1 << x.format.width - 1)
+    return x.engine.from_bits(np.where(x.data & x.format.infinity, x.data, x.data & sign), x.format)
