@@ -43,5 +43,5 @@ def _summary(profile: Profile, name: str, expected: Array, actual: Array) -> Out
     summary = summarise(name, expected, actual, profile.model.output_metrics)
     if expected.dtype != WIDE:
         return summary
-    narrow = (profile.narrowed(x) for x in (expected, actual))
-    return replace(summary, max_ulps=summarise(name, *narrow).max_ulps)
+    ours, theirs = (profile.narrowed(x) for x in (expected, actual))
+    return replace(summary, max_ulps=summarise(name, ours, theirs).max_ulps)

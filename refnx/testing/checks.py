@@ -11,7 +11,6 @@ import numpy as np
 
 from softfloat.formats import BF16, F16, F32, TF32
 from softfloat.protocol import Array
-from softfloat.reductions import ARITHMETICS
 
 from ..errors import InternalError, RefnxError, about, internal_errors, listed
 from ..execution.interpreter import Interpreter
@@ -32,10 +31,8 @@ _DECLARED: dict[str, Sequence[Any]] = {
     "accumulator": list(_FORMATS)[:3],
     "operands": list(_FORMATS),
     "elementary": ["relative", "absolute"],
-    "flush_to_zero": [False, True],
-    "bit_exact": [None, *ARITHMETICS],
-    "deterministic": [True, False],
 }
+_SWITCHES = {"flush_to_zero": False, "deterministic": True}
 # The reports of checks that passed, until the pytest plugin takes them.
 PASSED: deque[Report] = deque(maxlen=1000)
 
@@ -64,7 +61,7 @@ class Report:
 @dataclass(frozen=True)
 class Checker:
     operation: GatedOperator
-    # A value for each of _DECLARED.
+    # A value for each of _DECLARED and _SWITCHES, and for `bit_exact`.
     options: dict[str, Any]
 
     @staticmethod
@@ -74,6 +71,11 @@ class Checker:
         for name, value in declared.items():
             if np.ndim(value) or value not in _DECLARED[name]:
                 raise RefnxError(f"{name} must be one of {listed(_DECLARED[name])}, not {value!r}")
+        for name, default in _SWITCHES.items():
+            declared[name] = value = options.pop(name, default)
+            if np.ndim(value) or value not in (False, True):
+                raise RefnxError(f"{name} must be True or False, not {value!r}")
+        declared["bit_exact"] = options.pop("bit_exact", None)
         return Checker(find_operation(op), declared)
 
     def model(self, dtype: np.dtype[Any]) -> KernelModel:

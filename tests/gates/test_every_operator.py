@@ -21,7 +21,9 @@ from tests.refnx.operators.test_node_tests import data_of
 from tests.support.models import model_of
 
 # The operators that have no finite bound on some finite result of their node tests, and why.
-UNBOUNDED = {}
+UNBOUNDED = {
+    "MeanVarianceNormalization": "A flat input divides by 1e-9, less than its deviation may err.",
+}
 
 
 def plan_of(proto):
