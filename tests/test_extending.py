@@ -92,7 +92,9 @@ def test_in_a_gate_it_is_no_verdict_on_the_kernel(add_operator, tmp_path):
 def uses_of_names(source):
     """(whether it spells an operator's name, whether it tests a node's)."""
     names, tree = {name for _, name in OPERATORS}, ast.parse(source)
-    texts = (n.value for n in ast.walk(tree) if isinstance(n, ast.Constant))
+    calls = (n for n in ast.walk(tree) if isinstance(n, ast.Call))
+    built = [call.args[0] for call in calls if ast.unparse(call.func) == "builder.node"]
+    texts = (n.value for n in ast.walk(tree) if isinstance(n, ast.Constant) and n not in built)
     tests = (n for n in ast.walk(tree) if isinstance(n, ast.Compare | ast.Match | ast.Subscript))
     operands = (child for test in tests for child in ast.iter_child_nodes(test))
     return (
@@ -102,7 +104,7 @@ def uses_of_names(source):
 
 
 def test_only_pattern_matchers_name_operators():
-    """Front ends also spell the names of the nodes that they build."""
+    """Code that builds a graph, as front ends do, also spells the names of its nodes."""
     assert uses_of_names('SUMS = "Add Sum".split()') == (True, False)
     assert uses_of_names('"Norm" in node.op') == (False, True)
     offenders = []
