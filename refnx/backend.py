@@ -1,15 +1,12 @@
 """The ONNX Backend API. Options such as `arithmetic` and `engine` are the Interpreter's."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import onnx
-from onnx import helper
 from onnx.backend.base import BackendRep, namedtupledict
 
-from .errors import RefnxError, listed
+from .errors import RefnxError, about, listed
 from .execution.interpreter import Interpreter
 from .frontends.sources import ModelSource
 from .operators.registry import OPSETS
@@ -26,7 +23,6 @@ class _Prepared(BackendRep):
         self._outputs = namedtupledict("Outputs", interpreter.output_names)
 
     def run(self, inputs: Any, **options: Any) -> tuple[Any, ...]:
-        """`inputs` is a mapping by name, a list in the model's order, or one array."""
         names = self._interpreter.input_names
         if not isinstance(inputs, Mapping):
             values = inputs if isinstance(inputs, list | tuple) else [inputs]
@@ -37,17 +33,22 @@ class _Prepared(BackendRep):
 
 
 def supports_device(device: str) -> bool:
-    return device.partition(":")[0] == "CPU"
+    """Whether `device` is "CPU" or "CPU:n", the only one."""
+    return isinstance(device, str) and device.partition(":")[0] == "CPU"
 
 
 def prepare(model: ModelSource, device: str = "CPU", **options: Any) -> BackendRep:
+    """Load a model once, and return an object whose `run(inputs)` does what `run_model` does.
+
+    Args:
+        model: As for `refnx.Interpreter`.
+        device: "CPU".
+        **options: `arithmetic`, `engine`, `threads` and `seed`, as for `refnx.Interpreter`.
+    """
     if not supports_device(device):
         raise RefnxError(f"the only device is 'CPU', not {device!r}")
-    unknown = options.keys() - {*_OPTIONS, "rtol", "atol"}
-    if unknown:
-        raise RefnxError(
-            f"unknown option {listed(sorted(unknown))}; choose from {listed(_OPTIONS)}"
-        )
+    if unknown := [name for name in options if name not in (*_OPTIONS, "rtol", "atol")]:
+        raise RefnxError(f"unknown option {listed(unknown)}; choose from {listed(_OPTIONS)}")
     return _Prepared(Interpreter(model, **{k: v for k, v in options.items() if k in _OPTIONS}))
 
 
@@ -61,6 +62,15 @@ def is_compatible(model: ModelSource, device: str = "CPU", **options: Any) -> bo
 
 
 def run_model(model: ModelSource, inputs: Any, device: str = "CPU", **options: Any) -> Any:
+    """Run a model once, and return its outputs as a tuple that names can index too.
+
+    Args:
+        inputs: A mapping by name, a list in the model's order, or one array.
+
+    Example:
+        >>> refnx.backend.run_model("resblock", np.ones((1, 64, 8, 8), np.float32))["y"].shape
+        (1, 64, 8, 8)
+    """
     return prepare(model, device, **options).run(inputs)
 
 
@@ -73,15 +83,28 @@ def run_node(
     opset_version: int | None = None,
     **options: Any,
 ) -> Any:
-    """`inputs` has a value for each input that the node names. The opset defaults to the newest."""
+    """Run one node, as `run_model` runs a model.
+
+    Args:
+        inputs: A value for each input that the node names.
+        outputs_info: Ignored.
+        opset_version: By default, the newest that refnx knows.
+
+    Example:
+        >>> from onnx.helper import make_node
+        >>> refnx.backend.run_node(make_node("Neg", ["x"], ["y"]), [np.float32([2])])[0].item()
+        -2.0
+    """
+    if not isinstance(node, onnx.NodeProto):
+        raise RefnxError(f"node must be an onnx.NodeProto, not {type(node).__name__}")
     names = list(filter(None, node.input))
     if isinstance(inputs, list | tuple) and len(inputs) == len(names):
         inputs = dict(zip(names, inputs, strict=True))
-    takes = [helper.make_empty_tensor_value_info(name) for name in dict.fromkeys(names)]
-    gives = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
-    opset = opset_version or OPSETS.get(node.domain, [1])[-1]
-    model = helper.make_model(
-        helper.make_graph([node], "node", takes, gives),
-        opset_imports=[helper.make_opsetid(node.domain, opset)],
+    opset = {"domain": node.domain, "version": opset_version or OPSETS.get(node.domain, [1])[-1]}
+    takes, gives = (
+        [{"name": n} for n in side if n] for side in (dict.fromkeys(names), node.output)
     )
+    graph = {"node": [node], "input": takes, "output": gives}
+    with about("the node and its opset_version", TypeError, ValueError):
+        model = onnx.ModelProto(graph=graph, opset_import=[opset])
     return run_model(model, inputs, device, **options)

@@ -1,7 +1,5 @@
 """What the reference and the fast interpreter share."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Sequence
 
@@ -10,11 +8,11 @@ from ..frontends.sources import ModelSource, load_model
 from .plan import Plan
 
 
-class LoadedModel:
-    """A model whose nodes are all known to be supported."""
+class BaseInterpreter:
+    """Loads a model, and checks that all its nodes are supported."""
 
     def __init__(self, model: ModelSource, seed: int, *, containers: bool) -> None:
-        with about("seed"):
+        with about("seed", TypeError):
             self._seed = operator.index(seed)
         loaded = load_model(model)
         self._graph, self._opsets = loaded.graph, loaded.opsets
@@ -29,14 +27,14 @@ class LoadedModel:
 
     @property
     def output_names(self) -> list[str]:
+        """The model's outputs, in the order in which `run` returns them."""
         return [port.name for port in self._graph.outputs]
 
-    def _wanted(self, output_names: Sequence[str] | None) -> list[str]:
+    def _requested(self, output_names: Sequence[str] | None) -> list[str]:
         if isinstance(output_names, str):
             raise RefnxError(f"output_names is a list or None: try [{output_names!r}]")
-        with about("output_names"):
+        with about("output_names", TypeError):
             names = [] if output_names is None else list(output_names)
-            unknown = [name for name in names if name not in self._defined]
-        if unknown:
+        if unknown := [n for n in names if not isinstance(n, str) or n not in self._defined]:
             raise RefnxError(f"the model has no tensor {listed(unknown)}")
         return names or self.output_names

@@ -1,7 +1,5 @@
 """The reference interpreter."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,14 +14,27 @@ from ..graph.feeds import checked_feeds
 from ..graph.ir import Graph, Port
 from ..graph.values import to_array, to_value
 from ..operators.registry import Scope
-from .base_interpreter import LoadedModel
+from .base_interpreter import BaseInterpreter
 
 
-class Interpreter(LoadedModel):
+class Interpreter(BaseInterpreter):
     """Runs a model with the same bits on every machine. Threads may share one.
 
-    `model` is a path, a built-in's name, `hf://owner/repo/path`, an onnx.ModelProto or its bytes.
-    Random operators draw from `seed`, alike in every run, unless a feed has their output's name.
+    Args:
+        model: A path to an ONNX or FFW file, a built-in's name, `hf://owner/repo/path`, an
+            onnx.ModelProto, or a file's bytes.
+        arithmetic: How sums and dot products round. "exact" rounds each once.
+        engine: "native", or "soft", which gives the same bits slowly from integers alone.
+        threads: How many to compute on. Results do not depend on it.
+        seed: What random operators draw from, alike in every run.
+
+    Raises:
+        RefnxError: The model cannot be read, or has an unsupported operator.
+
+    Example:
+        >>> model = refnx.Interpreter("resblock")
+        >>> model.run(None, {"x": np.ones((1, 64, 8, 8), np.float32)})[0].shape
+        (1, 64, 8, 8)
     """
 
     def __init__(
@@ -39,16 +50,24 @@ class Interpreter(LoadedModel):
         super().__init__(model, seed, containers=True)
         graph = self._graph
         # Sequences, optionals and random values are checked one tensor at a time.
-        self._apart = {port.name: port for port in graph.inputs if port.containers}
-        self._apart |= {name: Port(name) for name in self._plan.random_outputs}
-        self._plain = replace(graph, inputs=tuple(p for p in graph.inputs if not p.containers))
+        self._special_ports = {port.name: port for port in graph.inputs if port.containers}
+        self._special_ports |= {name: Port(name) for name in self._plan.random_outputs}
+        tensors = tuple(port for port in graph.inputs if not port.containers)
+        self._tensor_graph = replace(graph, inputs=tensors)
 
     def run(self, output_names: Sequence[str] | None, feeds: Mapping[str, Any]) -> list[Any]:
-        """The model's outputs, or the tensors named, which may be intermediate ones.
+        """Compute the model's outputs, or the tensors named.
 
         A tensor is an array, a sequence a list of arrays, and an empty optional None.
+
+        Args:
+            output_names: None for the outputs, or any tensors, intermediate ones too.
+            feeds: A value for each of `input_names`. One may also replace a random node's result.
+
+        Raises:
+            RefnxError: A feed does not fit the model, or a node refuses its inputs.
         """
-        names = self._wanted(output_names)
+        names = self._requested(output_names)
         results = self._plan.run(self._engine, self._values(feeds), names, Scope(self._seed))
         with about("the outputs"):
             return list(map(_copied, results))
@@ -56,11 +75,11 @@ class Interpreter(LoadedModel):
     def _values(self, feeds: Mapping[str, Any]) -> dict[str, Anything]:
         values = {}
         if isinstance(feeds, Mapping):
-            for name, port in self._apart.items():
+            for name, port in self._special_ports.items():
                 if name in feeds or port.containers:
                     values[name] = self._value(port, feeds.get(name))
             feeds = {name: x for name, x in feeds.items() if name not in values}
-        arrays = checked_feeds(self._plain, feeds)
+        arrays = checked_feeds(self._tensor_graph, feeds)
         return values | {name: to_value(self._engine, x) for name, x in arrays.items()}
 
     def _value(self, port: Port, given: Any) -> Any:

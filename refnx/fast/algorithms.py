@@ -1,7 +1,5 @@
 """Choosing a convolution's algorithm from its shape alone, so that threads change no result."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 # The kernels that the C library has, each with its m of F(m, 3).

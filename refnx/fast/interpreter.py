@@ -1,7 +1,5 @@
 """The fast interpreter."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from weakref import WeakValueDictionary
 
@@ -10,28 +8,41 @@ from numpy.typing import ArrayLike
 
 from softfloat.protocol import Array
 
-from ..errors import RefnxError, about, listed
-from ..execution.base_interpreter import LoadedModel
+from ..errors import OutOfMemory, RefnxError, about, internal_errors, listed
+from ..execution.base_interpreter import BaseInterpreter
 from ..frontends.sources import ModelSource
 from ..graph.feeds import checked_feeds
 from ..graph.ir import Node
-from . import fused, unfused
 from .algorithms import ALGORITHMS
-from .fusion.attention import Attention
-from .fusion.finder import find_regions
-from .machine import Machine
-from .placement import Placement
+from .fusion.groups import find_groups
+from .kernels import TunedKernels
+from .lowering import WeightCache, lower
 from .program import Program, ShapeChanged
-from .shape_inference import Kind, Survey
+from .program_builder import ProgramBuilder
+from .shape_inference import TensorType, TypedGraph
 
 # How many sets of input shapes keep their plans and buffers.
 _PROGRAMS = 4
 
 
-class Interpreter(LoadedModel):
-    """Runs a model quickly in f32. Results do not depend on `threads`, and threads may share one.
+class Interpreter(BaseInterpreter):
+    """Runs a model quickly in f32. Threads may share one.
 
     The first run with each set of input shapes plans the graph and packs the weights.
+
+    Args:
+        model: As for `refnx.Interpreter`.
+        threads: How many to compute on. Results do not depend on it.
+        algorithm: For 3x3 convolutions: "auto", "direct", "winograd2", "winograd4" or "winograd6".
+        seed: What random operators draw from.
+
+    Raises:
+        RefnxError: The model cannot be read, or has an unsupported operator.
+
+    Example:
+        >>> model = refnx.fast.Interpreter("resblock")
+        >>> model.run(None, {"x": np.ones((1, 64, 8, 8), np.float32)})[0].shape
+        (1, 64, 8, 8)
     """
 
     def __init__(
@@ -42,19 +53,27 @@ class Interpreter(LoadedModel):
         algorithm: str = "auto",
         seed: int = 0,
     ) -> None:
-        if algorithm not in ALGORITHMS:
+        if not isinstance(algorithm, str) or algorithm not in ALGORITHMS:
             raise RefnxError(f"algorithm must be one of {listed(ALGORITHMS)}, not {algorithm!r}")
-        self._machine, self._algorithm = Machine(threads), algorithm
+        self._kernels, self._algorithm = TunedKernels(threads), algorithm
         super().__init__(model, seed, containers=False)
         self._programs: dict[object, Program] = {}
         self._dynamic: set[Node] = set()
-        self._packed: fused.WeightCache = WeakValueDictionary()
+        self._packed: WeightCache = WeakValueDictionary()
 
     def run(
         self, output_names: Sequence[str] | None, feeds: Mapping[str, ArrayLike]
     ) -> list[Array]:
-        """The model's outputs, or any of `kept_names`. Asking for those changes no result."""
-        names, arrays = self._wanted(output_names), self._checked(feeds)
+        """Compute the model's outputs, or the tensors named.
+
+        Args:
+            output_names: None for the outputs, or any of `kept_names`, which changes no result.
+            feeds: An array for each of `input_names`.
+
+        Raises:
+            RefnxError: A feed does not fit, or a tensor that is asked for was fused away.
+        """
+        names, arrays = self._requested(output_names), self._checked(feeds)
         while True:
             program = self._program(arrays)
             if lacking := [n for n in names if n not in arrays and n not in program.available]:
@@ -63,18 +82,18 @@ class Interpreter(LoadedModel):
                 results = program.run(arrays, set(names), self._seed)
                 return [results[name] for name in names]
             except ShapeChanged as changed:
-                self._dynamic.add(changed.node)
+                self._dynamic.update(changed.args)
                 self._programs = {}
             except MemoryError as error:
-                raise RefnxError(f"out of memory. {error}") from error
+                raise OutOfMemory(f"out of memory. {error}") from error
 
     def kept_names(self, feeds: Mapping[str, ArrayLike]) -> list[str]:
-        """The tensors between fused regions, in order, for inputs of these shapes."""
+        """The tensors between fused kernels, in order, for inputs of the shapes of `feeds`."""
         program = self._program(self._checked(feeds))
         return list(dict.fromkeys([*program.kept, *self.output_names]))
 
     def plan(self, feeds: Mapping[str, ArrayLike]) -> str:
-        """A line for each step: its kernel, the nodes that it fuses, and its result."""
+        """For the shapes of `feeds`, a line for each step: its kernel, its nodes and its result."""
         return self._program(self._checked(feeds)).text()
 
     def _checked(self, feeds: Mapping[str, ArrayLike]) -> dict[str, Array]:
@@ -82,38 +101,19 @@ class Interpreter(LoadedModel):
         return {name: x if x.flags.aligned else np.array(x) for name, x in arrays.items()}
 
     def _program(self, feeds: Mapping[str, Array]) -> Program:
-        kinds = {name: Kind(array.dtype, array.shape) for name, array in feeds.items()}
-        key, programs = tuple(kinds.items()), self._programs
+        types = {name: TensorType(array.dtype, array.shape) for name, array in feeds.items()}
+        key, programs = tuple(types.items()), self._programs
         program = programs.get(key)
         if program is None:
-            with about("planning"):
-                program = self._planned(kinds)
+            with internal_errors("planning"), about("planning"):
+                program = self._compile(TypedGraph(self._plan, types, set(self._dynamic)))
             # A new dictionary, so that other threads never see one that is changing.
             self._programs = dict([*programs.items(), (key, program)][-_PROGRAMS:])
         return program
 
-    def _planned(self, inputs: Mapping[str, Kind]) -> Program:
-        survey = Survey(self._plan, inputs, set(self._dynamic))
-        place, steps = Placement(survey, self._machine), {step.node: step for step in survey.steps}
-        for region in find_regions(survey, self._opsets.get("", 0)):
-            if isinstance(region, Attention):
-                unfused.add_attention(place, region)
-            elif region.kind == "reference":
-                place.add_step(steps[region.nodes[0]])
-            elif region.kind in ("conv", "linear"):
-                fused.add_product(place, region, self._algorithm, self._packed)
-            else:
-                _LOWERINGS[region.kind](place, region)
-        constants = {
-            name: survey.constants[name] for name in self.output_names if name in survey.constants
-        }
-        return Program(self._machine, place.operations, place.views, constants)
-
-
-_LOWERINGS = {
-    "pointwise": fused.add_pointwise,
-    "matmul": unfused.add_matmul,
-    "layer_norm": unfused.add_rows,
-    "softmax": unfused.add_rows,
-    "pool": unfused.add_pool,
-}
+    def _compile(self, graph: TypedGraph) -> Program:
+        builder = ProgramBuilder(graph, self._kernels)
+        for group in find_groups(graph, self._opsets.get("", 0)):
+            lower(builder, group, self._algorithm, self._packed)
+        constants = {n: graph.constants[n] for n in self.output_names if n in graph.constants}
+        return Program(self._kernels, builder.calls, builder.views, constants)

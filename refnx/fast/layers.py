@@ -1,10 +1,9 @@
-"""The fast kernels on f32 arrays in NCHW order. Each call packs its weights anew, so a layer that
-runs often belongs in an Interpreter."""
+"""The fast kernels on f32 arrays in NCHW order.
 
-from __future__ import annotations
+Each call packs its weights anew, so a layer that runs often belongs in an Interpreter.
+"""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,7 @@ from softfloat.protocol import Array
 
 from ..errors import RefnxError, about
 from ..frontends import layers
-from ..frontends.layers import Pair, Problem
-from ..graph.ir import Model
+from ..frontends.layers import Pair, Workload
 from .interpreter import Interpreter
 
 
@@ -31,10 +29,21 @@ def conv2d(
     algorithm: str = "auto",
     threads: int | None = None,
 ) -> Array:
-    """x [N, C, H, W] with weight [M, C / groups, KH, KW] and bias [M]."""
-    arrays = {"x": x, "weight": weight, "bias": bias}
-    settings = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-    return _run(layers.conv2d, arrays, settings, algorithm, threads)
+    """Convolve f32 images, as PyTorch's `conv2d` does.
+
+    Args:
+        x: [N, C, H, W].
+        weight: [M, C / groups, KH, KW].
+        bias: [M].
+        stride: One integer, or one for rows and one for columns. So are `padding` and `dilation`.
+        algorithm: As for `Interpreter`. Winograd spreads an infinity or NaN over a whole tile.
+
+    Example:
+        >>> ones = np.ones((1, 1, 3, 3), np.float32)
+        >>> refnx.fast.conv2d(ones, ones, algorithm="direct").item()
+        9.0
+    """
+    return _run(layers.conv2d, **locals())
 
 
 def group_norm(
@@ -46,13 +55,30 @@ def group_norm(
     *,
     threads: int | None = None,
 ) -> Array:
-    """x [N, C, ...], with gamma and beta of shape [C]."""
-    arrays = {"x": x, "gamma": gamma, "beta": beta}
-    return _run(layers.group_norm, arrays, {"groups": groups, "eps": eps}, "auto", threads)
+    """Normalise each group of channels of each sample, then scale and shift each channel.
+
+    Args:
+        x: f32 [N, C, ...]. C is a multiple of `groups`.
+        gamma: The scales, [C].
+        beta: The offsets, [C].
+        eps: Added to the variance.
+
+    Example:
+        >>> x, one = np.float32([[[1, 3]]]), np.float32([1])
+        >>> refnx.fast.group_norm(x, 1, one, 0 * one).round(3).tolist()
+        [[[-1.0, 1.0]]]
+    """
+    return _run(layers.group_norm, **locals())
 
 
 def silu(x: ArrayLike, *, threads: int | None = None) -> Array:
-    return _run(layers.silu, {"x": x}, {}, "auto", threads)
+    """Compute x * sigmoid(x) for an f32 array of any shape. NaN stays NaN.
+
+    Example:
+        >>> refnx.fast.silu(np.float32([0, 30])).round(3).tolist()
+        [0.0, 30.0]
+    """
+    return _run(layers.silu, **locals())
 
 
 def resblock(
@@ -74,37 +100,31 @@ def resblock(
     algorithm: str = "auto",
     threads: int | None = None,
 ) -> Array:
-    """As `softfloat.resblock`, on values."""
-    arrays = {"x": x, "gamma1": gamma1, "beta1": beta1, "weight1": weight1, "bias1": bias1}
-    arrays |= {"gamma2": gamma2, "beta2": beta2, "weight2": weight2, "bias2": bias2}
-    arrays |= {
-        "time_embedding": time_embedding,
-        "shortcut_weight": shortcut_weight,
-        "shortcut_bias": shortcut_bias,
-    }
-    return _run(layers.resblock, arrays, {"groups": groups, "eps": eps}, algorithm, threads)
+    """Apply `group_norm`, `silu` and a 3x3 `conv2d` twice, and add x: a diffusion model's block.
 
+    Args:
+        x: f32 [N, C, H, W]. The next eight are the arguments of the two norms and convolutions.
+        time_embedding: [N, M], added to the first convolution's result.
+        shortcut_weight: [M, C, 1, 1], which convolves x before it is added. Needed if M is not C.
+        shortcut_bias: [M].
 
-def with_fixed_weights(problem: Problem, fed: int = 1) -> tuple[Model, dict[str, Array]]:
-    """With all inputs but the first `fed` made constants, which is what lets kernels fuse them."""
-    graph = problem.model.graph
-    feeds = {port.name: problem.feeds[port.name] for port in graph.inputs[:fed]}
-    fixed = {name: array for name, array in problem.feeds.items() if name not in feeds}
-    graph = replace(graph, inputs=graph.inputs[:fed], weights=graph.weights | fixed)
-    return replace(problem.model, graph=graph), feeds
+    Example:
+        >>> x, one = np.ones((1, 32, 4, 4), np.float32), np.ones(32, np.float32)
+        >>> half = (one, one, np.zeros((32, 32, 3, 3), np.float32), None)
+        >>> np.array_equal(refnx.fast.resblock(x, *half, *half), x)
+        True
+    """
+    return _run(layers.resblock, **locals())
 
 
 def _run(
-    layer: Callable[..., Problem],
-    given: dict[str, Any],
-    settings: dict[str, Any],
-    algorithm: str,
-    threads: int | None,
+    layer: Callable[..., Workload], threads: int | None, algorithm: str = "auto", **arguments: Any
 ) -> Array:
     with about(layer.__name__):
-        arrays = {name: None if x is None else np.asarray(x) for name, x in given.items()}
-        for name, array in arrays.items():
-            if array is not None and array.dtype != np.float32:
+        workload = layer(**arguments)
+        for name, array in workload.feeds.items():
+            if array.dtype != np.float32:
                 raise RefnxError(f"{name} must be float32, not {array.dtype}")
-        model, feeds = with_fixed_weights(layer(**arrays, **settings))
-        return Interpreter(model, algorithm=algorithm, threads=threads).run(None, feeds)[0]
+        fixed = workload.with_constant_weights()
+        interpreter = Interpreter(fixed.model, algorithm=algorithm, threads=threads)
+        return interpreter.run(None, fixed.feeds)[0]

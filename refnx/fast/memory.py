@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import prod
 
 import numpy as np
 
@@ -12,23 +11,24 @@ from softfloat.protocol import Array
 
 from .shape_inference import Shape
 
+# Floats in a cache line.
 _LINE = 16
 
 
 @dataclass(eq=False)
 class Buffer:
     floats: int
-    # The first and last operation that touch it.
+    # The first and last kernel call that touch it.
     first: int = -1
     last: int = -1
     offset: int = 0
-    # A buffer whose place it may take, if that one's last use is its own first.
-    successor_of: Buffer | None = None
+    # A buffer that it may overwrite in place, if that one's last use is its own first.
+    overwrites: Buffer | None = None
 
 
 @dataclass(frozen=True)
 class View:
-    """Strides and the start count floats."""
+    """Strides and the start are in floats."""
 
     buffer: Buffer
     shape: Shape
@@ -38,20 +38,17 @@ class View:
     @staticmethod
     def dense(shape: Shape, order: Sequence[int] | None = None) -> View:
         """A new buffer. `order` lists the axes from the slowest in memory to the fastest."""
-        order = list(order or range(len(shape)))
-        strides = (
-            prod(shape[a] for a in order[order.index(axis) + 1 :]) for axis in range(len(shape))
-        )
-        return View(Buffer(prod(shape)), shape, tuple(strides))
+        strides, size = [0] * len(shape), 1
+        for axis in reversed(order or range(len(shape))):
+            strides[axis], size = size, size * shape[axis]
+        return View(Buffer(size), shape, tuple(strides))
 
     def is_dense(self, order: Sequence[int]) -> bool:
         wanted = View.dense(self.shape, order).strides
-        return all(
-            n == 1 or a == b for n, a, b in zip(self.shape, self.strides, wanted, strict=True)
-        )
+        return all(self.strides[a] == wanted[a] for a in order if self.shape[a] > 1)
 
     def at(self, axis: int, index: int) -> View:
-        """One index of an axis, which goes. Either may count from the end."""
+        """Select one index of an axis, and drop the axis. Either may count from the end."""
         shape, strides = list(self.shape), list(self.strides)
         skipped = index % shape.pop(axis) * strides.pop(axis)
         return View(self.buffer, tuple(shape), tuple(strides), self.start + skipped)
@@ -62,7 +59,7 @@ class View:
         return np.ndarray(self.shape, np.float32, memory.data, 4 * (offset + self.start), strides)
 
     def like(self, array: Array, memory: Array) -> View:
-        """The view that `array` is of the same buffer, when that lies at the start of `memory`."""
+        """Describe `array`, a NumPy view of `memory`, as a view of this one's buffer."""
         start = array.__array_interface__["data"][0] - memory.__array_interface__["data"][0]
         strides = tuple(stride // 4 for stride in array.strides)
         return replace(self, shape=array.shape, strides=strides, start=start // 4)
@@ -72,14 +69,12 @@ def channels_last(rank: int, axis: int) -> tuple[int, ...]:
     return (*(a for a in range(rank) if a != axis), axis) if rank else ()
 
 
-def lay_out(buffers: Sequence[Buffer]) -> int:
+def assign_offsets(buffers: Sequence[Buffer]) -> int:
     """Give each buffer the lowest offset that is free while it lives. Returns the floats needed."""
     live: list[Buffer] = []
     for buffer in sorted(buffers, key=lambda buffer: (buffer.first, -buffer.floats)):
-        live = sorted(
-            (other for other in live if other.last >= buffer.first), key=lambda b: b.offset
-        )
-        spent = buffer.successor_of
+        live = [other for other in live if other.last >= buffer.first]
+        spent = buffer.overwrites
         inherits = spent is not None and spent.last == buffer.first
         buffer.offset = spent.offset if spent and inherits else _lowest_gap(live, buffer.floats)
         live.append(buffer)
@@ -88,7 +83,7 @@ def lay_out(buffers: Sequence[Buffer]) -> int:
 
 def _lowest_gap(live: Sequence[Buffer], floats: int) -> int:
     offset = 0
-    for other in live:
+    for other in sorted(live, key=lambda buffer: buffer.offset):
         if offset + floats <= other.offset:
             break
         offset = max(offset, other.offset + -(-other.floats // _LINE) * _LINE)

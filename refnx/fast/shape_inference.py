@@ -1,12 +1,9 @@
-"""What is known about a graph's tensors once its inputs' shapes are: constants, and shapes."""
-
-from __future__ import annotations
+"""Shape inference and constant folding for one set of input shapes."""
 
 from collections import defaultdict, deque
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,10 +24,11 @@ Shape = tuple[int, ...]
 
 # The most elements of a float tensor that is computed in case it decides a shape.
 _MAY_DECIDE = 64
+# REFNX_MAX_RANK of refnx.h.
+_MAX_RANK = 8
 
 
-@dataclass(frozen=True)
-class Kind:
+class TensorType(NamedTuple):
     dtype: np.dtype[Any]
     shape: Shape
 
@@ -38,24 +36,29 @@ class Kind:
         return np.broadcast_to(np.zeros((), self.dtype), self.shape)
 
 
-class Survey:
-    """Shapes come from running each node on zeros. A shape that really depends on values is caught
-    when the node runs, and the node is then passed here as `dynamic`."""
+class TypedGraph:
+    """A graph's steps, with the constants folded and the types of tensors inferred.
 
-    def __init__(self, plan: Plan, inputs: Mapping[str, Kind], dynamic: Collection[Node]) -> None:
+    Types come from running each node on zeros. A shape that depends on values is caught when the
+    node really runs, and the node is then passed here as `dynamic`.
+    """
+
+    def __init__(
+        self, plan: Plan, inputs: Mapping[str, TensorType], dynamic: Collection[Node]
+    ) -> None:
         weights = {name: x for name, x in plan.graph.weights.items() if name not in inputs}
-        self.kinds = {name: Kind(x.dtype, x.shape) for name, x in weights.items()} | dict(inputs)
-        self.traits = {step.node: step.traits for step in plan.steps}
+        self.types = {name: TensorType(x.dtype, x.shape) for name, x in weights.items()}
+        self.types.update(inputs)
         self._outputs = {port.name for port in plan.graph.outputs}
         folded, engine = Constants(weights), _ShapeEngine()
 
         def skip(step: Step) -> bool:
             loops = step.bodies and Trait.RECURRENT in step.traits
-            unknown = any(name not in self.kinds for name in step.inputs if name)
+            unknown = any(name not in self.types for name in step.inputs if name)
             return unknown or (bool(loops or step.node in dynamic) and not folded.determine(step))
 
         def compute(step: Step, _: Engine, values: Inputs, scope: Scope) -> Values:
-            """Nothing if it gives a sequence or fails. A real failure comes again in the run."""
+            """Nothing for a sequence, or a refusal, which the zeros may have caused."""
             engine.exact = folded.determine(step)
             try:
                 made = step.run(engine, values)
@@ -63,57 +66,36 @@ class Survey:
                 return {}
             if not all(isinstance(x, TENSORS) for x in made.values()):
                 return {}
-            self.kinds.update((name, Kind(dtype_of(x), x.shape)) for name, x in made.items())
+            self.types.update((name, TensorType(dtype_of(x), x.shape)) for name, x in made.items())
             if not engine.exact:
-                return {name: to_value(engine, self.kinds[name].zeros()) for name in made}
+                return {name: to_value(engine, self.types[name].zeros()) for name in made}
             folded.add(step, {name: to_array(x) for name, x in made.items()})
             return made
 
-        zeros = {name: kind.zeros() for name, kind in inputs.items()}
+        zeros = {name: type.zeros() for name, type in inputs.items()}
         deque(plan.execute(engine, zeros, skip=skip, compute=compute), maxlen=0)
-        self.constants, self.shaped = folded.values, folded.shape_dependent
+        self.constants, self.shape_dependent = folded.values, folded.shape_dependent
         # The steps that are left to run.
-        self.steps = [step for step in plan.steps if step not in folded.results]
-        self.makers = {name: step.node for step in self.steps for name in step.node.outputs}
+        self.steps = {step.node: step for step in plan.steps if step not in folded.results}
+        self.producers = {name: node for node in self.steps for name in node.outputs}
         self._readers = defaultdict(list)
-        for step in self.steps:
+        for node, step in self.steps.items():
             for name in dict.fromkeys(step.inputs):
-                self._readers[name].append(step.node)
+                self._readers[name].append(node)
 
     def shape(self, name: str) -> Shape:
-        return self.kinds[name].shape
+        return self.types[name].shape
 
-    def is_plain(self, name: str) -> bool:
-        """Whether the tuned kernels can take it: f32, of a known shape that is not empty."""
-        kind = self.kinds.get(name)
-        return (
-            kind is not None
-            and kind.dtype == np.float32
-            and 0 not in kind.shape
-            and len(kind.shape) < 9
-        )
+    def kernels_accept(self, name: str) -> bool:
+        """Whether a tensor is f32, of a known shape that is not empty."""
+        if name not in self.types:
+            return False
+        dtype, shape = self.types[name]
+        return dtype == np.float32 and 0 not in shape and len(shape) <= _MAX_RANK
 
     def readers(self, name: str) -> list[Node]:
-        """Empty if it is an output of the graph: then it cannot vanish inside a fused region."""
+        """Empty if it is an output of the graph: then it cannot be fused away."""
         return [] if name in self._outputs else self._readers.get(name, [])
-
-    def sole_reader(self, name: str, *ops: str) -> Node | None:
-        readers = self.readers(name)
-        return readers[0] if len(readers) == 1 and self.is_a(readers[0], *ops) else None
-
-    def is_a(self, node: Node, *ops: str) -> bool:
-        """Whether it is one of these standard operators, and gives one plain tensor."""
-        given = [name for name in node.outputs if name]
-        return (
-            node.op in ops
-            and not node.domain
-            and given == [node.outputs[0]]
-            and self.is_plain(given[0])
-        )
-
-    def scalar(self, name: str) -> float | None:
-        value = self.constants.get(name)
-        return None if value is None or value.size != 1 else float(value.flat[0])
 
 
 class _ShapeEngine(NativeEngine):

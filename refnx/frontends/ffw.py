@@ -1,7 +1,5 @@
 """FastFace's FFW files, which hold ArcFace IResNets. docs/reference/fast.md gives their meaning."""
 
-from __future__ import annotations
-
 import hashlib
 import struct
 from collections import deque
@@ -21,20 +19,13 @@ from .graph_builder import Builder
 
 MAGIC = b"FFW"
 INPUT = Port("input", np.dtype(np.float32), (1, 3, 112, 112), raw_order=(0, 2, 3, 1))
-_OPERATIONS = (
-    "conv",
-    "batch_norm",
-    "prelu",
-    "add",
-    "gemm",
-    "flatten",
-    "save_identity",
-    "block_start",
-)
+# By type code, from 1. Each is a method of _Network.
+_LAYERS = ("conv", "batch_norm", "prelu", "add", "gemm", "flatten", "save_identity", "block_start")
 _LARGEST_TENSOR = 1 << 28
 
-# A name, and a shape without the batch.
-_Tensor = tuple[str, tuple[int, ...]]
+# Without the batch.
+_Shape = tuple[int, ...]
+_Tensor = tuple[str, _Shape]
 
 
 def read_file(path: Path, source: Path | str) -> Model:
@@ -56,9 +47,9 @@ def parse(data: bytes) -> Model:
     for index in range(count):
         with about(f"operation {index} of {count}"):
             (code,) = reader.fields("B")
-            if not 1 <= code <= len(_OPERATIONS):
+            if not 1 <= code <= len(_LAYERS):
                 raise RefnxError(f"unknown type {code}")
-            network.apply(_OPERATIONS[code - 1], index)
+            network.apply(_LAYERS[code - 1], index)
     if reader.position < len(data):
         raise RefnxError(f"{len(data) - reader.position} bytes follow its last operation")
     return network.finished()
@@ -69,11 +60,9 @@ class _Reader:
         self._data, self.position = memoryview(data), 0
 
     def _take(self, size: int) -> memoryview:
-        left = len(self._data) - self.position
-        if size > left:
-            raise RefnxError(
-                f"the file is truncated or damaged: {size} bytes are needed, and {left} are left"
-            )
+        if size > (left := len(self._data) - self.position):
+            cause = f"{size} bytes are needed, and {left} are left"
+            raise RefnxError(f"the file is truncated or damaged: {cause}")
         self.position += size
         return self._data[self.position - size : self.position]
 
@@ -114,16 +103,13 @@ class _Network:
         if not self._builder.nodes:
             raise RefnxError("it computes nothing")
         name = self._builder.node("Identity", "embedding", self._current[0])
-        return self._builder.model(
-            [INPUT], [Port(name, INPUT.dtype, (1, *self._current[1]))], opset=17
-        )
+        output = Port(name, INPUT.dtype, (1, *self._current[1]))
+        return self._builder.model([INPUT], [output], opset=17)
 
     def _constant(self, role: str, array: Array) -> str:
         return self._builder.weight(f"{self._name}.{role}", array)
 
-    def _then(
-        self, op: str, *inputs: str, shape: tuple[int, ...] | None = None, **attributes: object
-    ) -> None:
+    def _append(self, op: str, inputs: list[str], shape: _Shape = (), **attributes: Any) -> None:
         name = self._builder.node(op, self._name, *inputs, **attributes)
         self._current = (name, shape or self._current[1])
 
@@ -139,39 +125,26 @@ class _Network:
         x, shape = self._block_input if self._previous == "save_identity" else self._current
         if len(shape) != 3 or inputs != shape[0]:
             raise RefnxError(f"a Conv of {inputs} channels cannot take an input of {list(shape)}")
-        spare = [
-            size + 2 * pad - kernel for size, kernel in zip(shape[1:], (rows, columns), strict=True)
-        ]
+        spare = [shape[1] + 2 * pad - rows, shape[2] + 2 * pad - columns]
         result = (outputs, *(size // max(stride, 1) + 1 for size in spare))
-        if (
-            min(outputs, rows, columns, stride) < 1
-            or min(spare) < 0
-            or pad > max(rows, columns)
-            or prod(result) > _LARGEST_TENSOR
-        ):
+        empty = min(outputs, rows, columns, stride) < 1 or min(spare) < 0
+        if empty or pad > max(rows, columns) or prod(result) > _LARGEST_TENSOR:
             raise RefnxError(
                 f"a Conv of {outputs} filters of {rows}x{columns}, stride {stride} "
                 f"and padding {pad} is impossible on {list(shape)}"
             )
         terms = [self._constant("weight", self._reader.weight(outputs, inputs, rows, columns))]
         terms += [self._constant("bias", self._reader.floats(outputs))] if self._biased else []
-        self._then(
-            "Conv",
-            x,
-            *terms,
-            shape=result,
-            kernel_shape=[rows, columns],
-            strides=[stride] * 2,
-            pads=[pad] * 4,
-        )
+        window = {"kernel_shape": [rows, columns], "strides": [stride] * 2, "pads": [pad] * 4}
+        self._append("Conv", [x, *terms], result, **window)
 
     def _batch_norm(self) -> None:
         scale, offset = self._per_channel("scale", "offset")
         scaled = self._builder.node("Mul", f"{self._name}.scaled", self._current[0], scale)
-        self._then("Add", scaled, offset)
+        self._append("Add", [scaled, offset])
 
     def _prelu(self) -> None:
-        self._then("PRelu", self._current[0], *self._per_channel("slope"))
+        self._append("PRelu", [self._current[0], *self._per_channel("slope")])
 
     def _add(self) -> None:
         if not self._saved:
@@ -179,20 +152,18 @@ class _Network:
         other, shape = self._saved.popleft()
         if shape != self._current[1]:
             raise RefnxError(f"an Add of shapes {list(self._current[1])} and {list(shape)}")
-        self._then("Add", self._current[0], other)
+        self._append("Add", [self._current[0], other])
 
     def _gemm(self) -> None:
-        outputs, inputs = self._reader.fields("2I")
-        if self._current[1] != (inputs,) or not outputs:
-            raise RefnxError(
-                f"a Gemm from {inputs} to {outputs} cannot take {list(self._current[1])}"
-            )
+        (outputs, inputs), (x, shape) = self._reader.fields("2I"), self._current
+        if shape != (inputs,) or not outputs:
+            raise RefnxError(f"a Gemm from {inputs} to {outputs} cannot take {list(shape)}")
         weight = self._constant("weight", self._reader.weight(outputs, inputs))
         bias = self._constant("bias", self._reader.floats(outputs))
-        self._then("Gemm", self._current[0], weight, bias, shape=(outputs,), transB=1)
+        self._append("Gemm", [x, weight, bias], (outputs,), transB=1)
 
     def _flatten(self) -> None:
-        self._then("Flatten", self._current[0], shape=(prod(self._current[1]),))
+        self._append("Flatten", [self._current[0]], (prod(self._current[1]),))
 
     def _save_identity(self) -> None:
         self._saved.append(self._current)

@@ -1,6 +1,4 @@
-"""Putting a model together in code."""
-
-from __future__ import annotations
+"""Building a model in code."""
 
 import hashlib
 import json
@@ -42,6 +40,10 @@ class Builder:
         return Model(graph, {"": opset}, source, lambda: _hash(graph, opset), default_dims or {})
 
 
+def f32_port(name: str, *shape: int | str) -> Port:
+    return Port(name, np.dtype(np.float32), shape)
+
+
 def _hash(graph: Graph, opset: int) -> str:
     """Of the graph's content, so that no change in protobuf's encoding can alter it."""
 
@@ -56,6 +58,5 @@ def _hash(graph: Graph, opset: int) -> str:
         "nodes": [[node.op, node.inputs, node.outputs, node.attributes] for node in graph.nodes],
         "weights": graph.weights,
     }
-    return hashlib.sha256(
-        json.dumps(content, sort_keys=True, default=describe).encode()
-    ).hexdigest()
+    text = json.dumps(content, sort_keys=True, default=describe)
+    return hashlib.sha256(text.encode()).hexdigest()

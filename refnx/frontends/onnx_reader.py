@@ -1,48 +1,44 @@
 """From an ONNX file or message to a Model."""
 
-from __future__ import annotations
-
 import hashlib
 import struct
-from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import AttributeProto
+from onnx.defs import SchemaError, get_schema
 
 from softfloat.conversions import convert_kernel
 from softfloat.formats import F32, F64
 
 from ..errors import RefnxError, about, listed, refuse_lfs_pointer
-from ..graph.ir import Graph, Model, Node, Port, in_running_order
+from ..graph.ir import Graph, Model, Node, Port, topologically_sorted
 from ..storage.onnx_tensors import TensorReader, dtype_of_code, field_bytes
-from .functions import Function, Reference, inlined
+from .onnx_functions import Function, Reference, inlined
 
 _PROTOBUF_LIMIT = 1 << 31
-_RUNTIME = "com.microsoft"
 
 
 def read_file(path: Path, source: Path | str) -> Model:
     if path.stat().st_size >= _PROTOBUF_LIMIT:
         raise RefnxError("an ONNX file cannot hold 2 GB; larger weights go in external data")
     read_tensor = TensorReader(path)
-    proto = parse(path.read_bytes())
 
     def sha256() -> str:
         with about(path), path.open("rb") as file:
-            return _with_external(hashlib.file_digest(file, "sha256"), read_tensor.external)
+            digest = hashlib.file_digest(file, "sha256")
+            for piece in read_tensor.external:
+                digest.update(piece)
+        return digest.hexdigest()
 
-    return Model(_main_graph(proto, read_tensor), _opsets(proto), source, sha256)
+    return Model(*_graph_and_opsets(parse(path.read_bytes()), read_tensor), source, sha256)
 
 
 def read_message(proto: onnx.ModelProto) -> Model:
-    def sha256() -> str:
-        return hashlib.sha256(proto.SerializeToString()).hexdigest()
-
-    return Model(_main_graph(proto, TensorReader(None)), _opsets(proto), None, sha256)
+    graph, opsets = _graph_and_opsets(proto, TensorReader(None))
+    return Model(graph, opsets, None, lambda: hashlib.sha256(proto.SerializeToString()).hexdigest())
 
 
 def parse(data: bytes) -> onnx.ModelProto:
@@ -50,51 +46,28 @@ def parse(data: bytes) -> onnx.ModelProto:
     try:
         return onnx.ModelProto.FromString(data)
     except DecodeError:
-        raise RefnxError(
-            "not a whole ONNX model: it is truncated, damaged or another format"
-        ) from None
-
-
-def _with_external(digest: Any, pieces: Iterable[memoryview]) -> str:
-    for piece in pieces:
-        digest.update(piece)
-    return str(digest.hexdigest())
+        cause = "it is truncated, damaged or another format"
+        raise RefnxError(f"not a whole ONNX model: {cause}") from None
 
 
 def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else name
+    return "" if name == "ai.onnx" else _text(name)
 
 
-def _opsets(proto: onnx.ModelProto) -> dict[str, int]:
-    """The model's own, and those of domains that only its functions import."""
-    entries = [
-        *(e for function in proto.functions for e in function.opset_import),
-        *proto.opset_import,
-    ]
-    opsets = {_domain(entry.domain): entry.version for entry in entries}
-    bodies: list[onnx.GraphProto | onnx.FunctionProto] = [proto.graph, *proto.functions]
-    # ONNX Runtime's optimisers may leave their domain out, and it has only one version.
-    if _RUNTIME not in opsets and any(_uses_runtime(x.node) for x in bodies):
-        opsets[_RUNTIME] = 1
-    return opsets
+def _opsets(*protos: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    return {_domain(e.domain): e.version for proto in protos for e in proto.opset_import}
 
 
-def _uses_runtime(nodes: Iterable[onnx.NodeProto]) -> bool:
-    return any(
-        node.domain == _RUNTIME
-        or any(_uses_runtime(a.g.node) for a in node.attribute if a.HasField("g"))
-        for node in nodes
-    )
-
-
-def _main_graph(proto: onnx.ModelProto, read_tensor: TensorReader) -> Graph:
+def _graph_and_opsets(
+    proto: onnx.ModelProto, read_tensor: TensorReader
+) -> tuple[Graph, dict[str, int]]:
     # A file cut between two fields still parses, and lacks what came after.
     if not proto.graph.output or not proto.opset_import:
         missing = "opset" if proto.graph.output else "graph outputs"
         raise RefnxError(f"not a whole ONNX model: it has no {missing}, and may be truncated")
-    graph = _graph(proto.graph, read_tensor)
+    # Some domains may be imported only by functions.
+    graph, opsets = _graph(proto.graph, read_tensor), _opsets(*proto.functions, proto)
     if proto.functions:
-        opsets = _opsets(proto)
         functions = {
             (_domain(f.domain), _op(f.name, f.overload)): _function(f, opsets, read_tensor)
             for f in proto.functions
@@ -102,7 +75,13 @@ def _main_graph(proto: onnx.ModelProto, read_tensor: TensorReader) -> Graph:
         graph = inlined(graph, functions)
     if undefined := graph.captured():
         raise RefnxError(f"nothing in the graph produces {listed(undefined)}")
-    return graph
+    for node in graph.all_nodes():
+        if any(isinstance(value, Reference) for value in node.attributes.values()):
+            raise RefnxError(f"{node} refers to a function's attribute, outside any function")
+        # ONNX Runtime's optimisers may leave their domain out, and it has only one version.
+        if node.domain == "com.microsoft":
+            opsets.setdefault(node.domain, 1)
+    return graph, opsets
 
 
 def _graph(proto: onnx.GraphProto, read_tensor: TensorReader) -> Graph:
@@ -112,40 +91,35 @@ def _graph(proto: onnx.GraphProto, read_tensor: TensorReader) -> Graph:
     inputs, outputs = tuple(map(_port, proto.input)), tuple(map(_port, proto.output))
     nodes = [_node(node, read_tensor) for node in proto.node]
     given = {*weights, *(port.name for port in inputs)}
-    return Graph(inputs, outputs, in_running_order(nodes, given), weights)
+    return Graph(inputs, outputs, topologically_sorted(nodes, given), weights)
 
 
 def _function(
     proto: onnx.FunctionProto, opsets: dict[str, int], read_tensor: TensorReader
 ) -> Function:
     with about(f"function {proto.name!r}"):
-        inputs, outputs = (
-            tuple(Port(_text(name)) for name in names) for names in (proto.input, proto.output)
-        )
+        inputs, outputs = (tuple(map(Port, map(_text, x))) for x in (proto.input, proto.output))
         nodes = [_node(node, read_tensor) for node in proto.node]
-        body = Graph(inputs, outputs, in_running_order(nodes, {p.name for p in inputs}), {})
+        body = Graph(inputs, outputs, topologically_sorted(nodes, {p.name for p in inputs}), {})
         if undefined := body.captured():
             raise RefnxError(f"nothing in it produces {listed(undefined)}")
-        _require_same_rules(
-            body, opsets | {_domain(e.domain): e.version for e in proto.opset_import}, opsets
-        )
-        return Function(body, {a.name: _attribute(a, read_tensor) for a in proto.attribute_proto})
+        own = _opsets(proto)
+        # ONNX lets a function import another opset only if its operators are the same in both.
+        for node in body.all_nodes():
+            a, b = own.get(node.domain), opsets.get(node.domain)
+            if a is not None and b is not None and a != b and _changed_between(node, a, b):
+                raise RefnxError(f"{node} differs between its opset {a} and the model's {b}")
+        defaults = {_text(a.name): _attribute(a, read_tensor) for a in proto.attribute_proto}
+        return Function(body, defaults)
 
 
-def _require_same_rules(graph: Graph, own: dict[str, int], opsets: dict[str, int]) -> None:
-    """ONNX lets a function import another opset only if its operators are the same in both."""
-    for node in graph.nodes:
-        versions = own.get(node.domain, 0), opsets.get(node.domain, 0)
-        if versions[0] != versions[1]:
-            with suppress(onnx.defs.SchemaError):
-                a, b = (onnx.defs.get_schema(node.op, v, node.domain) for v in versions)
-                if a.since_version != b.since_version:
-                    raise RefnxError(
-                        f"{node} differs between its opset {versions[0]} "
-                        f"and the model's {versions[1]}"
-                    )
-        for subgraph in node.subgraphs():
-            _require_same_rules(subgraph, own, opsets)
+def _changed_between(node: Node, *opsets: int) -> bool:
+    if not all(0 <= opset < 1 << 31 for opset in opsets):
+        return True
+    try:
+        return len({get_schema(node.op, n, node.domain).since_version for n in opsets}) > 1
+    except SchemaError:
+        return False
 
 
 def _op(name: str, overload: str) -> str:
@@ -180,7 +154,7 @@ def _dimension(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
 
 def _node(proto: onnx.NodeProto, read_tensor: TensorReader) -> Node:
     inputs, outputs = tuple(map(_text, proto.input)), tuple(map(_text, proto.output))
-    domain = _domain(_text(proto.domain))
+    domain = _domain(proto.domain)
     node = Node(_op(proto.op_type, proto.overload), inputs, outputs, {}, _text(proto.name), domain)
     with about(node):
         for attribute in proto.attribute:
@@ -190,7 +164,7 @@ def _node(proto: onnx.NodeProto, read_tensor: TensorReader) -> Node:
 
 def _attribute(proto: AttributeProto, read_tensor: TensorReader) -> Any:
     if proto.ref_attr_name:
-        return Reference(proto.ref_attr_name)
+        return Reference(_text(proto.ref_attr_name))
     match proto.type:
         case AttributeProto.FLOAT:
             return next(iter(_floats(field_bytes(proto, "f"))), 0.0)
@@ -209,7 +183,7 @@ def _attribute(proto: AttributeProto, read_tensor: TensorReader) -> Any:
         case AttributeProto.GRAPH:
             return _graph(proto.g, read_tensor)
         case AttributeProto.TYPE_PROTO:
-            return _port(onnx.ValueInfoProto(name=proto.name, type=proto.tp))
+            return _port(onnx.ValueInfoProto(name=_text(proto.name), type=proto.tp))
     kind = AttributeProto.AttributeType.Name(proto.type).lower()
     raise RefnxError(f"attribute {proto.name!r} is of type {kind}, which is not supported")
 

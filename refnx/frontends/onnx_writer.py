@@ -1,7 +1,5 @@
 """From a Model to an ONNX message or file."""
 
-from __future__ import annotations
-
 import os
 from contextlib import ExitStack
 from dataclasses import replace

@@ -1,16 +1,16 @@
-"""Finding a model by whatever a user calls it."""
-
-from __future__ import annotations
+"""Loading a model from a path, a built-in's name, a Hugging Face name or memory."""
 
 import os
 from dataclasses import replace
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import onnx
 
 from ..errors import RefnxError, about, listed, printable
 from ..graph.ir import Model
+from ..storage.onnx_tensors import relative_location
+from ..storage.paths import checked_path
 from . import ffw, onnx_reader
 from .builtin import BUILT_INS
 from .vit.output_metrics import POSE_METRICS
@@ -38,10 +38,10 @@ def _find(source: ModelSource) -> Model:
         raise RefnxError(f"a model is a path, a name, bytes or a ModelProto, not {type(source)}")
     if isinstance(source, str) and source in BUILT_INS:
         return BUILT_INS[source](source)
-    with about(printable(os.fspath(source))):
+    path = checked_path(source, "model")
+    with about(printable(source if isinstance(source, str) else path)):
         if isinstance(source, str) and source.startswith(HUB):
             return _read_file(download(source), source)
-        path = Path(source)
         if not path.is_file():
             if path.is_dir():
                 inside = listed(sorted(file.name for file in path.glob("*.onnx")))
@@ -80,8 +80,7 @@ def download(name: str) -> Path:
 
     path = fetch(*parts[2:])
     for location in _locations(path):
-        if not location.is_absolute() and ".." not in location.parts:
-            fetch(*parts[2:-1], *location.parts)
+        fetch(*parts[2:-1], *location.parts)
     return path
 
 
@@ -95,7 +94,7 @@ def _locations(path: Path) -> list[Path]:
 
 
 def external_files(proto: onnx.ModelProto) -> list[Path]:
-    """What the model's tensors name, wherever in it they are."""
+    """The files that hold the model's external data, relative to its folder."""
     locations: set[str] = set()
     pending: list[Any] = [proto.graph, *proto.functions]
     while pending:
@@ -111,7 +110,8 @@ def external_files(proto: onnx.ModelProto) -> list[Path]:
             case onnx.NodeProto() as node:
                 for a in node.attribute:
                     pending += [a.t, a.sparse_tensor, a.g, *a.tensors, *a.graphs]
-    return sorted({Path(*PureWindowsPath(location).parts) for location in locations})
+    with about("its external data"):
+        return sorted(set(map(relative_location, locations)))
 
 
 def location(model: Model, folder: Path) -> str | None:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import heapq
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ import numpy as np
 
 from softfloat.protocol import Array
 
-from ..errors import RefnxError, listed, printable
+from ..errors import RefnxError, printable
 from . import limits
 
 
@@ -61,7 +61,7 @@ class Node:
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """`nodes` are in an order that can run. An input that has a weight may be left unfed."""
+    """`nodes` are in topological order. An input that has a weight may be left unfed."""
 
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
@@ -122,31 +122,25 @@ class Model:
         return printable(self.source or "the model")
 
 
-def in_running_order(nodes: list[Node], given: set[str]) -> tuple[Node, ...]:
-    """The nodes sorted so that each follows its inputs. An order that already does so is kept."""
+def topologically_sorted(nodes: list[Node], given: set[str]) -> tuple[Node, ...]:
+    """The earliest node that is ready always goes next, so an order that can run is kept."""
     producer: dict[str, int] = {}
     for index, node in enumerate(nodes):
         for name in filter(None, node.outputs):
             if name in producer or name in given:
                 raise RefnxError(f"{node} writes {name!r}, which is already defined")
             producer[name] = index
-    waits_for = [{producer[name] for name in node.reads() if name in producer} for node in nodes]
-    followers = defaultdict(list)
-    for index, producers in enumerate(waits_for):
-        for earlier in producers:
-            followers[earlier].append(index)
-    ready = [index for index, producers in enumerate(waits_for) if not producers]
-    order = []
-    while ready:
-        index = heapq.heappop(ready)
-        order.append(nodes[index])
-        for later in followers[index]:
-            waits_for[later].remove(index)
-            if not waits_for[later]:
-                heapq.heappush(ready, later)
-    if len(order) < len(nodes):
-        stuck = (
-            node.outputs[0] for node, producers in zip(nodes, waits_for, strict=True) if producers
-        )
-        raise RefnxError(f"the graph has a cycle, which holds up {listed(stuck, 4)}")
+    sorter = TopologicalSorter[int]()
+    for index, node in enumerate(nodes):
+        sorter.add(index, *(producer[name] for name in node.reads() if name in producer))
+    try:
+        sorter.prepare()
+    except CycleError as error:
+        raise RefnxError(f"the graph has a cycle through {nodes[error.args[1][0]]}") from None
+    order, ready = [], list[int]()
+    while sorter.is_active():
+        for index in sorter.get_ready():
+            heapq.heappush(ready, index)
+        order.append(nodes[ready[0]])
+        sorter.done(heapq.heappop(ready))
     return tuple(order)

@@ -1,8 +1,7 @@
 """ONNX tensors as arrays, bit for bit, from inside a model or from its external data."""
 
-from __future__ import annotations
-
 import mmap
+import os
 from math import lcm, prod
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -13,6 +12,7 @@ from onnx import TensorProto, helper
 from softfloat.protocol import Array
 
 from ..errors import RefnxError, about
+from ..graph.limits import element_count
 from ..graph.values import DTYPES, PACKED_BITS, native_order
 
 # From the installed onnx's side, which may not know the newest types.
@@ -42,6 +42,17 @@ def field_bytes(message: Any, name: str) -> bytes:
     return bytes(alone.SerializeToString())
 
 
+def relative_location(location: str | bytes) -> Path:
+    """The file that external data names, as a path that cannot leave the model's folder."""
+    if not isinstance(location, str) or "\0" in location:
+        raise RefnxError("its name is damaged")
+    # Windows' rules take both kinds of slash, so a name is judged alike on every system.
+    name = PureWindowsPath(location)
+    if name.anchor or ".." in name.parts:
+        raise RefnxError("it lies outside the model's folder")
+    return Path(*name.parts)
+
+
 class TensorReader:
     """Reads the tensors of the model at `path`. External data is mapped, not loaded."""
 
@@ -56,6 +67,9 @@ class TensorReader:
             dtype, shape = dtype_of_code(tensor.data_type), tuple(tensor.dims)
             if min(shape, default=0) < 0:
                 raise RefnxError(f"its shape {list(shape)} has a negative size")
+            # NumPy's limits, which hold for an empty array too.
+            if len(shape) > 64 or element_count(shape) * dtype.itemsize >= 1 << 63:
+                raise RefnxError("its shape has more axes or elements than an array can have")
             width = PACKED_BITS.get(dtype, 8 * dtype.itemsize)
             size = -(-prod(shape) * width // 8)
             if tensor.data_location == TensorProto.EXTERNAL:
@@ -75,24 +89,21 @@ class TensorReader:
         with about(f"external data {location!r}"):
             if location not in self._files:
                 self._files[location] = _mapped(self._confined(location))
-            whole, start = self._files[location], int(entries.get("offset") or 0)
-            end = start + int(entries.get("length") or size)
+            with about("its offset and length", ValueError):
+                start, length = int(entries.get("offset") or 0), int(entries.get("length") or size)
+            whole, end = self._files[location], start + length
             if not 0 <= start <= end <= len(whole):
-                raise RefnxError(
-                    f"the file has {len(whole)} bytes, but {start} to {end} are needed"
-                )
+                raise RefnxError(f"the file has {len(whole)} bytes, but needs {start} to {end}")
         self.external.append(whole[start:end])
         return self.external[-1]
 
     def _confined(self, location: str) -> Path:
         if self._path is None:
             raise RefnxError("a model in memory has no folder to find it in; pass the model's path")
-        # Windows' rules take both kinds of slash, so a name is judged alike on every system.
-        name = PureWindowsPath(location)
-        path = self._path.parent.joinpath(*name.parts)
+        path = self._path.parent / relative_location(location)
         # A link may lead to where the model's own link leads, as in the Hugging Face cache.
         homes = (self._path.parent.resolve(), self._path.resolve().parent)
-        if name.anchor or ".." in name.parts or not any(map(path.resolve().is_relative_to, homes)):
+        if not any(map(Path(os.path.realpath(path)).is_relative_to, homes)):
             raise RefnxError("it lies outside the model's folder")
         if not path.is_file():
             raise RefnxError("there is no such file beside the model")

@@ -12,7 +12,7 @@ from softfloat.errors import OperandError
 
 from ..errors import RefnxError, about, listed
 from ..frontends import layers
-from ..frontends.layers import Problem
+from ..frontends.layers import Workload
 from ..frontends.sources import ModelSource, load_model
 from ..graph.ir import Model, Port
 from ..graph.values import FORMAT_OF
@@ -26,7 +26,7 @@ from .values import KINDS, ValueSource
 @dataclass(frozen=True)
 class GatedOperator:
     name: str
-    problem: Callable[..., Problem]
+    problem: Callable[..., Workload]
     example: Callable[[SizePicker, ValueSource], Call]
     limits: Mapping[str, Sequence[Any]]
     # Settings that reach the kernel as keywords, and only if the gate asks for them.
@@ -35,7 +35,7 @@ class GatedOperator:
     # The user's own graph, if the operation is not a named one.
     graph: Model | None = None
 
-    def problem_of(self, call: Call) -> Problem:
+    def problem_of(self, call: Call) -> Workload:
         with about(self.name, TypeError):
             inspect.signature(self.problem).bind(*call.args, **call.kwargs)
         with about(self.name, OperandError):
@@ -58,7 +58,7 @@ _GROUPED = {**_IMAGE, **_EPS, "groups": (1, 2, 3, 4, 32), "channels": SIZES}
 
 
 def _named(
-    problem: Callable[..., Problem], *fields: Any, **options: Any
+    problem: Callable[..., Workload], *fields: Any, **options: Any
 ) -> tuple[str, GatedOperator]:
     return problem.__name__, GatedOperator(problem.__name__, problem, *fields, **options)
 
@@ -108,10 +108,10 @@ def _of_graph(model: Model) -> GatedOperator:
         dict.fromkeys(n for port in ports for n in _sizes(port) if isinstance(n, str))
     )
 
-    def problem(*arrays: Any) -> Problem:
+    def problem(*arrays: Any) -> Workload:
         if len(arrays) != len(ports):
             raise RefnxError(f"it takes {listed(port.name for port in ports)}, in that order")
-        return Problem(model, {port.name: x for port, x in zip(ports, arrays, strict=True)})
+        return Workload(model, {port.name: x for port, x in zip(ports, arrays, strict=True)})
 
     def shape_of(port: Port, sizes: dict[str, int]) -> list[int]:
         return [sizes.get(n, 1) if isinstance(n, str) else n for n in _sizes(port)]

@@ -5,8 +5,7 @@ import pytest
 
 import refnx.fast
 from refnx.engines.library import library
-from refnx.fast import fused, program
-from refnx.fast.layers import with_fixed_weights
+from refnx.fast import lowering, program
 from refnx.frontends import layers
 from refnx.testing import assert_matches, gate
 from refnx.testing.examples import Call
@@ -29,13 +28,13 @@ def isa(request, monkeypatch):
         return view.on(own.setdefault(view.buffer, poisoned(view.buffer.floats)), 0)
 
     monkeypatch.setattr(program.Frame, "array", array)
-    monkeypatch.setattr(fused, "aligned_floats", poisoned)
+    monkeypatch.setattr(lowering, "aligned_floats", poisoned)
     return request.param
 
 
 def run(problem, fed=1, algorithm="direct", kernel=""):
     """The result, once the plan is seen to use the kernel and threads not to matter."""
-    model, feeds = with_fixed_weights(problem, fed)
+    model, feeds = problem.with_constant_weights(fed)
     one, three = (refnx.fast.Interpreter(model, threads=n, algorithm=algorithm) for n in (1, 3))
     plan = one.plan(feeds)
     assert " 0 on the reference engine" in plan, plan

@@ -112,6 +112,6 @@ def test_a_cubic_grid_sample_whose_weights_cancel():
 
     feeds = {"x": normal(1, 2, 7, 7), "grid": normal(1, 60, 60, 2)}
     model = model_of([helper.make_node("GridSample", list(feeds), ["y"], mode="cubic")], feeds)
-    bounds = bounds_of(layers.Problem(load_model(model), feeds))
+    bounds = bounds_of(layers.Workload(load_model(model), feeds))
     assert compare(sampled(*feeds.values(), -0.75), bounds).failed == []
     assert compare(sampled(*feeds.values(), -0.749), bounds).failed

@@ -109,7 +109,7 @@ def test_a_damaged_pickle_raises_only_what_is_documented(data):
     damaged[data.draw(st.integers(0, len(damaged) - 1))] = data.draw(st.integers(0, 255))
     try:
         result = read_pickle(bytes(damaged))
-    except (ValueError, LookupError):
+    except refnx.RefnxError:
         return
     assert not isinstance(result, dict) or all(isinstance(key, str) for key in result)
 

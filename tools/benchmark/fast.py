@@ -99,7 +99,7 @@ def alone(options: Namespace) -> None:
         times = interleaved(
             {n: partial(run.run, None, case.feeds) for n, run in runs.items()}, options.rounds
         )
-        work = sum(op.multiply_adds for op in runs["all"]._program(case.feeds).operations)
+        work = sum(call.multiply_adds for call in runs["all"]._program(case.feeds).calls)
         shown = {n: f"{1e3 * seconds:.1f} ms" for n, seconds in times.items()}
         gain, used = times["one"] / times["all"], work / times["all"] / peak
         _row(name, shown["all"], shown["one"], f"{gain:.2f}×", shown.get("avx2", ""), f"{used:.0%}")

@@ -1,7 +1,5 @@
 """The built-in ViTs, in mixed precision, with seeded weights."""
 
-from __future__ import annotations
-
 from functools import partial
 
 from ...graph.ir import Model

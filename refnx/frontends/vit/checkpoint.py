@@ -1,14 +1,11 @@
 """PyTorch's zip checkpoints and safetensors files, a tensor at a time."""
 
-from __future__ import annotations
-
 import struct
-import zipfile
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
+from zipfile import ZIP_STORED, ZipFile, ZipInfo
 
 import numpy as np
 
@@ -17,7 +14,6 @@ from softfloat.protocol import Array
 from ...errors import RefnxError, about, refuse_lfs_pointer
 from ...graph.values import DTYPES, native_order
 from ...storage.tensor_files import safetensors_files
-from ...storage.tensor_files.numpy_files import decoding
 from .pickles import Name, PickledTensor, read_pickle
 
 _STORAGES = {
@@ -28,11 +24,14 @@ _STORAGES = {
 }
 # A pickle holds no tensor data, and a compressed one could claim any size.
 _PICKLE_LIMIT = 1 << 28
+# zipfile and its decompressors refuse a file with a dozen unrelated types of exception.
+_DAMAGED = "the file is truncated or damaged"
+
+_Sizes = tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class Weight:
-    shape: tuple[int, ...]
+class Weight(NamedTuple):
+    shape: _Sizes
     read: Callable[[], Array]
 
 
@@ -67,69 +66,58 @@ def require_file(path: Path) -> None:
 
 
 def _open_zip(path: Path) -> Checkpoint:
-    with decoding(), zipfile.ZipFile(path) as archive:
-        members = archive.namelist()
-        pickles = [name for name in members if name.partition("/")[2] == "data.pkl"]
-        if len(pickles) != 1 or archive.getinfo(pickles[0]).file_size > _PICKLE_LIMIT:
-            raise RefnxError("this zip file is not a checkpoint that torch.save wrote")
-        root = pickles[0].removesuffix("data.pkl")
-        if f"{root}byteorder" in members and archive.open(f"{root}byteorder").read(8) != b"little":
-            raise RefnxError("big-endian checkpoints are not supported")
-        try:
-            top = read_pickle(archive.read(pickles[0]))
-        except (ValueError, LookupError):
-            raise RefnxError("its data.pkl is damaged") from None
+    with about(_DAMAGED, Exception), ZipFile(path) as archive:
+        members = {info.filename: info for info in archive.infolist()}
+    pickles = [info for name, info in members.items() if name.partition("/")[2] == "data.pkl"]
+    if len(pickles) != 1 or pickles[0].file_size > _PICKLE_LIMIT:
+        raise RefnxError("this zip file is not a checkpoint that torch.save wrote")
+    root = pickles[0].filename.removesuffix("data.pkl")
+    if (order := members.get(f"{root}byteorder")) and _bytes(path, order, 0, 6) != b"little":
+        raise RefnxError("big-endian checkpoints are not supported")
+    top = read_pickle(_bytes(path, pickles[0], 0, pickles[0].file_size))
     if not isinstance(top, dict):
         raise RefnxError("it holds no dictionary of tensors; save the model's state_dict()")
     nested = top.get("state_dict")
     found = {}
+
+    def read(name: str, storage: Any, offset: int, shape: _Sizes, strides: _Sizes) -> Array:
+        with about(path), about(f"tensor {name!r}"):
+            match storage:
+                case ("storage", Name(kind), str(key), *_) if kind in _STORAGES:
+                    dtype, member = DTYPES[_STORAGES[kind]], members.get(f"{root}data/{key}")
+                case _:
+                    raise RefnxError("its type is not float16, bfloat16, float32 or float64")
+            if member is None:
+                raise RefnxError("its data is missing from the file")
+            size = dtype.itemsize
+            span = 1 + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
+            if (offset + span) * size > member.file_size:
+                raise RefnxError("it reaches beyond its data")
+            data = _bytes(path, member, offset * size, span * size)
+            # NumPy checks that the strides stay within the data.
+            with about(_DAMAGED, ValueError, TypeError):
+                bits = np.ndarray(shape, f"<u{size}", data, strides=[n * size for n in strides])
+            return native_order(bits).view(dtype)
+
     for name, value in (top | (nested if isinstance(nested, dict) else {})).items():
         match value:
             case PickledTensor((storage, offset, tuple(shape), tuple(strides), *_)):
-                if not all(type(n) is int and n >= 0 for n in (offset, *shape, *strides)):
+                sound = all(type(n) is int and 0 <= n < 1 << 63 for n in (offset, *shape, *strides))
+                if not sound or len(shape) != len(strides):
                     raise RefnxError(f"tensor {name!r} is damaged")
-                read = partial(_read, path, root, name, storage, offset, shape, strides)
-                found[name] = Weight(shape, read)
+                found[name] = Weight(shape, partial(read, name, storage, offset, shape, strides))
     return found
 
 
-def _read(
-    path: Path,
-    root: str,
-    name: str,
-    storage: Any,
-    offset: int,
-    shape: tuple[int, ...],
-    strides: tuple[int, ...],
-) -> Array:
-    with about(path), about(f"tensor {name!r}"):
-        match storage:
-            case ("storage", Name(kind), str(key), *_) if kind in _STORAGES:
-                dtype = DTYPES[_STORAGES[kind]]
-            case _:
-                raise RefnxError("its type is not float16, bfloat16, float32 or float64")
-        size = dtype.itemsize
-        span = 1 + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
-        data = _bytes(path, f"{root}data/{key}", offset * size, span * size)
-        # NumPy checks that the strides stay within the data.
-        bits = np.ndarray(shape, f"<u{size}", data, strides=[stride * size for stride in strides])
-        return native_order(bits).view(dtype)
-
-
-def _bytes(path: Path, member: str, start: int, count: int) -> bytes:
-    with decoding(), path.open("rb") as file, zipfile.ZipFile(file) as archive:
-        if member not in archive.NameToInfo:
-            raise RefnxError("its data is missing from the file")
-        info = archive.getinfo(member)
-        if start + count > info.file_size:
-            raise RefnxError("it reaches beyond its data")
-        if count == info.file_size or info.compress_type != zipfile.ZIP_STORED:
+def _bytes(path: Path, member: ZipInfo, start: int, count: int) -> bytes:
+    with about(_DAMAGED, Exception), path.open("rb") as file, ZipFile(file) as archive:
+        if count >= member.file_size or member.compress_type != ZIP_STORED:
             # This checks the CRC on reaching the end.
-            with archive.open(info) as stream:
+            with archive.open(member) as stream:
                 stream.seek(start)
                 return stream.read(count)
         # One storage may hold every weight, and zipfile seeks by reading. The data follows
         # 30 bytes of header, which end with the lengths of two more fields.
-        file.seek(info.header_offset + 26)
-        file.seek(sum(struct.unpack("<HH", file.read(4).ljust(4))) + start, 1)
+        file.seek(member.header_offset + 26)
+        file.seek(sum(struct.unpack("<HH", file.read(4))) + start, 1)
         return file.read(count)

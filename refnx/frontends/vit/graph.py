@@ -1,7 +1,5 @@
 """The four variants as graphs. Nodes and weights are named after the checkpoint's modules."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from fractions import Fraction
 from math import sqrt
@@ -14,8 +12,9 @@ from softfloat.rounding import round_rational
 
 from ...errors import RefnxError
 from ...graph.ir import Model, Node, Port
+from ..graph_builder import f32_port
 from .checkpoint import Checkpoint
-from .graph_builder import Draft
+from .checkpoint_builder import CheckpointBuilder
 
 # Part of every cache key. It goes up when the same checkpoint and options give another graph.
 VERSION = 1
@@ -48,7 +47,7 @@ class Options:
             raise RefnxError(f"the patch padding must be 0 to 7, not {self.patch_padding!r}")
 
 
-class Network(Draft):
+class Network(CheckpointBuilder):
     """`outline()` is the model without the weights that `read()` gives."""
 
     def __init__(self, checkpoint: Checkpoint, options: Options) -> None:
@@ -58,15 +57,15 @@ class Network(Draft):
         variant = options.variant
         if variant in ("tokens", "wilor"):
             count: int | str = "T" if variant == "tokens" else _WILOR_TOKENS + TOKENS
-            self._input = _port(x := "tokens", 1, count, self.width)
-            self._outputs.append(_port("features", 1, count, self.width))
+            self._input = f32_port(x := "tokens", 1, count, self.width)
+            self._outputs.append(f32_port("features", 1, count, self.width))
         else:
-            self._input = _port("image", 1, 3, ROWS * PATCH, COLUMNS * PATCH)
+            self._input = f32_port("image", 1, 3, ROWS * PATCH, COLUMNS * PATCH)
             x = self._embed("image", options.patch_padding)
         heads, format = self._heads(options.heads), F16 if options.precision == "mixed" else F32
         for index in range(self.count("backbone.blocks")):
             x = self._block(f"backbone.blocks.{index}", x, heads, format)
-        self.require_all_taken("backbone.blocks.")
+        self.require_all_used("backbone.blocks.")
         last = "backbone.last_norm"
         x = self._norm(last, x, self.width, 1e-6, last if variant == "hmr2" else "features")
         if variant != "tokens":
@@ -85,15 +84,15 @@ class Network(Draft):
 
     def _embed(self, image: str, padding: int) -> str:
         name = "backbone.patch_embed.proj"
-        weight = self.take(f"{name}.weight", self.width, 3, PATCH, PATCH)
-        bias = self.take(f"{name}.bias", self.width)
+        weight = self.use(f"{name}.weight", self.width, 3, PATCH, PATCH)
+        bias = self.use(f"{name}.bias", self.width)
         geometry = {"kernel_shape": [PATCH] * 2, "strides": [PATCH] * 2, "pads": [padding] * 4}
         x = self.node("Conv", name, image, weight, bias, **geometry)
         x = self._reshape(f"{name}.flat", x, 1, self.width, TOKENS)
         x = self.node("Transpose", f"{name}.tokens", x, perm=[0, 2, 1])
         shape = (1, TOKENS + 1, self.width)
-        places = self.take("backbone.pos_embed", *shape, change=lambda p: p[:, 1:] + p[:, :1])
-        return self.node("Add", "backbone.embedded", x, places)
+        positions = self.use("backbone.pos_embed", *shape, transform=lambda p: p[:, 1:] + p[:, :1])
+        return self.node("Add", "backbone.embedded", x, positions)
 
     def _block(self, name: str, x: str, heads: int, format: Format) -> str:
         width = self.width
@@ -103,7 +102,7 @@ class Network(Draft):
         h = self._linear(f"{name}.attn.proj", h, width, width, format)
         x = self.node("Add", f"{name}.attended", x, self._cast(h, format, F32))
         h = self._cast(self._norm(f"{name}.norm2", x, width, 1e-6), F32, format)
-        h = self._perceptron(f"{name}.mlp.fc1", f"{name}.mlp.fc2", h, width, format)
+        h = self._mlp(f"{name}.mlp.fc1", f"{name}.mlp.fc2", h, width, format)
         return self.node("Add", name, x, self._cast(h, format, F32))
 
     def _attention(self, name: str, qkv: list[str], heads: int, width: int, format: Format) -> str:
@@ -120,7 +119,7 @@ class Network(Draft):
         h = self.node("Transpose", f"{name}.tokens", h, perm=[0, 2, 1, 3])
         return self._reshape(f"{name}.merged", h, 1, -1, width)
 
-    def _perceptron(self, first: str, second: str, x: str, width: int, format: Format) -> str:
+    def _mlp(self, first: str, second: str, x: str, width: int, format: Format) -> str:
         hidden = self.shape(f"{first}.weight", None, width)[0]
         x = self._cast(self._linear(first, x, width, hidden, format), format, F32)
         half = self.node("Mul", f"{first}.half", x, self._scalar("half", 0.5))
@@ -131,54 +130,54 @@ class Network(Draft):
         return self._linear(second, h, hidden, width, format)
 
     def _linear(self, name: str, x: str, inputs: int, outputs: int, format: Format = F32) -> str:
-        weight = self.take(
-            f"{name}.weight", outputs, inputs, format=format, change=lambda w: w.transpose(1, 0)
+        weight = self.use(
+            f"{name}.weight", outputs, inputs, format=format, transform=lambda w: w.transpose(1, 0)
         )
         if name.startswith("smpl_head.") and f"{name}.bias" not in self.checkpoint:
             return self.node("MatMul", name, x, weight)
         x = self.node("MatMul", f"{name}.product", x, weight)
-        return self.node("Add", name, x, self.take(f"{name}.bias", outputs, format=format))
+        return self.node("Add", name, x, self.use(f"{name}.bias", outputs, format=format))
 
     def _norm(self, name: str, x: str, width: int, epsilon: float, output: str = "") -> str:
-        affine = [self.take(f"{name}.{part}", width) for part in ("weight", "bias")]
+        affine = [self.use(f"{name}.{part}", width) for part in ("weight", "bias")]
         settings = {"axis": -1, "epsilon": _as_f32(epsilon)}
         return self.node("LayerNormalization", output or name, x, *affine, **settings)
 
     def _heatmaps(self, x: str) -> None:
-        x, channels = self._map(x), self.width
+        x, channels = self._grid(x), self.width
         for index in (0, 3):
-            x, channels = self._up("keypoint_head.deconv_layers", index, x, channels)
+            x, channels = self._deconv("keypoint_head.deconv_layers", index, x, channels)
         x, channels = self._pointwise("keypoint_head.final_layer", x, channels, "heatmaps")
-        self._outputs.append(_port(x, 1, channels, 4 * ROWS, 4 * COLUMNS))
+        self._outputs.append(f32_port(x, 1, channels, 4 * ROWS, 4 * COLUMNS))
 
     def _wilor(self, x: str) -> None:
         limits = {"starts": _WILOR_TOKENS, "ends": _WILOR_TOKENS + TOKENS, "axes": 1}
-        bounds = (
-            self.weight(f"patches.{key}", np.array([n], np.int64)) for key, n in limits.items()
-        )
-        x, name = self._map(self.node("Slice", "patches", x, *bounds)), "refine_net.deconv"
+        bounds = (self.weight(f"patches.{k}", np.array([n], np.int64)) for k, n in limits.items())
+        x, name = self._grid(self.node("Slice", "patches", x, *bounds)), "refine_net.deconv"
         low = self._pointwise(f"{name}.first_conv.0", x, self.width, "low")
-        middle = self._up(f"{name}.deconv.0", 0, *low, "middle")
-        high = self._up(f"{name}.deconv.1", 3, *self._up(f"{name}.deconv.1", 0, *low), "high")
+        middle = self._deconv(f"{name}.deconv.0", 0, *low, "middle")
+        high = self._deconv(
+            f"{name}.deconv.1", 3, *self._deconv(f"{name}.deconv.1", 0, *low), "high"
+        )
         for scale, (x, channels) in {1: low, 2: middle, 4: high}.items():
-            self._outputs.append(_port(x, 1, channels, scale * ROWS, scale * COLUMNS))
+            self._outputs.append(f32_port(x, 1, channels, scale * ROWS, scale * COLUMNS))
 
     def _hmr2(self, context: str) -> None:
         top = "smpl_head.transformer"
         (width,) = self.shape(bias := f"{top}.to_token_embedding.bias", None)
-        place = self.take(f"{top}.pos_embedding", 1, 1, width)
-        x = self.node("Add", f"{top}.query", place, self.take(bias, width))
+        position = self.use(f"{top}.pos_embedding", 1, 1, width)
+        x = self.node("Add", f"{top}.query", position, self.use(bias, width))
         for index in range(self.count(layers := f"{top}.transformer.layers")):
             for branch in range(3):
                 name = f"{layers}.{index}.{branch}"
                 h = self._norm(f"{name}.norm", x, width, 1e-5)
                 if branch == 2:
-                    h = self._perceptron(f"{name}.fn.net.0", f"{name}.fn.net.3", h, width, F32)
+                    h = self._mlp(f"{name}.fn.net.0", f"{name}.fn.net.3", h, width, F32)
                 else:
                     h = self._head_attention(f"{name}.fn", h, width, context if branch else None)
                 x = self.node("Add", name, x, h)
-        self.require_all_taken(f"{layers}.")
-        self._outputs.append(_port(self._reshape("features", x, width), width))
+        self.require_all_used(f"{layers}.")
+        self._outputs.append(f32_port(self._reshape("features", x, width), width))
 
     def _head_attention(self, name: str, x: str, width: int, context: str | None) -> str:
         inner = self.shape(out := f"{name}.to_out.0.weight", width, None)[1]
@@ -192,28 +191,29 @@ class Network(Draft):
         h = self._attention(name, qkv, inner // _HEAD_WIDTH, inner, F32)
         return self._linear(f"{name}.to_out.0", h, inner, width)
 
-    def _map(self, x: str) -> str:
+    def _grid(self, x: str) -> str:
         x = self.node("Transpose", "map.flat", x, perm=[0, 2, 1])
         return self._reshape("map", x, 1, self.width, ROWS, COLUMNS)
 
-    def _up(self, name: str, index: int, x: str, inputs: int, output: str = "") -> tuple[str, int]:
+    def _deconv(
+        self, name: str, index: int, x: str, inputs: int, output: str = ""
+    ) -> tuple[str, int]:
         """Layers index to index + 2 of `name`: (the result, its channels)."""
         grow, norm, relu = (f"{name}.{index + step}" for step in range(3))
         channels = self.shape(f"{grow}.weight", inputs, None, 4, 4)[1]
-        weight = self.take(f"{grow}.weight", inputs, channels, 4, 4)
-        self.require_all_taken(f"{grow}.")
-        x = self.node(
-            "ConvTranspose", grow, x, weight, kernel_shape=[4, 4], strides=[2, 2], pads=[1] * 4
-        )
+        weight = self.use(f"{grow}.weight", inputs, channels, 4, 4)
+        self.require_all_used(f"{grow}.")
+        window = {"kernel_shape": [4, 4], "strides": [2, 2], "pads": [1] * 4}
+        x = self.node("ConvTranspose", grow, x, weight, **window)
         parts = ("weight", "bias", "running_mean", "running_var")
-        statistics = (self.take(f"{norm}.{part}", channels) for part in parts)
+        statistics = (self.use(f"{norm}.{part}", channels) for part in parts)
         x = self.node("BatchNormalization", norm, x, *statistics, epsilon=_as_f32(1e-5))
         return self.node("Relu", output or relu, x), channels
 
     def _pointwise(self, name: str, x: str, inputs: int, output: str) -> tuple[str, int]:
         channels = self.shape(f"{name}.weight", None, inputs, 1, 1)[0]
-        weight = self.take(f"{name}.weight", channels, inputs, 1, 1)
-        bias = self.take(f"{name}.bias", channels)
+        weight = self.use(f"{name}.weight", channels, inputs, 1, 1)
+        bias = self.use(f"{name}.bias", channels)
         return self.node("Conv", output, x, weight, bias, kernel_shape=[1, 1]), channels
 
     def _cast(self, x: str, source: Format, target: Format) -> str:
@@ -226,16 +226,11 @@ class Network(Draft):
         return names
 
     def _reshape(self, name: str, x: str, *shape: int) -> str:
-        return self.node(
-            "Reshape", name, x, self.weight(f"{name}.shape", np.array(shape, np.int64))
-        )
+        sizes = self.weight(f"{name}.shape", np.array(shape, np.int64))
+        return self.node("Reshape", name, x, sizes)
 
     def _scalar(self, name: str, value: float) -> str:
         return self.weight(name, np.array(_as_f32(value), np.float32))
-
-
-def _port(name: str, *shape: int | str) -> Port:
-    return Port(name, np.dtype(np.float32), shape)
 
 
 def _as_f32(value: float) -> float:

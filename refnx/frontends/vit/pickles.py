@@ -1,11 +1,13 @@
 """What a PyTorch pickle holds, read as data. Nothing that it names is imported or called."""
 
-from __future__ import annotations
-
 import pickletools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from ...errors import RefnxError, about
+
+_DAMAGED = "its data.pkl is damaged"
 _LITERALS = ("INT", "LONG", "STRING", "UNICODE")
 _DICTIONARIES = ("OrderedDict", "defaultdict", "dict")
 
@@ -26,30 +28,39 @@ class PickledTensor:
 
 
 def read_pickle(data: bytes) -> Any:
-    """Integers, strings, tuples, tensors and dictionaries with string keys. The rest is None.
-
-    A damaged pickle raises ValueError or LookupError.
-    """
+    """Integers, strings, tuples, tensors and dictionaries with string keys. The rest is None."""
     stack: list[Any] = []
     marks: list[int] = []
     memo: dict[Any, Any] = {}
-    for opcode, argument, _ in pickletools.genops(data):
+    for opcode, argument, _ in _opcodes(data):
         name, takes, marked = opcode.name, opcode.stack_before, []
+        if pickletools.markobject in takes:
+            _require(marks)
+            start, takes = marks.pop(), takes[: takes.index(pickletools.markobject)]
+            stack[start:], marked = [], stack[start:]
+        _require(len(stack) >= len(takes))
         if name == "MARK":
             marks.append(len(stack))
         elif name.endswith("PUT") or name == "MEMOIZE":
+            _require(stack)
             memo[len(memo) if argument is None else argument] = stack[-1]
         elif name.endswith("GET"):
+            _require(argument in memo)
             stack.append(memo[argument])
-        elif name == "STOP":
-            break
-        else:
-            if pickletools.markobject in takes:
-                start, takes = marks.pop(), takes[: takes.index(pickletools.markobject)]
-                stack[start:], marked = [], stack[start:]
+        elif name != "STOP":
             operands = [stack.pop() for _ in takes][::-1] + marked
             stack += [_result(name, argument, operands)] * len(opcode.stack_after)
     return stack.pop()
+
+
+def _opcodes(data: bytes) -> Iterator[Any]:
+    with about(_DAMAGED, ValueError, OverflowError):
+        yield from pickletools.genops(data)
+
+
+def _require(condition: object) -> None:
+    if not condition:
+        raise RefnxError(_DAMAGED)
 
 
 def _result(opcode: str, argument: Any, operands: list[Any]) -> Any:
@@ -73,6 +84,7 @@ def _result(opcode: str, argument: Any, operands: list[Any]) -> Any:
 
 
 def _updated(target: dict[str, Any], items: list[Any]) -> dict[str, Any]:
+    _require(len(items) % 2 == 0)
     pairs = zip(items[::2], items[1::2], strict=True)
     target.update((key, value) for key, value in pairs if isinstance(key, str))
     return target
@@ -85,6 +97,6 @@ def _called(function: str, arguments: tuple[Any, ...]) -> Any:
                 function, arguments = inner, inner_arguments
     if function.startswith("torch._utils._rebuild_tensor"):
         return PickledTensor(arguments)
-    if function.startswith("torch._utils._rebuild_parameter"):
+    if function.startswith("torch._utils._rebuild_parameter") and arguments:
         return arguments[0]
     return {} if function.rpartition(".")[2] in _DICTIONARIES else None

@@ -1,6 +1,4 @@
-"""Expanding a model's own functions where they are called, so that every node is an operator."""
-
-from __future__ import annotations
+"""Inlining a model's local functions, so that every node is an operator."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -26,16 +24,10 @@ class Function:
 
 def inlined(graph: Graph, functions: Mapping[tuple[str, str], Function]) -> Graph:
     """A tensor `t` inside a call whose first output is `y` gets the name `y/t`."""
-    inliner = _Inliner(functions, set(_names(graph)))
+    graphs = [graph, *(inner for node in graph.all_nodes() for inner in node.subgraphs())]
+    inliner = _Inliner(functions, {name for g in graphs for name in (*g.defined(), *g.captured())})
     limits.NODES.require(inliner.count(graph, 0))
     return inliner.graph(graph, {}, "", {}, 0)
-
-
-def _names(graph: Graph) -> Iterator[str]:
-    yield from (*graph.defined(), *graph.captured())
-    for node in graph.nodes:
-        for subgraph in node.subgraphs():
-            yield from _names(subgraph)
 
 
 class _Inliner:
@@ -44,7 +36,7 @@ class _Inliner:
         self._counts: dict[Graph, int] = {}
 
     def count(self, graph: Graph, depth: int) -> int:
-        """The nodes that expansion would visit, without making them."""
+        """The nodes that inlining would visit, without making them."""
         limits.DEPTH.require(depth)
         if graph not in self._counts:
             called = (self._functions.get((node.domain, node.op)) for node in graph.nodes)
@@ -92,10 +84,8 @@ class _Inliner:
     def _call(self, node: Node, function: Function, depth: int) -> Iterator[Node]:
         body = function.body
         if len(node.inputs) > len(body.inputs) or len(node.outputs) > len(body.outputs):
-            raise RefnxError(
-                f"{node}: its function has {len(body.inputs)} inputs "
-                f"and {len(body.outputs)} outputs"
-            )
+            counts = f"{len(body.inputs)} inputs and {len(body.outputs)} outputs"
+            raise RefnxError(f"{node}: its function has {counts}")
         prefix = f"{next(filter(None, node.outputs), node.op)}/"
         names = {port.name: "" for port in body.inputs}
         names.update(zip(list(names), node.inputs, strict=False))

@@ -1,6 +1,4 @@
-"""A graph whose weights are checked and named, but not yet read."""
-
-from __future__ import annotations
+"""Building a graph on a checkpoint's weights, which are checked now and read later."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -18,16 +16,16 @@ from ...graph.values import FORMAT_OF, to_array, to_value
 from ..graph_builder import Builder
 from .checkpoint import Checkpoint
 
-Change = Callable[[Tensor], Tensor]
+Transform = Callable[[Tensor], Tensor]
 
 
-class Draft(Builder):
+class CheckpointBuilder(Builder):
     def __init__(self, checkpoint: Checkpoint) -> None:
         super().__init__()
         self.checkpoint = checkpoint
-        # The bytes of the weights taken so far, or a little more.
+        # The bytes of the weights used so far, or a little more.
         self.size = 0
-        self._taken: dict[str, tuple[Format, Change]] = {}
+        self._used: dict[str, tuple[Format, Transform | None]] = {}
         # NumPy's arithmetic would follow a rounding mode that another library has set.
         self._engine = make_engine("native", "exact", None)
 
@@ -46,11 +44,11 @@ class Draft(Builder):
             limits.require_size(shape)
         return shape
 
-    def take(
-        self, name: str, *shape: int | None, format: Format = F32, change: Change = lambda x: x
+    def use(
+        self, name: str, *shape: int, format: Format = F32, transform: Transform | None = None
     ) -> str:
         self.size += prod(self.shape(name, *shape)) * np.dtype(format.storage).itemsize
-        self._taken[name] = (format, change)
+        self._used[name] = (format, transform)
         return name
 
     def count(self, prefix: str) -> int:
@@ -59,28 +57,29 @@ class Draft(Builder):
         found = filter(None, map(pattern.match, self.checkpoint))
         return 1 + max((int(match[1]) for match in found), default=0)
 
-    def require_all_taken(self, prefix: str) -> None:
+    def require_all_used(self, prefix: str) -> None:
         """A weight left over in a layer means that the layer computes something else."""
-        rest = [n for n in self.checkpoint if n.startswith(prefix) and n not in self._taken]
+        rest = [n for n in self.checkpoint if n.startswith(prefix) and n not in self._used]
         if rest:
             raise RefnxError(f"this architecture has no place for {listed(rest, 4)}")
 
     def read(self) -> Iterator[tuple[str, Array]]:
-        """Each weight that was taken, as the graph needs it."""
-        for name, (format, change) in self._taken.items():
+        """Each weight that is used, as the graph needs it."""
+        for name, (format, transform) in self._used.items():
             stored = self.checkpoint[name].read()
             with about(f"weight {name!r}"):
                 if stored.dtype not in FORMAT_OF:
                     raise RefnxError(f"its type is {stored.dtype}, not a float")
                 tensor = to_value(self._engine, stored)
                 assert isinstance(tensor, Tensor)
-                array = np.ascontiguousarray(to_array(change(tensor.to(format))))
+                tensor = transform(tensor.to(format)) if transform else tensor.to(format)
+                array = np.ascontiguousarray(to_array(tensor))
                 if not np.isfinite(array).all():
-                    raise RefnxError(_trouble(stored, format))
+                    raise RefnxError(_why_not_finite(stored, format))
             yield name, array
 
 
-def _trouble(stored: Array, format: Format) -> str:
+def _why_not_finite(stored: Array, format: Format) -> str:
     with np.errstate(invalid="ignore"):
         largest = float(np.abs(stored).max())
     if not np.isfinite(largest):
