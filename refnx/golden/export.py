@@ -40,7 +40,7 @@ def export(
         >>> np.fromfile("small.raw/output_0_y.bin", "<f4").size
         1024
     """
-    if not isinstance(format, str) or format not in ("onnx-test", "raw"):
+    if format not in ("onnx-test", "raw"):
         raise RefnxError(f"format must be 'onnx-test' or 'raw', not {format!r}")
     folders, target = sample_folders(checked_path(golden, "golden")), checked_path(out, "out")
     with AtomicFolder(target) as exported:

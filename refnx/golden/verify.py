@@ -79,9 +79,8 @@ def verify(
         content, report = manifest.read(folder), share_of(progress, index, len(folders))
         with about(folder):
             running = _engine_for(content, engine, threads)
-        found = list(_damage(folder, content)) or _recompute(
-            folder, content, models, running, report
-        )
+        found = list(_damage(folder, content))
+        found = found or list(_recompute(folder, content, models, running, report))
         digests.append(content.digest)
         problems += [f"sample {folder.name}: " * several + problem for problem in found]
         if written and written[index] != content.digest:
@@ -140,7 +139,8 @@ def _recompute(
     yield from _wrong_roles(content, [port.name for port in loaded.graph.outputs])
     if plan.is_random and content.seed is None:
         yield "the model has random operators, and the manifest no seed"
-    reach, reported = {} if wrong_model else _reach_of_corrections(plan, content), set()
+    reach = {} if wrong_model else _reach_of_corrections(plan, content)
+    reported: set[Correction] = set()
 
     # Later nodes read the golden's own tensors, so that a correction hides no other difference.
     def restore(name: str, value: Any, inputs: Inputs) -> Any:
@@ -155,9 +155,8 @@ def _recompute(
             continue
         difference = compare_arrays(name, stored(name), array).summary()
         if name not in reach:
-            yield f"the first tensor that differs is {name!r}: {difference}" + (
-                ". No correction explains that" if reach else ""
-            )
+            unexplained = ", and that no correction explains," * bool(reported)
+            yield f"the first tensor that differs{unexplained} is {name!r}: {difference}"
             return
         for correction, node in reach[name].items():
             if correction not in reported:
@@ -171,7 +170,7 @@ def _recompute(
 
 
 def _reach_of_corrections(plan: Plan, content: Manifest) -> dict[str, dict[Correction, Node]]:
-    """For each tensor that later corrections can change, those, each with a node that it touches.
+    """For each tensor, the later corrections that can change it, each with the node corrected.
 
     The reach ends at a tensor that the golden stores, since its old value is known.
     """

@@ -142,6 +142,6 @@ def _open(path: Path, runner: str) -> list[Tensors]:
 
 def keeps_all(keep: str) -> bool:
     """Whether the `keep` option asks for the intermediate tensors too."""
-    if not isinstance(keep, str) or keep not in ("outputs", "all"):
+    if keep not in ("outputs", "all"):
         raise RefnxError(f"keep must be 'outputs' or 'all', not {keep!r}")
     return keep == "all"

@@ -1,4 +1,5 @@
 import errno
+import io
 import os
 import subprocess
 import sys
@@ -8,7 +9,8 @@ import onnx
 import pytest
 from onnx import helper
 
-from refnx.cli import display
+from refnx.cli import display, main
+from refnx.engines.native import NativeEngine
 from tests.support.command import assert_refused, refnx_command
 from tests.support.models import f32, model_of
 
@@ -159,3 +161,18 @@ def test_a_write_that_the_system_cuts_short(folder):
 def test_help_imports_nothing_heavy():
     code = "import sys, refnx.cli; refnx.cli.parser(); print({'numpy', 'onnx'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_engines_that_disagree_are_status_3(folder, monkeypatch):
+    right = NativeEngine.apply
+    monkeypatch.setattr(NativeEngine, "apply", lambda *given: right(*given).move(lambda x: x ^ 1))
+    outcome = golden()
+    assert outcome.status == 3
+    assert all(part in outcome.err for part in ("Traceback", "(Mul)", "soft engine", "report it"))
+    assert {path.name for path in folder.iterdir()} == {"m.onnx", "m.data"}
+
+
+def test_a_name_beyond_the_terminal_s_encoding(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert main(["golden", "--model", "m.onnx", "--out", "\u732b"]) == 0
+    assert terminal.buffer.getvalue().startswith(b"wrote \\u732b")

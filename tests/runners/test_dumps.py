@@ -10,6 +10,7 @@ import pytest
 import refnx
 from refnx.frontends.onnx_writer import FileWriter, write_model
 from refnx.frontends.sources import load_model
+from refnx.runners.onnx_runtime import OnnxRuntime
 from refnx.storage.golden_folders import open_tensors
 from tests.support.command import assert_refused, refnx_command
 from tests.support.fake_ort import CUDA, DML, FakeOrt, Session, gpu
@@ -201,3 +202,15 @@ def test_devices_are_tried(ort, monkeypatch):
     shown = refnx_command("devices").out
     for text in ("Small, 4000 MB: a product is wrong", "did not start", "pip install openvino"):
         assert text in shown
+
+
+def test_a_bug_of_ours_is_not_put_down_to_the_runtime(ort, out, monkeypatch):
+    monkeypatch.setattr(OnnxRuntime, "_note_placement", lambda *_: {}["bug"])
+    outcome = run(out, "directml")
+    assert (outcome.status, list(out.parent.iterdir())) == (3, [])
+    assert "KeyError" in outcome.err
+
+
+def test_a_runtime_that_drops_an_output(ort, out):
+    ort.tamper = lambda results: []
+    assert_refused(run(out, "cpu"), "gave 0 outputs, not 1")
