@@ -16,7 +16,7 @@ def make_engine(
     name: str, arithmetic: str, threads: int | None, *, checked: bool = False
 ) -> Engine:
     """With `checked`, the soft engine recomputes a sample of whatever the native one returns."""
-    if arithmetic not in ARITHMETICS:
+    if arithmetic not in list(ARITHMETICS):
         raise RefnxError(f"unknown arithmetic {arithmetic!r}; choose from {', '.join(ARITHMETICS)}")
     if name not in ("native", "soft"):
         raise RefnxError(f"unknown engine {name!r}; choose native or soft")

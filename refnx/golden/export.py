@@ -9,9 +9,9 @@ import onnx
 from google.protobuf.message import EncodeError
 
 from ..errors import RefnxError, about, listed
-from ..frontends import onnx_reader
+from ..frontends import ffw
 from ..frontends.onnx_writer import to_message
-from ..frontends.sources import HUB, ModelSource, download, external_files
+from ..frontends.sources import HUB, ModelSource, download, files_of
 from ..graph.ir import Model
 from ..storage import manifest, npy
 from ..storage.atomic import AtomicFolder
@@ -98,13 +98,12 @@ def _write_model(exported: AtomicFolder, model: Model, given: ModelSource | None
     source = model.source
     if isinstance(source, str) and source.startswith(HUB):
         source = download(source)
-    if isinstance(source, Path):
-        exported.write(_MODEL, source)
-        # Loading the model has shown that these lie within its folder.
-        for file in external_files(onnx_reader.parse(source.read_bytes())):
-            exported.write(file, source.parent / file)
-    elif isinstance(given, bytes):
-        exported.write(_MODEL, given)
-    else:
+    data = source.read_bytes() if isinstance(source, Path) else given
+    if not isinstance(data, bytes) or data.startswith(ffw.MAGIC):
         proto = given if isinstance(given, onnx.ModelProto) else to_message(model)
-        exported.write(_MODEL, proto.SerializeToString())
+        data = proto.SerializeToString()
+    exported.write(_MODEL, data)
+    if isinstance(source, Path):
+        # Loading the model has shown that these lie within its folder.
+        for path in files_of(source)[1:]:
+            exported.write(path.relative_to(source.parent), path)

@@ -14,6 +14,7 @@ from onnx import helper, numpy_helper
 
 import refnx
 from refnx import RefnxError
+from tests.refnx.test_ffw import WHOLE
 from tests.support.command import assert_refused, refnx_command
 from tests.support.models import assert_identical, f32, model_of
 
@@ -144,6 +145,14 @@ def test_export_as_onnx_test_data():
 
 def test_a_built_in_is_exported_as_a_valid_model():
     digest = refnx.write_golden("resblock", "g", dims={"H": 2, "W": 2}).digest
+    refnx.export("g", "t", format="onnx-test")
+    onnx.checker.check_model("t/model.onnx")
+    assert refnx.write_golden("t/model.onnx", "again", inputs="t").digest == digest
+
+
+def test_an_ffw_model_is_exported_as_onnx():
+    Path("m.ffw").write_bytes(WHOLE)
+    digest = refnx.write_golden("m.ffw", "g").digest
     refnx.export("g", "t", format="onnx-test")
     onnx.checker.check_model("t/model.onnx")
     assert refnx.write_golden("t/model.onnx", "again", inputs="t").digest == digest

@@ -60,10 +60,11 @@ def read_array(file: IO[bytes]) -> Array:
 @contextmanager
 def decoding(*others: type[Exception]) -> Iterator[None]:
     """Refuse a damaged zip file. Name `others` only around a library's own call."""
+    refusals = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, *others)
     try:
         yield
     except (OSError, MemoryError):
         raise
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, *others) as error:
+    except refusals as error:
         damaged = f"the file is truncated or damaged ({printable(error)})"
         raise RefnxError(PICKLED if "allow_pickle" in str(error) else damaged) from error
