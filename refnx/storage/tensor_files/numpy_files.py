@@ -17,6 +17,7 @@ from ...errors import RefnxError, about, printable
 from ...graph.values import DTYPES, native_order
 from .tensors import Stored, Tensors
 
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
 PICKLED = "it holds pickled objects, which are refused; save NumPy arrays with numpy.savez"
 
 
@@ -60,7 +61,7 @@ def read_array(file: IO[bytes]) -> Array:
 @contextmanager
 def decoding(*others: type[Exception]) -> Iterator[None]:
     """Refuse a damaged zip file. Name `others` only around a library's own call."""
-    refusals = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, *others)
+    refusals: tuple[type[Exception], ...] = (*_ZIP_ERRORS, *others)
     try:
         yield
     except (OSError, MemoryError):
