@@ -40,7 +40,9 @@ typedef enum {
 
 typedef enum { REFNX_EXACT, REFNX_STEPWISE, REFNX_TENSOR_CORE } refnx_arithmetic;
 
-/* At most 16 products of 11-bit operands to a block, and 25 fraction bits. */
+enum { REFNX_MAX_BLOCK_PRODUCTS = 64, REFNX_MAX_BLOCK_FRACTION_BITS = 25 };
+
+/* A block's operands have a precision of at most 11 bits. */
 typedef struct {
     int products, fraction_bits, lowest_alignment;
     refnx_format operands, accumulator;

@@ -1,5 +1,5 @@
 /* Cuts a batch of matrix products into blocks that threads compute independently. */
-#include "product.h"
+#include "block.h"
 
 typedef struct {
     product whole;

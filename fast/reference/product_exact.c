@@ -4,7 +4,7 @@
  * at most n = slice + slices + 1 of them, so the sum is within n 2^-53 (|a| |b| + |bias|) of the
  * truth, by Cauchy-Schwarz. A result stands if both ends of that interval round alike.
  */
-#include "product_exact.h"
+#include "product_settle.h"
 
 enum { PANEL_COLUMNS = TILE_VECTORS * VD };
 

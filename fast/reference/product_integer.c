@@ -1,5 +1,5 @@
 /* Products of 8-bit integers. Terms are multiplied two at a time, as pairs of int16. */
-#include "product.h"
+#include "block.h"
 
 enum { PANEL_COLUMNS = TILE_VECTORS * VI, SLICE = 512, BLOCK_ROWS = 256 };
 

@@ -4,7 +4,7 @@
  * So a group of columns that is crowded with them first gets two steps that work a vector at a
  * time: finding the sums that never rounded, and summing again with twice the precision.
  */
-#include "product_exact.h"
+#include "product_settle.h"
 
 /* The largest power of two that divides all of a row or column is its grain. Its support has a bit
  * for each term that is not zero, in the fractions of values in [1, 2). */

@@ -4,7 +4,7 @@
  * A narrow operation is done in f32 and rounded again. That is harmless, since f32 has more than
  * twice the precision of either narrow format.
  */
-#include "product.h"
+#include "block.h"
 
 enum { SUMS_STRIDE = BLOCK_ROW_BYTES / sizeof(float), PANEL_COLUMNS = TILE_VECTORS * VF };
 

@@ -3,9 +3,12 @@
  * Every loop runs over outputs and has no branch, so that it vectorises. `out` holds the
  * accumulators. All floating-point operations are exact but for the casts, which do the cutting.
  */
-#include "product.h"
+#include "block.h"
 
-enum { LANES = 64, MAX_PRODUCTS = 16, EXPONENT_OF_ZERO = -1024 };
+/* An aligned product is below 2^27, so SUM_TERMS of them fit in an int32. */
+enum { LANES = 64, SUM_TERMS = 16, EXPONENT_OF_ZERO = -1024 };
+
+_Static_assert((int)REFNX_MAX_BLOCK_PRODUCTS <= LANES, "one `factors` holds a block of a's row");
 
 /* A factor is significand / 2 * 2^exponent. The 2 keeps the scale of the largest ones normal. */
 typedef struct {
@@ -44,30 +47,42 @@ INLINE float toward_zero(double x, bool odd) {
     return bits_float((float_bits(nearest) - beyond) | (odd & ((double)nearest != x)));
 }
 
-/* c += the sum of a[k] * b[k], for one row and LANES columns. */
-static void run_block(const refnx_tensor_core *core, const factors *a, const factors *b, int count,
-                      bool specials, factors *c) {
+/* sum = the products `first` to end - 1, each aligned to `top` and cut to `bits` fraction bits. */
+INLINE void sum_aligned(const factors *a, const factors *b, int first, int end, int32_t bits,
+                        const int32_t *top, int32_t *sum) {
+    for (int j = 0; j < LANES; j++) sum[j] = 0;
+    for (int k = first; k < end; k++) {
+        for (int j = 0; j < LANES; j++) {
+            const int32_t shift = a->exponents[k] + bits - 2 + b[k].exponents[j] - top[j];
+            sum[j] += cut(a->significands[k] * b[k].significands[j], shift);
+        }
+    }
+}
+
+/* c += the sum of a[k] * b[k], for one row and LANES columns. `is_long` is a constant, so that
+ * blocks of at most SUM_TERMS products do not pay for the sums in binary64. */
+INLINE void run_block(const refnx_tensor_core *core, const factors *a, const factors *b, int count,
+                      bool is_long, bool specials, factors *c) {
     ALIGNED int32_t top[LANES], sum[LANES];
     ALIGNED float special[LANES];
+    ALIGNED double later[LANES];
     const int32_t bits = core->fraction_bits, lowest = core->lowest_alignment;
     split(c, LANES, lowest_binade(core->accumulator));
     for (int j = 0; j < LANES; j++) {
         top[j] = at_least(c->exponents[j], lowest);
         special[j] = is_special(c->values[j]) ? c->values[j] : 0;
-        sum[j] = 0;
+        if (is_long) later[j] = 0;
     }
     for (int k = 0; k < count; k++) {
         for (int j = 0; j < LANES; j++) {
             top[j] = at_least(a->exponents[k] + b[k].exponents[j], top[j]);
         }
     }
-    /* At most 16 terms, each below 2^27, so the sum fits. c is added in binary64. */
-    for (int k = 0; k < count; k++) {
-        for (int j = 0; j < LANES; j++) {
-            const int32_t shift = a->exponents[k] + bits - 2 + b[k].exponents[j] - top[j];
-            sum[j] += cut(a->significands[k] * b[k].significands[j], shift);
-        }
+    for (int first = SUM_TERMS; is_long && first < count; first += SUM_TERMS) {
+        sum_aligned(a, b, first, (int)smaller(first + SUM_TERMS, count), bits, top, sum);
+        for (int j = 0; j < LANES; j++) later[j] += sum[j];
     }
+    sum_aligned(a, b, 0, is_long ? SUM_TERMS : count, bits, top, sum);
     for (int k = 0; specials && k < count; k++) {
         for (int j = 0; j < LANES; j++) {
             const float x = a->values[k], y = b[k].values[j], term = x * y;
@@ -78,7 +93,8 @@ static void run_block(const refnx_tensor_core *core, const factors *a, const fac
     for (int j = 0; j < LANES; j++) {
         const double start = cut(c->significands[j], c->exponents[j] + bits - 1 - top[j]);
         const double unit = bits_double((uint64_t)(top[j] - bits + 1023) << 52);
-        const float total = toward_zero((start + sum[j]) * unit, half);
+        const double units = is_long ? start + sum[j] + later[j] : start + sum[j];
+        const float total = toward_zero(units * unit, half);
         c->values[j] = is_special(special[j]) ? special[j] : total;
     }
     for (int j = 0; half && j < LANES; j++) c->values[j] = from_float16(to_float16(c->values[j]));
@@ -89,8 +105,8 @@ static void multiply_columns(const block *part, int left, int columns) {
     const refnx_tensor_core *core = whole->core;
     const int32_t lowest = lowest_binade(core->operands);
     const char *starts[LANES];
-    factors a, b[MAX_PRODUCTS], c;
-    memset(b, 0, sizeof b);
+    factors a, b[REFNX_MAX_BLOCK_PRODUCTS], c;
+    memset(b, 0, core->products * sizeof *b);
     memset(&c, 0, sizeof c);
     for (int j = 0; j < columns; j++) {
         starts[j] = column_start(part, left + j);
@@ -108,7 +124,9 @@ static void multiply_columns(const block *part, int left, int columns) {
             const float *values = row_slice(part, row, first, count, part->spare);
             memcpy(a.values, values, count * sizeof(float));
             memcpy(c.values, out, columns * sizeof(float));
-            run_block(core, &a, b, count, split(&a, count, lowest) || specials, &c);
+            const bool any_special = split(&a, count, lowest) || specials;
+            if (count > SUM_TERMS) run_block(core, &a, b, count, true, any_special, &c);
+            else run_block(core, &a, b, count, false, any_special, &c);
             memcpy(out, c.values, columns * sizeof(float));
         }
     }

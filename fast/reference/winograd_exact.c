@@ -7,7 +7,7 @@
  * within n u (|(U, g)| |(V, d)| + |bias|), by Cauchy-Schwarz. A result stands if both ends of that
  * interval round alike, and is otherwise computed directly.
  */
-#include "product.h"
+#include "block.h"
 #include "tuned/strip.h"
 
 enum {

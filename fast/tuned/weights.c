@@ -4,7 +4,7 @@
  *   Winograd   [panel][tile column][tile row][channel][PANEL]
  *   depthwise  [kernel row][kernel column][channel]
  */
-#include "winograd.h"
+#include "winograd_transforms.h"
 
 typedef struct {
     const refnx_conv *conv;

@@ -4,10 +4,9 @@
  * With many tiles, each task takes a block of tiles through all three stages, in
  * its own cache. Otherwise the threads share a block, and each reads its own part of the weights.
  */
-#include "winograd.h"
-
 #include "steps.h"
 #include "strip.h"
+#include "winograd_transforms.h"
 
 enum { OWN_BLOCK_BYTES = 640 << 10, SHARED_BLOCK_BYTES = 9 << 20, CACHED_WEIGHT_BYTES = 12 << 20 };
 

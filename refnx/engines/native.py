@@ -175,11 +175,13 @@ class NativeEngine:
         return getattr(self._library.c, f"REFNX_{name.upper()}", None)
 
     def _blocks(self, core: TensorCore, operands: Format) -> Any:
-        size = core.block_size(operands)
+        size, c = core.block_size(operands), self._library.c
         if not (
-            0 < size <= 16 and 0 <= core.fraction_bits <= 25 and abs(core.lowest_alignment) < 256
+            0 < size <= c.REFNX_MAX_BLOCK_PRODUCTS
+            and 0 <= core.fraction_bits <= c.REFNX_MAX_BLOCK_FRACTION_BITS
+            and abs(core.lowest_alignment) < 256
         ):
-            raise OperandError(f"the native engine has no room for the blocks of {core}")
+            raise OperandError(f"the native engine does not support the blocks of {core}")
         # The kernel needs only the range of the operands, which tf32 shares with f32.
         formats = [
             self._code(f.name) for f in (F32 if operands is TF32 else operands, core.accumulator)

@@ -14,6 +14,7 @@ from refnx.engines.library import library
 from refnx.engines.native import NativeEngine
 from softfloat import BF16, F16, F32, F64, TF32, products
 from softfloat.engine import SoftEngine
+from softfloat.errors import OperandError
 from softfloat.tensor_cores import TENSOR_CORES
 from softfloat.windows import Window
 from tests.fast.test_reference_kernels import assert_engines_agree
@@ -22,6 +23,8 @@ from tests.support.patterns import assert_same_bits
 
 MEASURED = Path(__file__).parents[3] / "shared/data/tensor-cores"
 V100, A100, H100 = TENSOR_CORES.values()
+# Blocks as long as those of fp8 and fp4, and one that ends within an int32 sum of the C kernel.
+LONG = [replace(H100, products=n, fraction_bits=bits) for n, bits in ((32, 13), (17, 25), (64, 25))]
 OPERANDS = {"fp16": F16, "bf16": BF16, "tf32": TF32}
 # Of vit-tiny, whose goldens are too large to commit.
 DIGESTS = {
@@ -83,6 +86,11 @@ def test_measured_blocks(name):
         (H100, F16, [2047, 1, 2**-5], [2047, 1, 2**-5], 2047**2 + 1),
         # The sum of 16 largest products needs all 31 bits.
         (H100, F16, [2047] * 16, [2047] * 16, 16 * 2047**2),
+        (LONG[2], F16, [2047] * 64, [-2047] * 64, -64 * 2047**2),
+        # Term 32 is in the block of the 1, and is cut off. Term 33 is in the next block.
+        (LONG[0], F16, [*[0] * 30, 1, 2**-14, -1], [1] * 33, 0),
+        (LONG[0], F16, [-1, *[0] * 30, 1, 2**-14], [1] * 33, 2**-14),
+        (LONG[0], F16, [-1, 1, *[0] * 29, 2**-14], [1] * 32, 0),
         (H100, BF16, [2.0**127, 2.0**127], [4, -3], 2.0**127),
         (H100, BF16, [2.0**127], [2], np.inf),
         # Aligned to 2**-132, the A100's last bit is 2**-156.
@@ -143,6 +151,23 @@ def test_the_engines_agree(use, bias_first, make_a, make_b, make_c, rows, column
         products.matmul, format, *operands, make_c((columns,), format),
         arithmetic=replace(core, bias_first=bias_first),
     )  # fmt: skip
+
+
+@settings(max_examples=100)
+@given(
+    st.sampled_from(LONG), st.sampled_from([F16, BF16]), st.booleans(), makers(), makers(),
+    makers(), st.sampled_from([16, 17, 32, 33, 64, 150]),
+)  # fmt: skip
+def test_the_engines_agree_on_long_blocks(core, format, bias_first, make_a, make_b, make_c, depth):
+    operands = make_a((3, depth), format), make_b((depth, 70), format), make_c((70,), format)
+    core = replace(core, bias_first=bias_first)
+    assert_engines_agree(products.matmul, format, *operands, arithmetic=core)
+
+
+def test_a_block_too_long_for_the_kernel_is_refused():
+    x = NativeEngine(replace(H100, products=65)).from_bits(bits([[1]], F16), F16)
+    with pytest.raises(OperandError, match="does not support the blocks"):
+        products.matmul(x, x)
 
 
 def test_the_engines_agree_on_a_convolution_of_several_blocks():

@@ -1,8 +1,8 @@
-/* What the two passes over a block of an `exact` product share. */
-#ifndef REFNX_PRODUCT_EXACT_H
-#define REFNX_PRODUCT_EXACT_H
+/* The second pass over a block of an `exact` product, and what it needs from the first. */
+#ifndef REFNX_PRODUCT_SETTLE_H
+#define REFNX_PRODUCT_SETTLE_H
 
-#include "product.h"
+#include "block.h"
 
 enum { SUMS_STRIDE = BLOCK_ROW_BYTES / sizeof(double) };
 

@@ -1,10 +1,10 @@
-/* Matrix products. product.c cuts one into blocks, and an arithmetic computes each block.
+/* A block of a matrix product. product.c cuts a product up, and an arithmetic computes each block.
  *
  * A block goes through K in slices. For each slice it packs b's columns into panels, which stay in
  * the L2 cache, then takes TILE_ROWS rows of a at a time past all the panels.
  */
-#ifndef REFNX_PRODUCT_H
-#define REFNX_PRODUCT_H
+#ifndef REFNX_BLOCK_H
+#define REFNX_BLOCK_H
 
 #include "reference.h"
 #include "rounding.h"

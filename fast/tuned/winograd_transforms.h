@@ -3,8 +3,8 @@
  *
  * `m` must be a constant, so that the compiler works out the coefficients.
  */
-#ifndef REFNX_WINOGRAD_H
-#define REFNX_WINOGRAD_H
+#ifndef REFNX_WINOGRAD_TRANSFORMS_H
+#define REFNX_WINOGRAD_TRANSFORMS_H
 
 #include "tuned.h"
 
