@@ -22,7 +22,6 @@ from softfloat.views import Sizes, broadcast_strides
 from ..errors import RefnxError
 
 MAX_THREADS = 1024
-_LARGEST_REUSED = 31 << 20
 _NOT_BUILT = "this installation has no C library"
 _ONE_THREAD = "built without OpenMP, so it computes on one thread"
 _REMEDY = "install a C compiler, then refnx again"
@@ -100,9 +99,6 @@ def library() -> Library:
     """The installed library, or the one at REFNX_LIBRARY."""
     if not (path := _path()):
         raise RefnxError(f"{_NOT_BUILT}, which the fast path needs; {_REMEDY}")
-    # Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise most
-    # tensors would be fresh pages, which costs a convolutional model a tenth of its time.
-    np.empty(_LARGEST_REUSED, np.uint8)
     try:
         return Library(path)
     except OSError as error:

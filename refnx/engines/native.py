@@ -15,6 +15,7 @@ from softfloat.integer_products import batched_product
 from softfloat.protocol import Array, Tensor
 from softfloat.tensor_cores import TensorCore
 
+from . import buffers
 from .library import check_threads, falls_back, library
 
 _NARROW = (F16, BF16)
@@ -144,7 +145,7 @@ class NativeEngine:
             bias = bias.to(core.accumulator) if core.bias_first else bias
         arrays = [self._widened(x) for x in (a, b, bias)]
         views = self._library.views(4, *arrays)
-        out = np.empty(result, np.uint32)
+        out = buffers.empty(result, F32.storage)
         failed = self._kernels.matmul(
             arithmetic, blocks, self._elements[format][0], views, views + 1, views + 2,
             depth_axes, self._library.floats(out), self._threads,
@@ -163,7 +164,8 @@ class NativeEngine:
         if a.dtype != np.int16 or b.dtype not in (np.int8, np.uint8):
             raise TypeError(f"cannot multiply {a.dtype} and {b.dtype}")
         padded = np.pad(a, ((0, 0), (0, 0), (0, 1))) if depth % 2 else a
-        out, pointer = np.empty((items, rows, b.shape[2]), np.int32), self._library.pointer
+        out = buffers.empty((items, rows, b.shape[2]), np.dtype(np.int32))
+        pointer = self._library.pointer
         self._kernels.integer_matmul(
             pointer("int16_t", padded), pointer("uint8_t", b), self._code(b.dtype.name),
             pointer("int16_t", zeros.astype(np.int16)), items, rows, depth, b.shape[2],
@@ -196,7 +198,7 @@ class NativeEngine:
         target_code, storage = self._elements[target]
         shape = np.broadcast(*arrays).shape
         views = self._library.views(stored.itemsize, *arrays, shape=shape)
-        out = np.empty(shape, storage)
+        out = buffers.empty(shape, storage)
         pointer = self._library.ffi.from_buffer(out.data)
         return out, self._kernels.map(
             code, source_code, views, len(arrays), target_code, pointer, self._threads
