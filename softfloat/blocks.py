@@ -10,13 +10,14 @@ from numpy.typing import ArrayLike, NDArray
 
 from .errors import OperandError
 from .formats import F32, Bits, Format, operand_bits
+from .views import broadcast_shape
 
 BLOCK = 8192
 
 
 def in_blocks(kernel: Callable[..., Any], *operands: NDArray[Any]) -> Bits:
     """kernel(*operands), where the kernel sees only one-dimensional blocks of equal length."""
-    shape = np.broadcast_shapes(*(operand.shape for operand in operands))
+    shape = broadcast_shape(*(operand.shape for operand in operands))
     flat = [np.broadcast_to(operand, shape).reshape(-1) for operand in operands]
     result = np.empty(flat[0].size, np.int64)
     for start in range(0, result.size, BLOCK):

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from .formats import F32, Bits, Format, operand_bits, require_arithmetic
 from .integers import with_sign
 from .rounding import is_nan, sign_of
+from .views import broadcast_shape
 
 
 def equal(a: ArrayLike, b: ArrayLike, *, format: Format = F32) -> NDArray[np.bool_]:
@@ -56,15 +57,22 @@ def _total_order(bits: Bits, format: Format) -> Bits:
     return np.asarray(bits & format.magnitude_mask ^ -sign_of(bits, format))
 
 
+def _operands(a: ArrayLike, b: ArrayLike, format: Format) -> tuple[Bits, Bits]:
+    x, y = operand_bits(a, format), operand_bits(b, format)
+    # Only to raise OperandError where NumPy would raise its own.
+    broadcast_shape(x.shape, y.shape)
+    return x, y
+
+
 def _compare(
     relation: Callable[..., Any], a: ArrayLike, b: ArrayLike, format: Format
 ) -> NDArray[np.bool_]:
-    x, y = operand_bits(a, format), operand_bits(b, format)
+    x, y = _operands(a, b, format)
     unordered = is_nan(x, format) | is_nan(y, format)
     return np.asarray(relation(ordinal(x, format), ordinal(y, format)) & ~unordered)
 
 
 def _pick(prefer: Callable[..., Any], a: ArrayLike, b: ArrayLike, format: Format) -> Bits:
-    x, y = operand_bits(a, format), operand_bits(b, format)
+    x, y = _operands(a, b, format)
     picked = np.where(prefer(_total_order(x, format), _total_order(y, format)), x, y)
     return np.where(is_nan(x, format) | is_nan(y, format), format.nan, picked)

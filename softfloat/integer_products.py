@@ -7,6 +7,7 @@ from math import prod
 import numpy as np
 
 from .protocol import Array, Engine
+from .views import broadcast_shape
 
 
 def integer_matmul(engine: Engine, a: Array, b: Array, zeros: Array) -> Array:
@@ -15,7 +16,7 @@ def integer_matmul(engine: Engine, a: Array, b: Array, zeros: Array) -> Array:
     a [..., M, K] is int16 within ±255. b [..., K, N] is int8 or uint8, as is zeros [..., 1, N].
     An engine may have a faster `batched_product`, as a method named `integer_matmul`.
     """
-    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    batch = broadcast_shape(a.shape[:-2], b.shape[:-2])
     (rows, depth), columns = a.shape[-2:], b.shape[-1]
     # A b that all items share is packed once.
     items, height = (1, prod(batch) * rows) if b.ndim == 2 else (prod(batch), rows)

@@ -12,6 +12,7 @@ from . import exact, stepwise
 from .errors import OperandError
 from .formats import F32, Bits, Format, operand_bits, require_arithmetic
 from .tensor_cores import TENSOR_CORES, TensorCore
+from .views import broadcast_shape
 
 
 class Arithmetic(Protocol):
@@ -57,7 +58,7 @@ def dot(
     x, y, z = (operand_bits(operand, format) for operand in (a, b, bias))
     if not x.ndim or not y.ndim or x.shape[-1] != y.shape[-1]:
         raise OperandError(f"dot needs last axes of one length, got {x.shape} and {y.shape}")
-    shape, terms = np.broadcast_shapes(x.shape[:-1], y.shape[:-1], z.shape), x.shape[-1]
+    shape, terms = broadcast_shape(x.shape[:-1], y.shape[:-1], z.shape), x.shape[-1]
     x, y = (np.broadcast_to(v, (*shape, terms)).reshape(prod(shape), terms) for v in (x, y))
     z = np.broadcast_to(z, shape).reshape(-1)
     result = np.empty_like(z)

@@ -47,10 +47,9 @@ INLINE float toward_zero(double x, bool odd) {
     return bits_float((float_bits(nearest) - beyond) | (odd & ((double)nearest != x)));
 }
 
-/* sum = the products `first` to end - 1, each aligned to `top` and cut to `bits` fraction bits. */
+/* sum += the products `first` to end - 1, each aligned to `top` and cut to `bits` fraction bits. */
 INLINE void sum_aligned(const factors *a, const factors *b, int first, int end, int32_t bits,
                         const int32_t *top, int32_t *sum) {
-    for (int j = 0; j < LANES; j++) sum[j] = 0;
     for (int k = first; k < end; k++) {
         for (int j = 0; j < LANES; j++) {
             const int32_t shift = a->exponents[k] + bits - 2 + b[k].exponents[j] - top[j];
@@ -71,6 +70,7 @@ INLINE void run_block(const refnx_tensor_core *core, const factors *a, const fac
     for (int j = 0; j < LANES; j++) {
         top[j] = at_least(c->exponents[j], lowest);
         special[j] = is_special(c->values[j]) ? c->values[j] : 0;
+        sum[j] = 0;
         if (is_long) later[j] = 0;
     }
     for (int k = 0; k < count; k++) {
@@ -80,7 +80,7 @@ INLINE void run_block(const refnx_tensor_core *core, const factors *a, const fac
     }
     for (int first = SUM_TERMS; is_long && first < count; first += SUM_TERMS) {
         sum_aligned(a, b, first, (int)smaller(first + SUM_TERMS, count), bits, top, sum);
-        for (int j = 0; j < LANES; j++) later[j] += sum[j];
+        for (int j = 0; j < LANES; j++) later[j] += sum[j], sum[j] = 0;
     }
     sum_aligned(a, b, 0, is_long ? SUM_TERMS : count, bits, top, sum);
     for (int k = 0; specials && k < count; k++) {
@@ -100,6 +100,20 @@ INLINE void run_block(const refnx_tensor_core *core, const factors *a, const fac
     for (int j = 0; half && j < LANES; j++) c->values[j] = from_float16(to_float16(c->values[j]));
 }
 
+/* Inlined into the caller's loop, these two are a few percent slower. */
+typedef void block_function(const refnx_tensor_core *core, const factors *a, const factors *b,
+                            int count, bool specials, factors *c);
+
+static void run_short_block(const refnx_tensor_core *core, const factors *a, const factors *b,
+                            int count, bool specials, factors *c) {
+    run_block(core, a, b, count, false, specials, c);
+}
+
+static void run_long_block(const refnx_tensor_core *core, const factors *a, const factors *b,
+                           int count, bool specials, factors *c) {
+    run_block(core, a, b, count, true, specials, c);
+}
+
 static void multiply_columns(const block *part, int left, int columns) {
     const product *whole = part->whole;
     const refnx_tensor_core *core = whole->core;
@@ -113,6 +127,7 @@ static void multiply_columns(const block *part, int left, int columns) {
     }
     for (ptrdiff_t first = 0; first < whole->depth; first += core->products) {
         const int count = (int)smaller(core->products, whole->depth - first);
+        block_function *const run = count > SUM_TERMS ? run_long_block : run_short_block;
         bool specials = false;
         for (int k = 0; k < count; k++) {
             const ptrdiff_t offset = whole->depth_offsets[first + k];
@@ -124,9 +139,7 @@ static void multiply_columns(const block *part, int left, int columns) {
             const float *values = row_slice(part, row, first, count, part->spare);
             memcpy(a.values, values, count * sizeof(float));
             memcpy(c.values, out, columns * sizeof(float));
-            const bool any_special = split(&a, count, lowest) || specials;
-            if (count > SUM_TERMS) run_block(core, &a, b, count, true, any_special, &c);
-            else run_block(core, &a, b, count, false, any_special, &c);
+            run(core, &a, b, count, split(&a, count, lowest) || specials, &c);
             memcpy(out, c.values, columns * sizeof(float));
         }
     }

@@ -14,6 +14,7 @@ from softfloat.formats import BF16, F16, F32, F64, TF32, Format, require_arithme
 from softfloat.integer_products import batched_product
 from softfloat.protocol import Array, Tensor
 from softfloat.tensor_cores import TensorCore
+from softfloat.views import broadcast_shape
 
 from . import buffers
 from .library import check_threads, falls_back, library
@@ -196,7 +197,7 @@ class NativeEngine:
     ) -> tuple[Array, int]:
         source_code, stored = self._elements[source]
         target_code, storage = self._elements[target]
-        shape = np.broadcast(*arrays).shape
+        shape = broadcast_shape(*[array.shape for array in arrays])
         views = self._library.views(stored.itemsize, *arrays, shape=shape)
         out = buffers.empty(shape, storage)
         pointer = self._library.ffi.from_buffer(out.data)
