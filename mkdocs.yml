@@ -42,8 +42,6 @@ theme:
   navigation_depth: 3
 
 markdown_extensions:
-  # Shows the docstrings' `>>>` examples as code.
-  - pycon
   - toc:
       permalink: true
       toc_depth: 3
@@ -55,9 +53,13 @@ plugins:
         python:
           options:
             docstring_style: google
+            extensions: [tools/docstring_examples.py]
             docstring_section_style: list
-            # Types are in the annotations, and not repeated in docstrings.
-            docstring_options: { warn_missing_types: false }
+            docstring_options:
+              # Types are in the annotations, and not repeated in docstrings.
+              warn_missing_types: false
+              # One entry may describe several arguments. tests/test_docstrings.py checks the names.
+              warn_unknown_params: false
             # A module's public names are those in its __all__.
             filters: public
             inherited_members: true
@@ -65,7 +67,6 @@ plugins:
             show_root_heading: true
             show_root_members_full_path: true
             separate_signature: true
-            show_if_no_docstring: true
             show_attribute_values: false
             show_labels: false
             show_bases: false
