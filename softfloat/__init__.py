@@ -3,6 +3,9 @@
 Values are bit patterns in int64 arrays. Every primitive returns the exact mathematical result
 rounded once, to nearest with ties to even, and keeps subnormals. A computed NaN is the positive
 quiet NaN.
+
+Operands that are not integers raise TypeError: `to_bits` gives the patterns of floats. A pattern
+that is too wide, shapes that do not fit, or a format that a function lacks raise ValueError.
 """
 
 from .basic import absolute, add, div, fma, mul, neg, prelu, sqrt, sub

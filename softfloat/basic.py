@@ -21,48 +21,167 @@ from .rounding import WORK_BITS, is_nan, normalise, round_pack, sign_of, unpack
 
 
 def add(a: ArrayLike, b: ArrayLike, *, format: Format = F32) -> Bits:
-    """a + b. Opposite infinities give NaN. A zero sum is +0, except that -0 + -0 is -0."""
+    """a + b, rounded once.
+
+    A NaN or opposite infinities give NaN. A zero sum is +0, except that -0 + -0 is -0.
+
+    Args:
+        a: Bit patterns.
+        b: Bit patterns that broadcast with `a`.
+        format: Their format, and that of the result.
+
+    Example:
+        >>> import softfloat as sf
+        >>> a, b = sf.to_bits(np.float32([[1, np.inf], [2**-24, -np.inf]]))
+        >>> print(sf.from_bits(sf.add(a, b)))
+        [ 1. nan]
+    """
     return elementwise(add_kernel, format, a, b)
 
 
 def sub(a: ArrayLike, b: ArrayLike, *, format: Format = F32) -> Bits:
-    """a + (-b)."""
+    """a - b, rounded once.
+
+    A NaN or equal infinities give NaN. A zero difference is +0, except that -0 - +0 is -0.
+
+    Args:
+        a: Bit patterns.
+        b: Bit patterns that broadcast with `a`.
+        format: Their format, and that of the result.
+
+    Example:
+        >>> import softfloat as sf
+        >>> a, b = sf.to_bits(np.float32([[3, -0.0], [1, 0]]))
+        >>> print(sf.from_bits(sf.sub(a, b)))
+        [ 2. -0.]
+    """
     return add(a, neg(b, format=format), format=format)
 
 
 def mul(a: ArrayLike, b: ArrayLike, *, format: Format = F32) -> Bits:
-    """a * b. Zero times infinity is NaN."""
+    """a * b, rounded once.
+
+    A NaN, or zero times infinity, gives NaN. A zero or infinite result is negative if the signs
+    differ.
+
+    Args:
+        a: Bit patterns.
+        b: Bit patterns that broadcast with `a`.
+        format: Their format, and that of the result.
+
+    Example:
+        >>> import softfloat as sf
+        >>> a, b = sf.to_bits(np.float32([[-1, 0], [0, np.inf]]))
+        >>> print(sf.from_bits(sf.mul(a, b)))
+        [-0. nan]
+    """
     return elementwise(mul_kernel, format, a, b)
 
 
 def div(a: ArrayLike, b: ArrayLike, *, format: Format = F32) -> Bits:
-    """a / b. 0/0 and inf/inf are NaN; anything else over zero is a signed infinity."""
+    """a / b, rounded once.
+
+    A NaN, 0 / 0 or inf / inf gives NaN, and anything else over zero an infinity. A zero or infinite
+    result is negative if the signs differ.
+
+    Args:
+        a: Bit patterns.
+        b: Bit patterns that broadcast with `a`.
+        format: Their format, and that of the result.
+
+    Example:
+        >>> import softfloat as sf
+        >>> a, b = sf.to_bits(np.float32([[1, 1, 0], [3, -0.0, 0]]))
+        >>> print(sf.from_bits(sf.div(a, b)))
+        [0.33333334       -inf        nan]
+    """
     return elementwise(_div_kernel, format, a, b)
 
 
 def sqrt(a: ArrayLike, *, format: Format = F32) -> Bits:
-    """The square root. It is -0 for -0, and NaN below that."""
+    """The square root, rounded once. It is -0 at -0, NaN below that or for NaN, and inf at inf.
+
+    Args:
+        a: Bit patterns.
+        format: Their format, and that of the result.
+
+    Example:
+        >>> import softfloat as sf
+        >>> x = sf.to_bits(np.float32([2, -0.0, -1]))
+        >>> print(sf.from_bits(sf.sqrt(x)))
+        [ 1.4142135 -0.               nan]
+    """
     return elementwise(_sqrt_kernel, format, a)
 
 
 def fma(a: ArrayLike, b: ArrayLike, c: ArrayLike, *, format: Format = F32) -> Bits:
-    """a * b + c, with the product neither rounded nor overflowing."""
+    """a * b + c, rounded once, so the product itself cannot overflow.
+
+    A NaN, zero times infinity, or opposite infinities give NaN. An exact zero is -0 only if both
+    the product and c are.
+
+    Args:
+        a: Bit patterns.
+        b: Bit patterns that broadcast with `a`.
+        c: Bit patterns that broadcast with both.
+        format: Their format, and that of the result, at most as wide as F32.
+
+    Example:
+        >>> import softfloat as sf
+        >>> a, b, c = sf.to_bits(np.float32([4097, 4097, -(2**24)]))
+        >>> sf.from_bits(sf.fma(a, b, c)).item()
+        8193.0
+    """
     require_narrow("fma", format)
     return elementwise(_fma_kernel, format, a, b, c)
 
 
 def prelu(x: ArrayLike, slope: ArrayLike, *, format: Format = F32) -> Bits:
-    """x * slope where x < 0, and x elsewhere (so -0 stays, whatever the slope)."""
+    """x * slope where x < 0, and x elsewhere, so -0 stays whatever the slope. A NaN x gives NaN.
+
+    Args:
+        x: Bit patterns.
+        slope: Bit patterns that broadcast with `x`.
+        format: Their format, and that of the result.
+
+    Example:
+        >>> import softfloat as sf
+        >>> x, slope = sf.to_bits(np.float32([[-2, 2], [0.25, 0.25]]))
+        >>> print(sf.from_bits(sf.prelu(x, slope)))
+        [-0.5  2. ]
+    """
     return elementwise(_prelu_kernel, format, x, slope)
 
 
 def neg(a: ArrayLike, *, format: Format = F32) -> Bits:
-    """`a` with its sign bit flipped, NaNs included."""
+    """`a` with its sign bit flipped, also for zeros, infinities and NaNs.
+
+    Args:
+        a: Bit patterns.
+        format: Their format, and that of the result.
+
+    Example:
+        >>> import softfloat as sf
+        >>> x = sf.to_bits(np.float32([1, 0]))
+        >>> print(sf.from_bits(sf.neg(x)))
+        [-1. -0.]
+    """
     return np.asarray(operand_bits(a, format) ^ format.sign_bit)
 
 
 def absolute(a: ArrayLike, *, format: Format = F32) -> Bits:
-    """`a` with its sign bit cleared, NaNs included."""
+    """`a` with its sign bit cleared, also for zeros, infinities and NaNs.
+
+    Args:
+        a: Bit patterns.
+        format: Their format, and that of the result.
+
+    Example:
+        >>> import softfloat as sf
+        >>> x = sf.to_bits(np.float32([-1, -0.0]))
+        >>> print(sf.from_bits(sf.absolute(x)))
+        [1. 0.]
+    """
     return np.asarray(operand_bits(a, format) & format.magnitude_mask)
 
 

@@ -15,27 +15,87 @@ from .views import broadcast_shape
 
 
 def equal(a: ArrayLike, b: ArrayLike, *, format: Format = F32) -> NDArray[np.bool_]:
-    """a == b. NaN equals nothing, and -0 equals +0."""
+    """a == b, as booleans. NaN equals nothing, and -0 equals +0.
+
+    Args:
+        a: Bit patterns.
+        b: Bit patterns that broadcast with `a`.
+        format: Their format.
+
+    Example:
+        >>> import softfloat as sf
+        >>> a, b = sf.to_bits(np.float32([[1, -0.0, np.nan], [2, 0, np.nan]]))
+        >>> print(sf.equal(a, b))
+        [False  True False]
+    """
     return _compare(np.equal, a, b, format)
 
 
 def less(a: ArrayLike, b: ArrayLike, *, format: Format = F32) -> NDArray[np.bool_]:
-    """a < b. False with a NaN, and for -0 against +0."""
+    """a < b, as booleans. False with a NaN, and for -0 against +0.
+
+    Args:
+        a: Bit patterns.
+        b: Bit patterns that broadcast with `a`.
+        format: Their format.
+
+    Example:
+        >>> import softfloat as sf
+        >>> a, b = sf.to_bits(np.float32([[1, -0.0, np.nan], [2, 0, np.nan]]))
+        >>> print(sf.less(a, b))
+        [ True False False]
+    """
     return _compare(np.less, a, b, format)
 
 
 def less_equal(a: ArrayLike, b: ArrayLike, *, format: Format = F32) -> NDArray[np.bool_]:
-    """a <= b. False with a NaN."""
+    """a <= b, as booleans. False with a NaN, and true for any two zeros.
+
+    Args:
+        a: Bit patterns.
+        b: Bit patterns that broadcast with `a`.
+        format: Their format.
+
+    Example:
+        >>> import softfloat as sf
+        >>> a, b = sf.to_bits(np.float32([[1, -0.0, np.nan], [2, 0, np.nan]]))
+        >>> print(sf.less_equal(a, b))
+        [ True  True False]
+    """
     return _compare(np.less_equal, a, b, format)
 
 
 def minimum(a: ArrayLike, b: ArrayLike, *, format: Format = F32) -> Bits:
-    """The smaller value. NaN propagates, and -0 is below +0."""
+    """The smaller value. A NaN gives NaN, and -0 is below +0.
+
+    Args:
+        a: Bit patterns.
+        b: Bit patterns that broadcast with `a`.
+        format: Their format, and that of the result.
+
+    Example:
+        >>> import softfloat as sf
+        >>> a, b = sf.to_bits(np.float32([[0, 1], [-0.0, np.nan]]))
+        >>> print(sf.from_bits(sf.minimum(a, b)))
+        [-0. nan]
+    """
     return _pick(np.less, a, b, format)
 
 
 def maximum(a: ArrayLike, b: ArrayLike, *, format: Format = F32) -> Bits:
-    """The larger value. NaN propagates, and -0 is below +0."""
+    """The larger value. A NaN gives NaN, and -0 is below +0.
+
+    Args:
+        a: Bit patterns.
+        b: Bit patterns that broadcast with `a`.
+        format: Their format, and that of the result.
+
+    Example:
+        >>> import softfloat as sf
+        >>> a, b = sf.to_bits(np.float32([[0, 1], [-0.0, np.nan]]))
+        >>> print(sf.from_bits(sf.maximum(a, b)))
+        [ 0. nan]
+    """
     return _pick(np.greater, a, b, format)
 
 

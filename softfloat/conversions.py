@@ -38,10 +38,10 @@ def convert(
             included. A target with no NaN always does.
 
     Example:
-        >>> import softfloat
-        >>> x = softfloat.to_bits(np.float32([1e6, 2049]))
-        >>> half = softfloat.convert(x, to=softfloat.F16, saturate=True)
-        >>> softfloat.from_bits(half, format=softfloat.F16).tolist()
+        >>> import softfloat as sf
+        >>> x = sf.to_bits(np.float32([1e6, 2049]))
+        >>> half = sf.convert(x, to=sf.F16, saturate=True)
+        >>> sf.from_bits(half, format=sf.F16).tolist()
         [65504.0, 2048.0]
     """
     if not isinstance(rounding, Rounding):
@@ -51,7 +51,17 @@ def convert(
 
 
 def from_integer(values: ArrayLike, *, format: Format = F32) -> Bits:
-    """Integers or booleans of any NumPy type, rounded to `format`. Zero is +0."""
+    """Integers rounded to nearest even. Zero is +0, and an overflow is as in `convert`.
+
+    Args:
+        values: Integers or booleans of any NumPy type.
+        format: The format of the result.
+
+    Example:
+        >>> import softfloat as sf
+        >>> sf.from_bits(sf.from_integer([2049, 70000], format=sf.F16), format=sf.F16).tolist()
+        [2048.0, inf]
+    """
     array = np.asarray(values)
     if array.dtype.kind not in "iub":
         raise TypeError(f"expected integers of at most 64 bits, got {array.dtype}")
@@ -68,7 +78,19 @@ def from_integer(values: ArrayLike, *, format: Format = F32) -> Bits:
 
 
 def to_integer(a: ArrayLike, *, dtype: DTypeLike = np.int64, format: Format = F32) -> NDArray[Any]:
-    """`a` cut toward zero and saturated to the range of `dtype`. NaN gives 0."""
+    """`a` rounded toward zero and saturated, infinities included. NaN and -0 give 0.
+
+    Args:
+        a: Bit patterns.
+        dtype: The integer type of the result.
+        format: The format of `a`.
+
+    Example:
+        >>> import softfloat as sf
+        >>> x = sf.to_bits(np.float32([-1.9, 300, np.nan]))
+        >>> sf.to_integer(x, dtype=np.int8).tolist()
+        [-1, 127, 0]
+    """
     target: np.dtype[Any] = np.dtype(dtype)
     if target.kind not in "iu":
         raise TypeError(f"expected an integer dtype, got {target}")

@@ -110,8 +110,8 @@ def matmul(a: Bits, b: Bits, bias: Bits, format: Format) -> Bits:
     left, right = _Terms.of(a, format), _Terms.of(b, format)
     top_a, top_b = left.top(), right.top()
     total = _Accumulator(bias.shape, top_a + top_b)
-    right_digits = list(_busy_rows(right, top_b))
-    for place_a, rows, digits_a in _busy_rows(left, top_a):
+    right_digits = list(_nonzero_rows(right, top_b))
+    for place_a, rows, digits_a in _nonzero_rows(left, top_a):
         for place_b, columns, digits_b in right_digits:
             for start in range(0, a.shape[1], _TERMS_AT_ONCE):
                 span = slice(start, start + _TERMS_AT_ONCE)
@@ -125,7 +125,7 @@ def matmul(a: Bits, b: Bits, bias: Bits, format: Format) -> Bits:
     return _finish(total, special, bias, format)
 
 
-def _busy_rows(terms: _Terms, origin: int) -> Iterator[tuple[int, Bits, Bits]]:
+def _nonzero_rows(terms: _Terms, origin: int) -> Iterator[tuple[int, Bits, Bits]]:
     """(place, rows, their digits), without the rows that are all zero at that place."""
     for place, digits in terms.digits(origin):
         rows = np.flatnonzero(digits.any(axis=1))

@@ -37,9 +37,9 @@ class Format:
         ValueError: If the options contradict each other, or the format is too wide.
 
     Example:
-        >>> import softfloat
-        >>> e2m1 = softfloat.Format("e2m1", 2, 1, has_infinity=False, has_nan=False)
-        >>> softfloat.from_bits(softfloat.convert(range(8), format=e2m1, to=softfloat.F32)).tolist()
+        >>> import softfloat as sf
+        >>> e2m1 = sf.Format("e2m1", 2, 1, has_infinity=False, has_nan=False)
+        >>> sf.from_bits(sf.convert(range(8), format=e2m1, to=sf.F32)).tolist()
         [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0]
     """
 
@@ -209,7 +209,16 @@ def checked_bits(value: ArrayLike, format: Format) -> Bits:
 
 
 def to_bits(array: ArrayLike) -> Bits:
-    """The bit patterns of a float16, bfloat16, float32 or float64 array. Nothing is rounded."""
+    """The bit patterns of floats, as int64. Nothing is rounded, and a NaN keeps its payload.
+
+    Args:
+        array: Of float16, bfloat16, float32 or float64. Python's floats count as float64.
+
+    Example:
+        >>> import softfloat as sf
+        >>> hex(sf.to_bits(np.float32(-0.0)))
+        '0x80000000'
+    """
     values = np.asarray(array)
     if values.dtype.name not in STORED_FORMATS:
         raise TypeError(f"expected an array of {', '.join(STORED_FORMATS)}, got {values.dtype}")
@@ -218,7 +227,17 @@ def to_bits(array: ArrayLike) -> Bits:
 
 
 def from_bits(bits: ArrayLike, *, format: Format = F32) -> NDArray[Any]:
-    """The NumPy float array with these bit patterns. bfloat16 needs ml_dtypes imported."""
+    """The NumPy floats with these bit patterns. Nothing is rounded, and a NaN keeps its payload.
+
+    Args:
+        bits: Integers that hold the patterns.
+        format: F16, F32, F64, or BF16 if ml_dtypes is imported.
+
+    Example:
+        >>> import softfloat as sf
+        >>> sf.from_bits([0x3C00, 0x7C00], format=sf.F16).tolist()
+        [1.0, inf]
+    """
     if format.name not in STORED_FORMATS:
         raise ValueError(f"NumPy has no {format.name} type; convert to F32 first")
     return checked_bits(bits, format).astype(format.storage).view(format.name)

@@ -12,24 +12,74 @@ from .rounding import Rounding, is_nan, round_pack, shift_right_rounded, sign_of
 
 
 def floor(x: ArrayLike, *, format: Format = F32) -> Bits:
-    """The integer at or below x. A zero result has the sign of x."""
+    """The integer at or below x. A zero result has the sign of x.
+
+    An infinity stays as it is, and NaN gives NaN.
+
+    Args:
+        x: Bit patterns.
+        format: Their format, and that of the result.
+
+    Example:
+        >>> import softfloat as sf
+        >>> x = sf.to_bits(np.float32([-0.5, 2.5]))
+        >>> print(sf.from_bits(sf.floor(x)))
+        [-1.  2.]
+    """
     return _to_integral(x, format, Rounding.DOWN)
 
 
 def ceil(x: ArrayLike, *, format: Format = F32) -> Bits:
-    """The integer at or above x. A zero result has the sign of x."""
+    """The integer at or above x. A zero result has the sign of x.
+
+    An infinity stays as it is, and NaN gives NaN.
+
+    Args:
+        x: Bit patterns.
+        format: Their format, and that of the result.
+
+    Example:
+        >>> import softfloat as sf
+        >>> x = sf.to_bits(np.float32([-0.5, 2.5]))
+        >>> print(sf.from_bits(sf.ceil(x)))
+        [-0.  3.]
+    """
     return _to_integral(x, format, Rounding.UP)
 
 
 def round(x: ArrayLike, *, format: Format = F32) -> Bits:
-    """The nearest integer, ties to even. A zero result has the sign of x."""
+    """The nearest integer, ties to even. A zero result has the sign of x.
+
+    An infinity stays as it is, and NaN gives NaN.
+
+    Args:
+        x: Bit patterns.
+        format: Their format, and that of the result.
+
+    Example:
+        >>> import softfloat as sf
+        >>> x = sf.to_bits(np.float32([-0.5, 2.5, 3.5]))
+        >>> print(sf.from_bits(sf.round(x)))
+        [-0.  2.  4.]
+    """
     return _to_integral(x, format, Rounding.NEAREST_EVEN)
 
 
 def fmod(a: ArrayLike, b: ArrayLike, *, format: Format = F32) -> Bits:
-    """a - n * b, with n the quotient cut toward zero. It has the sign of a.
+    """a - n * b exactly, with n the quotient rounded toward zero. It has the sign of a.
 
-    An infinite a or a zero b gives NaN, and an infinite b gives a.
+    A NaN, an infinite a or a zero b gives NaN. Otherwise an infinite b gives a.
+
+    Args:
+        a: Bit patterns.
+        b: Bit patterns that broadcast with `a`.
+        format: Their format, and that of the result.
+
+    Example:
+        >>> import softfloat as sf
+        >>> a, b = sf.to_bits(np.float32([[-7, 1], [2, 0]]))
+        >>> print(sf.from_bits(sf.fmod(a, b)))
+        [-1. nan]
     """
     return elementwise(_fmod_kernel, format, a, b)
 

@@ -15,10 +15,22 @@ from .rounding import round_signed, sign_of, unpack
 
 
 def pow(x: ArrayLike, y: ArrayLike, *, format: Format = F32) -> Bits:
-    """x**y, with the special values of C.
+    """x**y, correctly rounded, with the special values of C.
 
-    It is 1 if y is zero or x is 1, even beside a NaN, and for -1 to an infinite power. A finite,
-    negative x to a finite power that is not an integer gives NaN.
+    It is 1 if y is zero or x is 1, even beside a NaN, and for -1 to an infinite power. Any other
+    NaN gives NaN, as does a finite, negative x to a finite power that is not an integer. The result
+    has the sign of x, -0 and -inf included, only where y is an odd integer.
+
+    Args:
+        x: Bit patterns.
+        y: Bit patterns that broadcast with `x`.
+        format: Their format, and that of the result.
+
+    Example:
+        >>> import softfloat as sf
+        >>> x, y = sf.to_bits(np.float32([[2, -8, np.nan], [0.5, 0.5, 0]]))
+        >>> print(sf.from_bits(sf.pow(x, y)))
+        [1.4142135       nan 1.       ]
     """
     return elementwise(_kernel, format, x, y)
 

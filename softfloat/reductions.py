@@ -35,7 +35,23 @@ def arithmetic_named(name: str | TensorCore) -> Arithmetic:
 
 
 def sum(x: ArrayLike, *, axis: int = -1, format: Format = F32, arithmetic: str = "exact") -> Bits:
-    """The sum along an axis. No terms, or terms that are all -0, give +0."""
+    """The sum along an axis.
+
+    A NaN or infinities of both signs give NaN. No terms, or terms that are all -0, give +0.
+
+    Args:
+        x: Bit patterns.
+        axis: The axis to add along, which the result lacks.
+        format: The format of the terms and the result.
+        arithmetic: How it rounds: `exact` (once), `stepwise` (at every step), or a name in
+            `TENSOR_CORES`, which is `exact` here.
+
+    Example:
+        >>> import softfloat as sf
+        >>> x = sf.to_bits(np.float32([2**24, 1, 1]))
+        >>> sf.from_bits([sf.sum(x), sf.sum(x, arithmetic="stepwise")]).tolist()
+        [16777218.0, 16777216.0]
+    """
     rows = np.moveaxis(operand_bits(x, format), axis, -1)
     ones = np.full(rows.shape[-1], format.one)
     arithmetic = "exact" if arithmetic in TENSOR_CORES else arithmetic
@@ -50,9 +66,23 @@ def dot(
     format: Format = F32,
     arithmetic: str | TensorCore = "exact",
 ) -> Bits:
-    """bias + the sum of a * b along the last axis. The other axes broadcast.
+    """bias + the sum of a * b along the last axis.
 
     A NaN, zero times infinity, or infinities of both signs give NaN. An exact zero is +0.
+
+    Args:
+        a: Bit patterns.
+        b: Bit patterns with a last axis of the same length. The other axes broadcast.
+        bias: Bit patterns that broadcast with the result.
+        format: The format of all three and of the result.
+        arithmetic: How it rounds: `exact` (once), `stepwise` (at every step), or a name in
+            `TENSOR_CORES`. It may also be one of those tensor cores with options.
+
+    Example:
+        >>> import softfloat as sf
+        >>> a, b = sf.to_bits(np.float32([[1e30, 1, -1e30], [1e30, 3, 1e30]]))
+        >>> sf.from_bits(sf.dot(a, b)).item()
+        3.0
     """
     rule = arithmetic_named(arithmetic)
     x, y, z = (operand_bits(operand, format) for operand in (a, b, bias))

@@ -15,10 +15,10 @@ class Rounding(Enum):
     """IEEE 754's rounding directions. `UP` is toward +infinity, and `DOWN` toward -infinity.
 
     Example:
-        >>> import softfloat
-        >>> x = softfloat.to_bits(np.float32(2049))
-        >>> up = softfloat.convert(x, to=softfloat.F16, rounding=softfloat.Rounding.UP)
-        >>> softfloat.from_bits(up, format=softfloat.F16).item()
+        >>> import softfloat as sf
+        >>> x = sf.to_bits(np.float32(2049))
+        >>> up = sf.convert(x, to=sf.F16, rounding=sf.Rounding.UP)
+        >>> sf.from_bits(up, format=sf.F16).item()
         2050.0
     """
 

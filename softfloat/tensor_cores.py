@@ -20,9 +20,13 @@ _EXPONENT_OF_ZERO = -1024
 
 @dataclass(frozen=True)
 class TensorCore:
-    """A GPU's blocks. The last three fields are options, to be set with `dataclasses.replace`."""
+    """How a GPU's tensor cores add a block of products to the accumulator.
+
+    The last three fields are options, to be set with `dataclasses.replace`.
+    """
 
     name: str
+    # How many a block has, and how many bits each keeps below the largest exponent among them.
     products: int
     fraction_bits: int
     # The lowest exponent to which terms are aligned, for f32 and f16 results.
@@ -81,14 +85,16 @@ class TensorCore:
         exponents = exponent_a + exponent_b
         top = np.maximum(np.maximum(exponents.max(axis=-1), exponent_c), self.lowest_alignment)
         unit = top - self.fraction_bits
-        terms = _cut(size_a * size_b, exponents - 2 * operands.fraction_bits - unit[..., None])
+        terms = _truncated(
+            size_a * size_b, exponents - 2 * operands.fraction_bits - unit[..., None]
+        )
         total = with_sign(terms, sign_of(a ^ b, operands)).sum(axis=-1) + with_sign(
-            _cut(size_c, exponent_c - result.fraction_bits - unit), sign_of(c, result)
+            _truncated(size_c, exponent_c - result.fraction_bits - unit), sign_of(c, result)
         )
         size = abs(total)
         if result == F32:
             excess = np.maximum(bit_length(size) - F32.precision, F32.lowest_exponent - unit)
-            size, unit = _cut(size, -excess), unit + excess
+            size, unit = _truncated(size, -excess), unit + excess
         rounded = round_pack((total < 0).astype(np.int64), size, unit, result)
         special = exact.special_sum(special_product(a, b, operands), operands)
         finite = (special == 0) & (c & result.magnitude_mask < result.infinity)
@@ -104,7 +110,7 @@ def _split(bits: Bits, format: Format) -> tuple[Bits, Bits]:
     return size, np.where(size == 0, _EXPONENT_OF_ZERO, exponent + format.fraction_bits)
 
 
-def _cut(size: Bits, shift: Bits) -> Bits:
+def _truncated(size: Bits, shift: Bits) -> Bits:
     """size * 2**shift, toward zero."""
     return np.asarray(size << np.clip(shift, 0, 63) >> np.clip(-shift, 0, 63))
 

@@ -1,4 +1,4 @@
-"""Correct rounding from enclosures: a result stands once both ends of its ball round alike.
+"""Correct rounding by Ziv's method: raise the precision until both ends of a ball round alike.
 
 A first pass in int64 settles nearly all values; the rest repeat with Python integers at doubling
 precision. That ends unless the value is exactly a tie or zero, so callers take those out first.
