@@ -1,8 +1,8 @@
 /* Elementary functions of f32 values, evaluated in binary64.
  *
- * Each states a bound on its relative error, in units of u = 2^-53. The result stands if it rounds
- * alike when moved by a margin that exceeds the bound. Arguments are clamped where the function is
- * already closer to its limit than f32 can show.
+ * Each states a bound on its relative error, in units of u = 2^-53. The result is accepted if it
+ * rounds alike when moved by a margin that exceeds the bound. Arguments are clamped where the
+ * function is already closer to its limit than f32 can show.
  */
 #include "polynomials.h"
 #include "reference.h"

@@ -2,7 +2,7 @@
  *
  * Products of f32 values are exact in binary64, so only the additions err. A term passes through
  * at most n = slice + slices + 1 of them, so the sum is within n 2^-53 (|a| |b| + |bias|) of the
- * truth, by Cauchy-Schwarz. A result stands if both ends of that interval round alike.
+ * truth, by Cauchy-Schwarz. A result is accepted if both ends of that interval round alike.
  */
 #include "product_settle.h"
 
@@ -60,21 +60,23 @@ static void add_column_squares(const block *part, int count, bool last, double *
     }
 }
 
-/* `bias` has a value for each column, or is NULL for `shared` in all. Returns the row's `open`. */
+/* `bias` has a value for each column, or is NULL for `shared` in all. Returns the row's
+ * `undecided`. */
 INLINE uint32_t finish_columns(const block_bounds *bounds, double row_norm, const double *sums,
                                const float *bias, float shared, refnx_format format, float *out,
                                int columns) {
     const vd unit = vd_splat(bounds->unit), row_part = vd_mul(vd_splat(row_norm), unit);
-    uint32_t open = 0;
+    uint32_t undecided = 0;
     for (int left = 0; left < columns; left += VD) {
         const int n = columns - left;
         const vd offset = bias ? widen_up_to(bias + left, n) : vd_splat(shared);
         const vd margin =
             vd_madd(row_part, vd_load(bounds->column_norms + left), vd_mul(vd_abs(offset), unit));
         const vd sum = vd_add(vd_load(sums + left), offset);
-        open |= (uint32_t)(store_if_alike(sum, margin, format, out + left, n) != 0) << left / GROUP;
+        undecided |= (uint32_t)(store_if_alike(sum, margin, format, out + left, n) != 0)
+                     << left / GROUP;
     }
-    return open;
+    return undecided;
 }
 
 static void finish_row(const block *part, block_bounds *bounds, int row, const double *sums) {
@@ -83,15 +85,15 @@ static void finish_row(const block *part, block_bounds *bounds, int row, const d
     float buffer[SUMS_STRIDE], *out = part->out + row * whole->out_columns;
     const float first = *(const float *)(part->bias + row * whole->bias_row_stride);
     if (whole->format == REFNX_FLOAT32 && whole->bias_column_stride == 0) {
-        bounds->open[row] =
+        bounds->undecided[row] =
             finish_columns(bounds, norm, sums, NULL, first, REFNX_FLOAT32, out, part->columns);
     } else {
         const float *bias = bias_row(part, row, buffer);
-        bounds->open[row] =
+        bounds->undecided[row] =
             finish_columns(bounds, norm, sums, bias, 0, whole->format, out, part->columns);
     }
     double *kept = (double *)part->sums + row * SUMS_STRIDE;
-    if (bounds->open[row] && kept != sums)
+    if (bounds->undecided[row] && kept != sums)
         memcpy(kept, sums, round_up(part->columns, VD) * sizeof(double));
 }
 

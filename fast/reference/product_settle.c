@@ -1,21 +1,21 @@
 /* The results of an `exact` product that its first bound leaves undecided.
  *
  * Mostly they are few, and each is one exact_dot. Short, sparse or cancelling operands leave many.
- * So a group of columns that is crowded with them first gets two steps that work a vector at a
+ * So a group of columns that is dense with them first gets two steps that work a vector at a
  * time: finding the sums that never rounded, and summing again with twice the precision.
  */
 #include "product_settle.h"
 
-/* The largest power of two that divides all of a row or column is its grain. Its support has a bit
- * for each term that is not zero, in the fractions of values in [1, 2). */
+/* The largest power of two that divides all of a row or column is its quantum. Its support has a
+ * bit for each term that is not zero, in the fractions of values in [1, 2). */
 typedef struct {
     const block *part;
     block_bounds *bounds;
     ptrdiff_t words;
-    /* Of the crowded groups. Supports are [row][word] and [group][word][GROUP]. */
-    double row_grains[MAX_BLOCK_ROWS], column_grains[SUMS_STRIDE];
+    /* Of the dense groups. Supports are [row][word] and [group][word][GROUP]. */
+    double row_quanta[MAX_BLOCK_ROWS], column_quanta[SUMS_STRIDE];
     double *row_supports, *column_supports;
-    float *columns; /* of the group in hand, as [term][GROUP] */
+    float *columns; /* of the current group, as [term][GROUP] */
 } settling;
 
 /* One vector of results, as the first pass left it. */
@@ -38,8 +38,8 @@ INLINE results results_at(const settling *work, int row, int left, const float *
     return at;
 }
 
-INLINE vd grain_of(const settling *work, const results *at) {
-    return vd_mul(vd_splat(work->row_grains[at->row]), vd_load(work->column_grains + at->left));
+INLINE vd quantum_of(const settling *work, const results *at) {
+    return vd_mul(vd_splat(work->row_quanta[at->row]), vd_load(work->column_quanta + at->left));
 }
 
 static float settle_one(const block *part, int row, int column, float bias) {
@@ -61,7 +61,7 @@ INLINE uint32_t lowest_bit(float value) {
 }
 
 /* Of `lanes` sequences, whose terms are interleaved. */
-INLINE void profile(const float *values, ptrdiff_t depth, int lanes, double *grains,
+INLINE void profile(const float *values, ptrdiff_t depth, int lanes, double *quanta,
                     double *supports) {
     uint32_t least[GROUP];
     for (int j = 0; j < lanes; j++) least[j] = float_bits(0x1p127f) - 1;
@@ -71,7 +71,7 @@ INLINE void profile(const float *values, ptrdiff_t depth, int lanes, double *gra
             least[j] = lowest < least[j] ? lowest : least[j];
         }
     }
-    for (int j = 0; j < lanes; j++) grains[j] = bits_float(least[j] + 1);
+    for (int j = 0; j < lanes; j++) quanta[j] = bits_float(least[j] + 1);
     for (ptrdiff_t first = 0; first < depth; first += SUPPORT_BITS) {
         uint64_t bits[GROUP] = {0};
         for (ptrdiff_t k = 0; k < smaller(SUPPORT_BITS, depth - first); k++) {
@@ -95,7 +95,7 @@ static void take_group(settling *work, int left) {
 }
 
 /* Zero where no addition rounded, and else the first pass's margin. Those of the products did not
- * if all are zero, or if every partial sum is a multiple of the grain and below 2^53 of them. */
+ * if all are zero, or if every partial sum is a multiple of the quantum and below 2^53 of them. */
 INLINE vd margin_unless_exact(const settling *work, const results *at) {
     const vd zero = vd_splat(0), one = vd_splat(1);
     const double *of_row = work->row_supports + at->row * work->words;
@@ -105,29 +105,29 @@ INLINE vd margin_unless_exact(const settling *work, const results *at) {
         const vd theirs = vd_load(of_columns + word * GROUP + at->left % GROUP);
         overlap = vd_at_least(overlap, vd_and(vd_splat(of_row[word]), theirs));
     }
-    const vd limit = vd_mul(grain_of(work, at), vd_splat(0x1p52));
+    const vd limit = vd_mul(quantum_of(work, at), vd_splat(0x1p52));
     const vd rounded = vd_add(vd_if_less(at->norms, limit, zero, vd_sub(overlap, one)),
                               vd_abs(addition_error(at->products, at->bias, at->sum)));
     return vd_if_less(zero, rounded, vd_mul(at->size, vd_splat(work->bounds->unit)), zero);
 }
 
-static void close_exact_sums(settling *work, int row, uint32_t crowded) {
+static void decide_exact_sums(settling *work, int row, uint32_t dense) {
     const block *part = work->part;
     float buffer[SUMS_STRIDE];
-    profile(whole_row(part, row), part->whole->depth, 1, &work->row_grains[row],
+    profile(whole_row(part, row), part->whole->depth, 1, &work->row_quanta[row],
             work->row_supports + row * work->words);
     const float *bias = bias_row(part, row, buffer);
-    const uint32_t groups = work->bounds->open[row] & crowded;
-    uint32_t open = work->bounds->open[row] & ~crowded;
+    const uint32_t groups = work->bounds->undecided[row] & dense;
+    uint32_t undecided = work->bounds->undecided[row] & ~dense;
     for (int left = 0; left < part->columns; left += VD) {
         if (!(groups >> left / GROUP & 1)) continue;
         const results at = results_at(work, row, left, bias + left);
         const vd margin = margin_unless_exact(work, &at);
         const unsigned lanes =
             store_if_alike(at.sum, margin, part->whole->format, at.out, at.count);
-        open |= (uint32_t)(lanes != 0) << left / GROUP;
+        undecided |= (uint32_t)(lanes != 0) << left / GROUP;
     }
-    work->bounds->open[row] = open;
+    work->bounds->undecided[row] = undecided;
 }
 
 /* Adds a b, which is exact, in two parts. `high` stays in one binade, so it takes a multiple of its
@@ -138,8 +138,8 @@ INLINE void add_split(vd a, vd b, vd *high, vd *low) {
     *high = next;
 }
 
-/* The sums again, with a bound on their error. Every term is a multiple of `grain`. */
-static vd split_sums(const settling *work, const results *at, vd grain, vd *margin) {
+/* The sums again, with a bound on their error. Every term is a multiple of `quantum`. */
+static vd split_sums(const settling *work, const results *at, vd quantum, vd *margin) {
     enum { CHAINS = 4 };
     const ptrdiff_t depth = work->part->whole->depth;
     const float *a = whole_row(work->part, at->row), *b = work->columns + at->left % GROUP;
@@ -165,10 +165,10 @@ static vd split_sums(const settling *work, const results *at, vd grain, vd *marg
         highs = vd_add(highs, vd_sub(high[i], start));
         lows = vd_add(lows, low[i]);
     }
-    /* Each rest is at most 2^-50 of the binade, and a multiple of the grain. */
+    /* Each rest is at most 2^-50 of the binade, and a multiple of the quantum. */
     const double terms = (double)(depth + 1 + CHAINS);
     const vd reach = vd_mul(binade, vd_splat(terms * 0x1p-50)), sum = vd_add(highs, lows);
-    const vd lost = vd_if_less(reach, vd_mul(grain, vd_splat(0x1p52)), zero,
+    const vd lost = vd_if_less(reach, vd_mul(quantum, vd_splat(0x1p52)), zero,
                                vd_mul(reach, vd_splat(terms * 0x1p-52)));
     const vd error = vd_add(lost, vd_abs(addition_error(highs, lows, sum)));
     /* The last term covers the rounding of the interval's ends. */
@@ -182,11 +182,12 @@ static unsigned split_again(const settling *work, const results *at, const float
     for (int j = 0; j < at->count; j++)
         lowest[j] = bias[j] ? bits_float(lowest_bit(bias[j]) + 1) : INFINITY;
     vd margin;
-    const vd sum = split_sums(work, at, vd_at_most(grain_of(work, at), vd_widen(lowest)), &margin);
+    const vd sum =
+        split_sums(work, at, vd_at_most(quantum_of(work, at), vd_widen(lowest)), &margin);
     return store_if_alike(sum, margin, work->part->whole->format, at->out, at->count);
 }
 
-static void settle_vector(const settling *work, int row, int left, bool crowded) {
+static void settle_vector(const settling *work, int row, int left, bool dense) {
     const block *part = work->part;
     const product *whole = part->whole;
     float buffer[VD];
@@ -196,21 +197,22 @@ static void settle_vector(const settling *work, int row, int left, bool crowded)
         fetch_floats(start, whole->bias_column_stride, smaller(part->columns - left, VD), buffer);
     const results at = results_at(work, row, left, bias);
     const vd margin = vd_mul(at.size, vd_splat(work->bounds->unit));
-    unsigned open = store_if_alike(at.sum, margin, whole->format, at.out, at.count);
+    unsigned undecided = store_if_alike(at.sum, margin, whole->format, at.out, at.count);
     /* Finite products cannot overflow binary64, so an infinity or NaN is the true result. */
     const unsigned special = vh_unlike(vh_round(vd_sub(at.sum, at.sum)), vh_round(vd_splat(0)));
-    if (crowded && open & ~special) open = split_again(work, &at, bias);
+    if (dense && undecided & ~special) undecided = split_again(work, &at, bias);
     double sums[VD];
     vd_store(sums, at.sum);
-    for (int j = 0; open | special && j < at.count; j++) {
+    for (int j = 0; undecided | special && j < at.count; j++) {
         if (special >> j & 1) at.out[j] = canonical((float)sums[j]);
-        else if (open >> j & 1) at.out[j] = settle_one(part, row, left + j, bias[j]);
+        else if (undecided >> j & 1) at.out[j] = settle_one(part, row, left + j, bias[j]);
     }
 }
 
-static int open_rows(const settling *work, int group) {
+static int undecided_rows(const settling *work, int group) {
     int rows = 0;
-    for (int row = 0; row < work->part->rows; row++) rows += work->bounds->open[row] >> group & 1;
+    for (int row = 0; row < work->part->rows; row++)
+        rows += work->bounds->undecided[row] >> group & 1;
     return rows;
 }
 
@@ -225,26 +227,26 @@ void settle_block(const block *part, block_bounds *bounds) {
     work.column_supports = (double *)(work.columns + GROUP * depth);
     work.row_supports = work.column_supports + groups * GROUP * work.words;
 
-    uint32_t crowded = 0;
+    uint32_t dense = 0;
     for (int group = 0; group < groups; group++) {
-        if (open_rows(&work, group) <= few) continue;
-        crowded |= 1u << group;
+        if (undecided_rows(&work, group) <= few) continue;
+        dense |= 1u << group;
         take_group(&work, group * GROUP);
-        profile(work.columns, depth, GROUP, work.column_grains + group * GROUP,
+        profile(work.columns, depth, GROUP, work.column_quanta + group * GROUP,
                 work.column_supports + group * GROUP * work.words);
     }
     for (int row = 0; row < part->rows; row++) {
-        if (bounds->open[row] & crowded) close_exact_sums(&work, row, crowded);
+        if (bounds->undecided[row] & dense) decide_exact_sums(&work, row, dense);
     }
     for (int group = 0; group < groups; group++) {
         const int end = (int)smaller((group + 1) * GROUP, part->columns);
-        int rows = open_rows(&work, group);
-        const bool still_crowded = rows > few;
-        if (still_crowded) take_group(&work, group * GROUP);
+        int rows = undecided_rows(&work, group);
+        const bool still_dense = rows > few;
+        if (still_dense) take_group(&work, group * GROUP);
         for (int row = 0; rows; row++) {
-            if (!(bounds->open[row] >> group & 1)) continue;
+            if (!(bounds->undecided[row] >> group & 1)) continue;
             for (int left = group * GROUP; left < end; left += VD)
-                settle_vector(&work, row, left, still_crowded);
+                settle_vector(&work, row, left, still_dense);
             rows--;
         }
     }

@@ -14,7 +14,7 @@ typedef struct {
     double unit;
     /* A bit for each GROUP of columns in which the row has an undecided result. The sums of such a
      * row, without the bias, are at its place in the block's sums. */
-    uint32_t open[MAX_BLOCK_ROWS];
+    uint32_t undecided[MAX_BLOCK_ROWS];
 } block_bounds;
 
 #define settle_block PER_ISA(settle_block)

@@ -4,8 +4,8 @@
  * summing and transforming back passes a term through at most n = SLICE + slices + 6 roundings, so
  * it errs by n u |U| |V|, with u = 2^-53. The transforms take 4 and 2 roundings, and as matrices of
  * magnitudes they have norms of at most 2 and 5, so they add 60 u |g| |d|. As n > 60, the error is
- * within n u (|(U, g)| |(V, d)| + |bias|), by Cauchy-Schwarz. A result stands if both ends of that
- * interval round alike, and is otherwise computed directly.
+ * within n u (|(U, g)| |(V, d)| + |bias|), by Cauchy-Schwarz. A result is accepted if both ends of
+ * that interval round alike, and is otherwise computed directly.
  */
 #include "block.h"
 #include "tuned/strip.h"
@@ -40,13 +40,13 @@ typedef struct {
     const float *x;
     float *y;
     ptrdiff_t channels, filters, height, width, tiles_down, tiles_across, slices, panels;
-    /* The block of tiles in hand. Its transforms are [slice][element][tile][SLICE]. */
+    /* The current block of tiles. Its transforms are [slice][element][tile][SLICE]. */
     ptrdiff_t first, count, parts, input_stride;
     double *inputs, tile_norms[BLOCK_TILES];
     corner corners[BLOCK_TILES];
     worker_memory *workers;
     float *spare; /* room for a window, for each worker */
-    ptrdiff_t allowance;
+    ptrdiff_t max_undecided;
     int threads;
 } winograd_job;
 
@@ -198,17 +198,18 @@ INLINE void finish_tile(const winograd_job *job, int worker, ptrdiff_t t, ptrdif
             half[j] = vd_add(vd_add(m[j], m[j + 4]), m[j + 8]);
             half[j + 4] = vd_sub(vd_sub(m[j + 4], m[j + 8]), m[j + 12]);
         }
-        uint32_t open = 0;
+        uint32_t undecided = 0;
         UNROLLED for (int place = 0; place < 4; place++) {
             const vd *h = half + place / 2 * 4;
             const vd sum =
                 place % 2 ? vd_sub(vd_sub(h[1], h[2]), h[3]) : vd_add(vd_add(h[0], h[1]), h[2]);
-            open |= store_if_alike(vd_add(sum, offset), margin, format, y[place] + f, n)
-                    << place * VD;
+            undecided |= store_if_alike(vd_add(sum, offset), margin, format, y[place] + f, n)
+                         << place * VD;
         }
-        for (int bit = 0; open; bit++, open >>= 1) {
+        for (int bit = 0; undecided; bit++, undecided >>= 1) {
             const int place = bit / VD, filter = f + bit % VD;
-            if (open & 1 && at.top + place / 2 < job->height && at.left + place % 2 < job->width)
+            if (undecided & 1 && at.top + place / 2 < job->height &&
+                at.left + place % 2 < job->width)
                 y[place][filter] = directly(job, worker, at, place, left + filter, bias[filter]);
         }
     }
@@ -252,7 +253,7 @@ static void panel_task(void *context, ptrdiff_t task, int worker) {
     const ptrdiff_t top = share(job->count, job->parts, part),
                     end = share(job->count, job->parts, part + 1);
     float buffer[FILTERS];
-    if (own->undecided > job->allowance) return;
+    if (own->undecided > job->max_undecided) return;
     memset(own->norms, 0, sizeof own->norms);
     for (ptrdiff_t slice = 0; slice < job->slices; slice++) {
         const int count = (int)smaller(job->channels - slice * SLICE, SLICE);
@@ -263,7 +264,7 @@ static void panel_task(void *context, ptrdiff_t task, int worker) {
     const ptrdiff_t stride = job->bias->strides[2];
     const float *bias =
         fetch_floats((const char *)job->bias->data + left * stride, stride, width, buffer);
-    for (ptrdiff_t t = top; t < end && own->undecided <= job->allowance; t += RUN)
+    for (ptrdiff_t t = top; t < end && own->undecided <= job->max_undecided; t += RUN)
         finish_tiles(job, worker, t, (int)smaller(end - t, RUN), left, width, bias);
 }
 
@@ -282,19 +283,19 @@ static bool fits(const refnx_view *a, const refnx_view *b, const refnx_view *bia
  * quicker ways with those, so this gives up once about one result in fifty is. */
 static bool run_blocks(winograd_job *job, ptrdiff_t tiles) {
     const ptrdiff_t blocks = divide_up(tiles, BLOCK_TILES);
-    job->allowance = 64;
+    job->max_undecided = 64;
     for (int i = 0; i < job->threads; i++) job->workers[i].undecided = 0;
     for (ptrdiff_t index = 0; index < blocks; index++) {
         job->first = share(tiles, blocks, index);
         job->count = share(tiles, blocks, index + 1) - job->first;
         job->input_stride = job->count * SLICE + 8;
-        job->allowance += 4 * job->count * job->filters / 50 / job->threads;
+        job->max_undecided += 4 * job->count * job->filters / 50 / job->threads;
         job->parts = smaller(job->count, job->threads);
         parallel_for(job->threads, job->parts, inputs_task, job);
         job->parts = job->panels % job->threads && job->panels < 2 * job->threads ? job->parts : 1;
         parallel_for(job->threads, job->panels * job->parts, panel_task, job);
         for (int i = 0; i < job->threads; i++) {
-            if (job->workers[i].undecided > job->allowance) return false;
+            if (job->workers[i].undecided > job->max_undecided) return false;
         }
     }
     return true;

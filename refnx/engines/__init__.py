@@ -1,7 +1,5 @@
 """The engines that compute the reference's primitives."""
 
-from __future__ import annotations
-
 from softfloat.engine import SoftEngine
 from softfloat.protocol import Engine
 from softfloat.reductions import ARITHMETICS

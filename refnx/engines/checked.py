@@ -1,7 +1,5 @@
 """The native engine, with a sample of every result recomputed by the soft engine."""
 
-from __future__ import annotations
-
 import random
 from math import prod
 from typing import Any
@@ -29,41 +27,41 @@ class CheckedEngine(NativeEngine):
 
     def apply(self, name: str, *operands: Tensor) -> Tensor:
         result = super().apply(name, *operands)
-        at = self._sample(result.shape, _ELEMENTS)
+        at = self._sample(result.shape)
         sampled = (self._softened(x.broadcast_to(result.shape)[at]) for x in operands)
         _require_equal(name, result.data[at], self.soft.apply(name, *sampled).data)
         return result
 
     def convert(self, x: Tensor, format: Format) -> Tensor:
         result = super().convert(x, format)
-        at = self._sample(x.shape, _ELEMENTS)
+        at = self._sample(x.shape)
         expected = self.soft.convert(self._softened(x[at]), format)
         _require_equal("convert", result.data[at], expected.data)
         return result
 
     def compare(self, name: str, a: Tensor, b: Tensor) -> Array:
         result = super().compare(name, a, b)
-        at = self._sample(result.shape, _ELEMENTS)
+        at = self._sample(result.shape)
         sampled = (self._softened(x.broadcast_to(result.shape)[at]) for x in (a, b))
         _require_equal(name, result[at], self.soft.compare(name, *sampled))
         return result
 
     def from_integer(self, values: Array, format: Format) -> Tensor:
         result = super().from_integer(values, format)
-        at = self._sample(values.shape, _ELEMENTS)
+        at = self._sample(values.shape)
         expected = self.soft.from_integer(values[at], format)
         _require_equal("from_integer", result.data[at], expected.data)
         return result
 
     def to_integer(self, x: Tensor, dtype: np.dtype[Any]) -> Array:
         result = super().to_integer(x, dtype)
-        at = self._sample(x.shape, _ELEMENTS)
+        at = self._sample(x.shape)
         _require_equal("to_integer", result[at], self.soft.to_integer(self._softened(x[at]), dtype))
         return result
 
     def integer_matmul(self, a: Array, b: Array, zeros: Array) -> Array:
         result = super().integer_matmul(a, b, zeros)
-        item, row, column = at = self._sample(result.shape, _ELEMENTS)
+        item, row, column = at = self._sample(result.shape)
         sampled = a[item, row, None], b[item, :, column, None], zeros[item, column, None]
         _require_equal("integer product", result[at], batched_product(*sampled))
         return result
@@ -75,9 +73,8 @@ class CheckedEngine(NativeEngine):
         if self.soft.arithmetic == "stepwise" and rows[0].shape[-1] > _LONGEST_STEPWISE_ROW:
             sampled = [x[..., :_LONGEST_STEPWISE_ROW] for x in sampled]
             actual = super().reduce(name, *sampled)
-        _require_equal(
-            name, actual.data, self.soft.reduce(name, *map(self._softened, sampled)).data
-        )
+        expected = self.soft.reduce(name, *map(self._softened, sampled))
+        _require_equal(name, actual.data, expected.data)
         return result
 
     def matmul(self, a: Tensor, b: Tensor, bias: Tensor, depth_axes: int) -> Tensor:
@@ -85,13 +82,12 @@ class CheckedEngine(NativeEngine):
         if not result.size:
             return result
         *item, row, column = at = self._sample(result.shape, self._rows_of(a.shape[-1]))
-        spread = b.shape[len(item) + depth_axes :]
-        columns = np.moveaxis(
-            b.data, range(len(item), len(item) + depth_axes), range(-depth_axes, 0)
-        )
+        split = len(item) + depth_axes
+        columns = np.moveaxis(b.data, range(len(item), split), range(-depth_axes, 0))
+        terms = columns[(*item, *np.unravel_index(column, b.shape[split:]))]
         expected = softfloat.dot(
             a.data[(*item, row)],
-            columns[(*item, *np.unravel_index(column, spread))].reshape(len(row), a.shape[-1]),
+            terms.reshape(len(row), a.shape[-1]),
             bias=bias.data[at],
             format=a.format,
             arithmetic=self.soft.arithmetic,
@@ -103,12 +99,11 @@ class CheckedEngine(NativeEngine):
         terms = _EXACT_TERMS if self.soft.arithmetic == "exact" else _OTHER_TERMS
         return min(max(terms // max(length, 1), 2), _ELEMENTS)
 
-    def _sample(self, shape: tuple[int, ...], count: int) -> tuple[Array, ...]:
+    def _sample(self, shape: tuple[int, ...], count: int = _ELEMENTS) -> tuple[Array, ...]:
         """Indices of the last element, where remainders are handled, and of random others."""
         size = prod(shape)
-        places = (
-            [size - 1, *self._random.sample(range(size - 1), min(count, size) - 1)] if size else []
-        )
+        places = [size - 1] if size else []
+        places += self._random.sample(range(size - 1), min(count, size) - len(places))
         return np.unravel_index(np.array(places, np.intp), shape) if shape else ()
 
 

@@ -1,7 +1,5 @@
 """Opening the C library, choosing its instruction set, and describing arrays to it."""
 
-from __future__ import annotations
-
 import logging
 import os
 import struct

@@ -1,7 +1,5 @@
 """The `native` engine: the C kernels behind the protocol of primitives."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from math import prod
 from typing import Any

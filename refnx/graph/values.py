@@ -3,8 +3,6 @@
 Floats of 8 bits or fewer are arrays too, since they are only ever moved or converted.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -18,13 +16,12 @@ from ..errors import RefnxError
 
 Value: TypeAlias = Tensor | Array
 
-_FLOATS = (np.float16, ml_dtypes.bfloat16, np.float32, np.float64)
 FORMAT_OF: dict[np.dtype[Any], Format] = {
-    np.dtype(kind): STORED_FORMATS[np.dtype(kind).name] for kind in _FLOATS
+    np.dtype(getattr(ml_dtypes, name, name)): format for name, format in STORED_FORMATS.items()
 }
 DTYPE_OF = {format: dtype for dtype, format in FORMAT_OF.items()}
 
-# The types that only store, and their bits in a file. In memory an element has a byte to itself.
+# The storage-only types, and their bits in a file. In memory an element has a byte to itself.
 PACKED_BITS: dict[np.dtype[Any], int] = {
     **{np.dtype(name): format.width for name, format in SMALL_FORMATS.items()},
     **{np.dtype(f"{sign}int{width}"): width for sign in ("", "u") for width in (2, 4)},

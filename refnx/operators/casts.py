@@ -1,7 +1,5 @@
 """Conversions between types."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -31,7 +29,7 @@ def packed_range(dtype: np.dtype[Any]) -> tuple[int, int]:
 
 
 def decoded(engine: Engine, x: Value) -> Value:
-    """A type that only stores, as f32 or int8. Any other is left as it is."""
+    """A storage-only type as f32 or int8. Any other is left as it is."""
     if isinstance(x, Tensor) or x.dtype not in PACKED_BITS:
         return x
     name, codes = x.dtype.name, x.view(np.uint8)

@@ -1,7 +1,5 @@
 """Linear quantisation, and products of 8-bit integers."""
 
-from __future__ import annotations
-
 from math import prod
 from typing import Any, cast
 
@@ -13,7 +11,6 @@ from softfloat.products import check_conv
 from softfloat.protocol import Array, Engine, Tensor
 from softfloat.recipes import widened
 from softfloat.views import broadcast_shape
-from softfloat.windows import Window
 
 from ..errors import RefnxError
 from ..graph.limits import require_size
@@ -56,8 +53,8 @@ def quantise(
     work = dtype_of_code(precision) if precision else dtype_of(scale)
     format = FORMAT_OF.get(work, F32)
     a, b = (widened(_floats(engine, v, DTYPES[format.name])) for v in (x, scale))
-    quotient = widened((a / _spread(b, x.shape, axis, block_size)).to(format))
-    offset = None if zero is None else _spread(zero, x.shape, axis, block_size)
+    quotient = widened((a / _per_axis(b, x.shape, axis, block_size)).to(format))
+    offset = None if zero is None else _per_axis(zero, x.shape, axis, block_size)
     if "int" in target.name:
         return _rounded(quotient, np.zeros((), target) if offset is None else offset)
     if offset is not None:
@@ -83,12 +80,12 @@ def dequantise(
         raise RefnxError(f"cannot dequantise to {target}; set output_dtype to a float type")
     steps = decoded(engine, x)
     if zero is not None:
-        offset = decoded(engine, _spread(zero, x.shape, axis, block_size))
+        offset = decoded(engine, _per_axis(zero, x.shape, axis, block_size))
         if isinstance(steps, Tensor) or isinstance(offset, Tensor):
             steps = _floats(engine, steps) - _floats(engine, offset)
         else:
             steps = np.asarray(np.subtract(steps, offset, dtype=f"i{min(2 * x.itemsize, 8)}"))
-    scaled = _floats(engine, steps) * _spread(_floats(engine, scale), x.shape, axis, block_size)
+    scaled = _floats(engine, steps) * _per_axis(_floats(engine, scale), x.shape, axis, block_size)
     return scaled.to(FORMAT_OF[target])
 
 
@@ -149,9 +146,18 @@ def conv_integer(
     **shared: Any,
 ) -> Array:
     """x - x_zero convolved with weight - weight_zero, wrapped to int32. Padding is x_zero."""
-    return _convolved(
-        context.engine, x, x_zero, weight, weight_zero, *conv_window(x, weight, **shared)
-    )
+    window, groups = conv_window(x, weight, **shared)
+    check_conv(x.shape, weight.shape, window, groups)
+    space = require_window(x.shape, window)
+    # Unlike Conv's, these windows are written out.
+    require_size((*x.shape[:2], *window.kernel, *space))
+    zero, depth = _single(_zero_point(x, x_zero)), prod(weight.shape[1:])
+    offsets = _per_axis(_zero_point(weight, weight_zero), weight.shape, 0)
+    rows = np.subtract(weight, offsets, dtype=np.int16)
+    rows = rows.reshape(groups, len(weight) // groups, depth)
+    columns = window.slide(x, zero).reshape(len(x), groups, depth, prod(space))
+    product = integer_matmul(context.engine, rows, columns, zero)
+    return product.reshape(len(x), len(weight), *space)
 
 
 @operator(
@@ -172,39 +178,15 @@ def qlinear_conv(
 ) -> Array:
     """round((ConvInteger + bias) * (x_scale * weight_scale / y_scale)) + y_zero in f32,
     saturated."""
-    total = _convolved(
-        context.engine, x, x_zero, weight, weight_zero, *conv_window(x, weight, **shared)
-    )
+    total = conv_integer(context, x, weight, x_zero, weight_zero, **shared)
     if bias is not None:
         if (bias.dtype, bias.shape) != (total.dtype, weight.shape[:1]):
             raise RefnxError(
                 f"bias must be int32 [{len(weight)}], got {bias.dtype} {list(bias.shape)}"
             )
-        total = total + _spread(bias, total.shape, 1)
-    scale = _single(x_scale) * _spread(weight_scale, total.shape, 1)
+        total = total + _per_axis(bias, total.shape, 1)
+    scale = _single(x_scale) * _per_axis(weight_scale, total.shape, 1)
     return _requantised(total, scale, y_scale, y_zero)
-
-
-def _convolved(
-    engine: Engine,
-    x: Array,
-    x_zero: Array | None,
-    weight: Array,
-    weight_zero: Array | None,
-    window: Window,
-    groups: int,
-) -> Array:
-    check_conv(x.shape, weight.shape, window, groups)
-    space = require_window(x.shape, window)
-    # Unlike Conv's, these windows are written out.
-    require_size((*x.shape[:2], *window.kernel, *space))
-    zero, depth = _single(_zero_point(x, x_zero)), prod(weight.shape[1:])
-    offsets = _spread(_zero_point(weight, weight_zero), weight.shape, 0)
-    rows = np.subtract(weight, offsets, dtype=np.int16).reshape(
-        groups, len(weight) // groups, depth
-    )
-    columns = window.slide(x, zero).reshape(len(x), groups, depth, prod(space))
-    return integer_matmul(engine, rows, columns, zero).reshape(len(x), len(weight), *space)
 
 
 def _floats(engine: Engine, x: Value, dtype: np.dtype[Any] = DTYPES["float32"]) -> Tensor:
@@ -243,15 +225,15 @@ def _single(parameter: Shaped) -> Shaped:
 def _per_line(parameter: Shaped, shape: tuple[int, ...], depth_axis: int) -> Shaped:
     """One value for a matrix, or for each of its rows or columns, shaped to broadcast."""
     if parameter.ndim < 2 or parameter.size == 1:
-        return _spread(parameter, shape, -3 - depth_axis)
+        return _per_axis(parameter, shape, -3 - depth_axis)
     lines = list(shape)
     lines[depth_axis] = 1
     if broadcast_shape(parameter.shape, tuple(lines)) != tuple(lines):
-        raise RefnxError(_misfit(parameter, shape))
+        raise RefnxError(_mismatch(parameter, shape))
     return parameter
 
 
-def _spread(parameter: Shaped, shape: tuple[int, ...], axis: int, block: int = 0) -> Shaped:
+def _per_axis(parameter: Shaped, shape: tuple[int, ...], axis: int, block: int = 0) -> Shaped:
     """One value for a tensor, or for each index or block along an axis, shaped to broadcast."""
     if parameter.size == 1:
         return _single(parameter)
@@ -260,11 +242,11 @@ def _spread(parameter: Shaped, shape: tuple[int, ...], axis: int, block: int = 0
         return parameter[(..., *[None] * (len(shape) - axis - 1))]
     blocks = -(-shape[axis] // max(block, 1))
     if block < 1 or parameter.shape != (*shape[:axis], blocks, *shape[axis + 1 :]):
-        raise RefnxError(f"{_misfit(parameter, shape)} on axis {axis} with block_size {block}")
+        raise RefnxError(f"{_mismatch(parameter, shape)} on axis {axis} with block_size {block}")
     index: tuple[Any, ...] = (*[slice(None)] * axis, np.arange(shape[axis]) // block)
-    spread: Shaped = parameter[index]
-    return spread
+    repeated: Shaped = parameter[index]
+    return repeated
 
 
-def _misfit(parameter: Value, shape: tuple[int, ...]) -> str:
+def _mismatch(parameter: Value, shape: tuple[int, ...]) -> str:
     return f"a scale or zero point of shape {list(parameter.shape)} does not fit {list(shape)}"
