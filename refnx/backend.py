@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import onnx
+from onnx import helper
 from onnx.backend.base import BackendRep, namedtupledict
 
 from .errors import RefnxError, about, listed
@@ -100,11 +101,11 @@ def run_node(
     names = list(filter(None, node.input))
     if isinstance(inputs, list | tuple) and len(inputs) == len(names):
         inputs = dict(zip(names, inputs, strict=True))
-    opset = {"domain": node.domain, "version": opset_version or OPSETS.get(node.domain, [1])[-1]}
-    takes, gives = (
-        [{"name": n} for n in side if n] for side in (dict.fromkeys(names), node.output)
-    )
-    graph = {"node": [node], "input": takes, "output": gives}
-    with about("the node and its opset_version", TypeError, ValueError):
-        model = onnx.ModelProto(graph=graph, opset_import=[opset])
+    newest = OPSETS.get(node.domain, [1])[-1]
+    with about("the node or its opset_version", TypeError, ValueError):
+        takes = map(helper.make_empty_tensor_value_info, dict.fromkeys(names))
+        gives = map(helper.make_empty_tensor_value_info, filter(None, node.output))
+        graph = helper.make_graph([node], "node", [*takes], [*gives])
+        opset = helper.make_opsetid(node.domain, opset_version or newest)
+    model = helper.make_model(graph, opset_imports=[opset])
     return run_model(model, inputs, device, **options)

@@ -46,7 +46,7 @@ class Interpreter(BaseInterpreter):
         threads: int | None = None,
         seed: int = 0,
     ) -> None:
-        self._engine = make_engine(engine, arithmetic, threads)
+        self._engine = make_engine(str(engine), str(arithmetic), threads)
         super().__init__(model, seed, containers=True)
         graph = self._graph
         # Sequences, optionals and random values are checked one tensor at a time.

@@ -55,6 +55,7 @@ class TunedKernels:
             case dict():
                 fields = {name: self.to_c(x, array_of) for name, x in argument.items()}
                 # A structure holds a refnx_view itself, where a function takes a pointer to it.
+                # The copy owns its memory, which an element of a cffi array does not.
                 for name, x in argument.items():
                     if isinstance(x, Strided):
                         fields[name] = self.ffi.new("refnx_view *", fields[name][0])[0]

@@ -140,13 +140,19 @@ def test_a_shape_that_depends_on_values():
         )
 
 
+def test_a_long_chain_of_offsets():
+    feeds = {"x0": normal(3, 4)}
+    text = ";".join(f"x{n + 1} = Add x{n} one" for n in range(400))
+    assert set(kernels_of(written(text, feeds, ["x400"], one=1.0), feeds)) == {"pointwise"}
+
+
 def test_other_shapes_get_plans_of_their_own():
     fast, reference = refnx.fast.Interpreter("resblock"), refnx.Interpreter("resblock")
     for shape in [(1, 64, n, 5) for n in (3, 9, 1, 20, 7, 3)] + [(0, 64, 2, 2)]:
         assert_close(*(runner.run(None, {"x": normal(*shape)})[0] for runner in (fast, reference)))
 
 
-def test_tensors_between_regions_come_without_changing_the_result():
+def test_tensors_between_kernels_come_without_changing_the_result():
     model = load_model("iresnet-tiny")
     fast, feeds = refnx.fast.Interpreter(model), single_sample(model, None, 0, {}).feeds
     names = fast.kept_names(feeds)

@@ -31,7 +31,7 @@ class Attention(Chain):
 
 def find_attention(graph: TypedGraph, node: Node, opset: int) -> Attention | None:
     """From an Attention node, or from the Softmax in the middle."""
-    if is_a(graph, node, "Attention"):
+    if is_a(graph, node, "Attention") and graph.kernels_accept(node.inputs[0]):
         q, k, v, mask, *rest = (*node.inputs, "")
         options = {name: value for name, value in node.attributes.items() if name != "scale"}
         if any(rest) or any(_DEFAULTS.get(name) != value for name, value in options.items()):

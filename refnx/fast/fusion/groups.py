@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from ...graph.ir import Node
 from ..shape_inference import TypedGraph
 from . import patterns
@@ -38,7 +40,7 @@ def find_groups(graph: TypedGraph, opset: int) -> list[Chain]:
     """In topological order. A bare Chain is one node that has no tuned kernel."""
     order = {node: index for index, node in enumerate(graph.steps)}
     finder = _Finder(graph, opset)
-    # Attention goes first, since it takes in scalings that come before its products.
+    # Attention goes first, since it absorbs the scalings before its products.
     for node in order:
         finder.claim(find_attention(graph, node, opset))
     for node in order:
@@ -100,7 +102,7 @@ class _Finder:
         shape, result = self.graph.shape(x), self.graph.shape(node.outputs[0])
         if node.op == "ReduceMean":
             axes = self.graph.constants.get(node.inputs[-1], node.attributes.get("axes", ()))
-            spatial = len(shape) == 4 and sorted(a % 4 for a in axes) == [2, 3]
+            spatial = len(shape) == 4 and sorted(a % 4 for a in np.ravel(axes)) == [2, 3]
             return spatial and result[:2] == shape[:2]
         pools = ("MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool")
         return node.op in pools and len(shape) in (3, 4)
@@ -136,9 +138,8 @@ class _Finder:
         result, silu = nodes[-1].outputs[0], activation is not None and activation.name == "silu"
         conv = sole_reader(graph, result, "Conv")
         if conv and axis == 1 and (silu or not activation) and self._is_conv(conv, result):
-            return self._with_output_step(
-                FusionGroup((*nodes, conv), "conv", x, conv, 1, before, silu)
-            )
+            group = FusionGroup((*nodes, conv), "conv", x, conv, 1, before, silu)
+            return self._with_output_step(group)
         return FusionGroup(nodes, "pointwise", x, None, axis, before, activation=activation)
 
     def _residual(self, node: Node | None, y: str) -> str:

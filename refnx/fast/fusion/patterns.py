@@ -7,6 +7,7 @@ such chain. Every tensor inside a chain has no reader outside it.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -15,6 +16,9 @@ from softfloat.protocol import Array
 
 from ...graph.ir import Node
 from ..shape_inference import TypedGraph
+
+# Scales and offsets are folded by recursion, which Python limits.
+_LONGEST_CHAIN = 100
 
 
 @dataclass(frozen=True)
@@ -105,9 +109,11 @@ def _epsilon(node: Node) -> float:
     return float(node.attributes.get("epsilon", 1e-5))
 
 
-def affine(graph: TypedGraph, node: Node, x: str, axis: int) -> Affine | None:
+def affine(graph: TypedGraph, node: Node, x: str, axis: int, depth: int = 0) -> Affine | None:
     """BatchNormalization, and arithmetic with constants."""
-    if not is_a(graph, node, "Add", "Sub", "Mul", "Div", "BatchNormalization"):
+    if depth > _LONGEST_CHAIN or not is_a(
+        graph, node, "Add", "Sub", "Mul", "Div", "BatchNormalization"
+    ):
         return None
     with np.errstate(all="ignore"):
         if node.op == "BatchNormalization":
@@ -124,12 +130,11 @@ def affine(graph: TypedGraph, node: Node, x: str, axis: int) -> Affine | None:
             scale = {"Mul": c, "Div": 1 / c}.get(node.op, np.ones_like(c))
             offset = {"Add": c, "Sub": -c}.get(node.op, np.zeros_like(c))
     found = Affine((node,), scale, offset)
-    return _with_following_affine(graph, found, axis) if _is_safe_to_fold(found) else None
+    return _fold_following(graph, found, axis, depth) if _is_safe_to_fold(found) else None
 
 
-def _with_following_affine(graph: TypedGraph, first: Scaled, axis: int) -> Scaled:
-    """With the scales and offsets that follow it folded in."""
-    then = following(graph, first.output, axis, affine)
+def _fold_following(graph: TypedGraph, first: Scaled, axis: int, depth: int = 0) -> Scaled:
+    then = following(graph, first.output, axis, partial(affine, depth=depth + 1))
     if then is None:
         return first
     scale, offset = first.scale * then.scale, first.offset * then.scale + then.offset
@@ -162,7 +167,7 @@ def group_norm(graph: TypedGraph, node: Node, x: str, axis: int) -> Norm | None:
     if shape[1] % groups:
         return None
     gamma, beta = (value.repeat(shape[1] // len(value)) for value in values)
-    return _with_following_affine(graph, Norm(tuple(nodes), gamma, beta, groups, _epsilon(node)), 1)
+    return _fold_following(graph, Norm(tuple(nodes), gamma, beta, groups, _epsilon(node)), 1)
 
 
 def layer_norm(graph: TypedGraph, node: Node, x: str, axis: int) -> Norm | None:
@@ -194,7 +199,7 @@ def layer_norm(graph: TypedGraph, node: Node, x: str, axis: int) -> Norm | None:
     if eps is None or graph.shape(divide.outputs[0]) != shape:
         return None
     norm = Norm((node, centre, square, *rest), one, zero, eps=eps)
-    return _with_following_affine(graph, norm, axis)
+    return _fold_following(graph, norm, axis)
 
 
 def _successors(graph: TypedGraph, node: Node, *ops: str) -> list[Node]:
