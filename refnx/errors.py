@@ -67,6 +67,7 @@ def internal_errors(subject: object) -> Iterator[None]:
     except RefnxError:
         raise
     except InternalError as error:
-        raise InternalError(f"{subject}: {error.args[0]}") from error
+        error.args = (": ".join(map(str, (subject, *error.args))),)
+        raise
     except Exception as error:
         raise InternalError(f"{subject}: {printable(repr(error))}") from error

@@ -351,3 +351,9 @@ def test_an_fft_and_a_window_in_f32_are_no_fault():
 def test_an_infinite_input_excuses_no_finite_result():
     assert of_one("Cast", f16(1, 1), f32(1, -np.inf), to=TensorProto.FLOAT16)[0] == "fault"
     assert of_one("Cast", f32(1, 1), f16(1, -np.inf), to=TensorProto.FLOAT)[0] == "fault"
+
+
+def test_a_recipe_that_branches_on_values_has_bounds():
+    x = normal(500)
+    y = np.where(x > 0, x, np.exp(x) - 1)
+    assert [of_one("Elu", y * f32(gain), x)[0] for gain in (1, 1.0001)] == ["ok", "fault"]
