@@ -114,7 +114,8 @@ def _function(
 
 
 def _changed_between(node: Node, *opsets: int) -> bool:
-    if not all(0 <= opset < 1 << 31 for opset in opsets):
+    # onnx takes an opset as a C int.
+    if max(map(abs, opsets)) >= 1 << 31:
         return True
     try:
         return len({get_schema(node.op, n, node.domain).since_version for n in opsets}) > 1
