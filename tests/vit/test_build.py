@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import refnx
 from refnx.frontends.sources import load_model
+from refnx.frontends.vit.output_metrics import POSE_METRICS
 from refnx.frontends.vit.pickles import read_pickle
 from refnx.reports.outputs import summarise
 from tests.support.command import assert_refused, refnx_command
@@ -118,9 +119,12 @@ def test_the_summary_counts_moved_peaks():
     expected = np.zeros((1, 17, 64, 48), np.float32)
     expected[:, :, 10, 20] = 1
     actual = expected.copy()
-    assert summarise("heatmaps", expected, actual).lines()[1] == "heatmaps: 0 of 17 peaks moved"
+    assert (
+        summarise("heatmaps", expected, actual, POSE_METRICS).lines()[1]
+        == "heatmaps: 0 of 17 peaks moved"
+    )
     actual[0, 2, 13, 24] = actual[0, 5, 10, 21] = 2
-    summary = summarise("heatmaps", expected, actual)
+    summary = summarise("heatmaps", expected, actual, POSE_METRICS)
     assert summary.lines()[1] == "heatmaps: 2 of 17 peaks moved, by up to 5 px"
     assert summary.data()["peaks_moved"] == 2
 
@@ -129,6 +133,6 @@ def test_the_summary_shows_the_worst_token():
     expected = np.ones((1, 100, 4), np.float32)
     actual = expected.copy()
     actual[0, 7, 1:] = 0
-    figures = summarise("features", expected, actual).data()
+    figures = summarise("features", expected, actual, POSE_METRICS).data()
     assert figures["token_cosine"] == 0.5
     assert figures["cosine"] > 0.99
