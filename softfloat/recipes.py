@@ -54,7 +54,7 @@ def per_channel(values: Tensor, x: Tensor, name: str) -> Tensor:
 def group_norm(x: Tensor, groups: int, gamma: Tensor, beta: Tensor | None, eps: Number) -> Tensor:
     """x [N, C, ...], with gamma and beta per channel."""
     scale = per_channel(widened(gamma), x, "gamma")
-    if groups < 1 or x.shape[1] % groups:
+    if not 0 < groups < 1 << 32 or x.shape[1] % groups:
         raise OperandError(f"{x.shape[1]} channels cannot be split into {groups} groups")
     rows = widened(x).reshape(x.shape[0], groups, prod(x.shape[1:]) // groups)
     _, centred, deviation = moments(rows, eps)
@@ -76,14 +76,14 @@ def resblock(
     if x.ndim != 4:
         raise OperandError(f"x must be [N, C, H, W], got {list(x.shape)}")
 
-    def half(h: Tensor, index: int) -> Tensor:
+    def norm_silu_conv(h: Tensor, index: int) -> Tensor:
         with stage(f"norm{index + 1}"):
             h = group_norm(h, groups, *norms[index], eps)
         with stage(f"conv{index + 1}"):
             activated = widened(h).apply("silu").to(x.format)
             return conv(activated, *convs[index], _same_size(3), 1)
 
-    h = half(x, 0)
+    h = norm_silu_conv(x, 0)
     if time_embedding is not None:
         with stage("time embedding"):
             if time_embedding.shape not in (h.shape[1:2], h.shape[:2], (1, h.shape[1])):
@@ -92,7 +92,7 @@ def resblock(
                     f"got {list(time_embedding.shape)}"
                 )
             h = (widened(h) + widened(time_embedding)[..., None, None]).to(x.format)
-    h = half(h, 1)
+    h = norm_silu_conv(h, 1)
     with stage("shortcut"):
         skip = x if shortcut is None else conv(x, *shortcut, _same_size(1), 1)
         if skip.shape != h.shape:

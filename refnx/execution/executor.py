@@ -55,9 +55,11 @@ class Step:
             for size in map(_size, results):
                 if not own or (size > _size(own[0]) and size > max(map(_size, own))):
                     limits.ELEMENTS.require(size)
-        except Exception:
+        except Exception as error:
             # Entered only here, since they would cost a small node a tenth of its time.
             with internal_errors(node), about(node, OperandError):
+                if not isinstance(error, RefnxError | OperandError):
+                    limits.refuse_high_rank(own)
                 raise
         outputs = dict(zip(node.outputs, results, strict=False))
         outputs.pop("", None)

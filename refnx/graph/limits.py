@@ -59,3 +59,9 @@ def element_count(shape: Iterable[int]) -> int:
 def require_size(shape: Iterable[int]) -> None:
     """Call this before making a tensor that may be far larger than the node's inputs."""
     ELEMENTS.require(element_count(shape))
+
+
+def refuse_high_rank(values: Iterable[object]) -> None:
+    """Call this when a node has failed. NumPy broadcasts 32 axes, and windows double the rank."""
+    if (rank := max((getattr(x, "ndim", 0) for x in values), default=0)) > 16:
+        raise RefnxError(f"it cannot take a tensor with {rank} axes")

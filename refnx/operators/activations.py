@@ -118,14 +118,14 @@ def swish(x: Tensor, *, alpha: Number = 1.0) -> Tensor:
     return x.apply("silu") if alpha == 1 else x * (x * alpha).apply("sigmoid")
 
 
-@operator("GeGLU", since=29)
+@operator("GeGLU", _gelu_traits, since=29)
 def geglu(gate: Tensor, x: Tensor, *, approximate: str = "none") -> Tensor:
     """Gelu(gate) * x."""
     require_shape("x", x, *gate.shape)
     return gelu(gate, approximate=approximate) * x
 
 
-@operator("SwiGLU", since=28)
+@operator("SwiGLU", Trait.ELEMENTWISE, since=28)
 def swiglu(gate: Tensor, x: Tensor, *, alpha: float = 1.0) -> Tensor:
     """Swish(gate) * x."""
     require_shape("x", x, *gate.shape)

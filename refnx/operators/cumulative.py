@@ -49,7 +49,7 @@ def cum_sum(x: Value, axis: Array, *, exclusive: int = 0, reverse: int = 0) -> V
     return _cumulative(x, axis, add, 0, exclusive, reverse)
 
 
-@operator("CumProd", since=26)
+@operator("CumProd", Trait.REDUCTION, since=26)
 def cum_prod(x: Value, axis: Array, *, exclusive: int = 0, reverse: int = 0) -> Value:
     """CumSum's tree, with mul."""
     return _cumulative(x, axis, mul, 1, exclusive, reverse)

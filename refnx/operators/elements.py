@@ -131,6 +131,11 @@ def exact_values(x: Value) -> list[Fraction]:
 def from_ratios(like: Tensor, numerators: Array, denominators: Array | int) -> Tensor:
     """Ratios of Python integers, below 8 in size, rounded to 60 binary places and then to the
     format of `like`."""
+    if not np.all(denominators):
+        raise RefnxError("with these attributes the weights sum to zero")
     doubled = (numerators.astype(object) << _FRACTION_BITS + 1) // denominators
-    fixed = np.asarray(doubled + 1 >> 1).astype(np.int64)
+    try:
+        fixed = np.asarray(doubled + 1 >> 1).astype(np.int64)
+    except OverflowError:
+        raise RefnxError("with these attributes a weight is 8 or more in size") from None
     return like.engine.from_integer(fixed, like.format) * Fraction(1, 1 << _FRACTION_BITS)

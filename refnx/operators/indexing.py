@@ -102,7 +102,7 @@ def compress(x: Value, condition: Array, *, axis: int | None = None) -> Value:
     return gather(x.reshape(x.size) if axis is None else x, condition.nonzero()[0], axis=axis or 0)
 
 
-@operator("NonZero", since=9, widen=False)
+@operator("NonZero", Trait.DISCONTINUOUS, since=9, widen=False)
 def non_zero(x: Value) -> Array:
     return np.argwhere(sort_keys(x)).T.astype(np.int64)
 

@@ -60,7 +60,7 @@ def top_k_by_attribute(x: Value, *, k: int, axis: int = -1) -> tuple[Value, Arra
     return top_k(x, np.array(k), axis=axis)
 
 
-@operator("Unique", since=11, widen=False)
+@operator("Unique", Trait.DISCONTINUOUS, since=11, widen=False)
 def unique(x: Value, *, axis: int | None = None, sorted: int = 1) -> tuple[Value, ...]:
     """Keeps the first of equal values. All NaNs are one value, the largest."""
     x, axis = (x.reshape(x.size), 0) if axis is None else (x, checked_axis(axis, x.ndim))

@@ -89,14 +89,14 @@ def random_normal(
     return radius * angle.apply("cos") * scale + mean
 
 
-@operator("Bernoulli", Trait.RANDOM, since=15, widen=False)
+@operator("Bernoulli", Trait.RANDOM | Trait.DISCONTINUOUS, since=15, widen=False)
 def bernoulli(context: Context, p: Tensor, *, dtype: int | None = None, seed: float = 0.0) -> Value:
     """u < p, in f32."""
     hits = _uniform(context, p.shape).compare("less", p.to(F32))
     return converted(context.engine, np.asarray(hits), _type(p, dtype))
 
 
-@operator("Multinomial", Trait.RANDOM)
+@operator("Multinomial", Trait.RANDOM | Trait.DISCONTINUOUS)
 def multinomial(
     context: Context, logits: Tensor, *, dtype: int = 6, sample_size: int = 1, seed: float = 0.0
 ) -> Value:

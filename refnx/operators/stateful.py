@@ -41,7 +41,7 @@ def causal_conv_with_state(
     return (y if activation == "none" else y.apply("silu")).to(x.format), whole[..., length:]
 
 
-@operator("LinearAttention", Trait.PRODUCT | Trait.SCALES, since=27, widen=False)
+@operator("LinearAttention", Trait.PRODUCT | Trait.SCALES | Trait.RECURRENT, since=27, widen=False)
 def linear_attention(
     context: Context,
     query: Tensor,

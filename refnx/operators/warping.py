@@ -138,7 +138,7 @@ def grid_sample(
     return _sampled(image, axes).to(x.format).reshape(*x.shape[:2], *grid.shape[1:-1])
 
 
-@operator("AffineGrid", since=20)
+@operator("AffineGrid", Trait.PRODUCT, since=20)
 def affine_grid(theta: Tensor, size: Array, *, align_corners: int = 0) -> Tensor:
     """dot((x, y, ..., 1), theta), where the pixels' coordinates are fixed weights. With
     `align_corners`, a lone pixel lies at -1."""
