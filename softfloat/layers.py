@@ -24,9 +24,25 @@ def group_norm(
     format: Format = F32,
     arithmetic: str = "exact",
 ) -> Bits:
-    """Group normalisation of x [N, C, ...], with gamma and beta of shape [C].
+    """Group normalisation, computed in f32 or wider.
 
-    `eps` is an ordinary number, not a pattern; it is rounded to f32.
+    Args:
+        x: Patterns of shape [N, C, ...].
+        groups: How many groups the channels are split into.
+        gamma: The scale, [C].
+        beta: The offset, [C].
+        eps: An ordinary number, not a pattern. It is rounded to the working format.
+        format: The format of all the patterns.
+        arithmetic: How `sum` and `dot` round.
+
+    Raises:
+        ValueError: If the shapes do not fit.
+
+    Example:
+        >>> import softfloat
+        >>> x, gamma, beta = (np.float32(v).view("u4") for v in ([[1, 3]], [1, 1], [0, 0]))
+        >>> softfloat.group_norm(x, 1, gamma, beta, eps=0).astype("u4").view("f4").tolist()
+        [[-1.0, 1.0]]
     """
     with stage("group_norm"):
         read = _Reader(format, arithmetic)
@@ -46,9 +62,27 @@ def conv2d(
     format: Format = F32,
     arithmetic: str = "exact",
 ) -> Bits:
-    """Convolution of x [N, C, H, W] with weight [M, C / groups, KH, KW] and bias [M].
+    """A two-dimensional convolution, in which each output is one `dot`.
 
-    `stride`, `padding` and `dilation` are one integer, or one for rows and one for columns.
+    Args:
+        x: Patterns of shape [N, C, H, W].
+        weight: [M, C / groups, KH, KW].
+        bias: [M].
+        stride: One integer, or one for rows and one for columns.
+        padding: Likewise. Padding is a term of value +0.
+        dilation: Likewise.
+        groups: How many groups the channels are split into.
+        format: The format of all the patterns.
+        arithmetic: How `dot` rounds.
+
+    Raises:
+        ValueError: If the shapes do not fit.
+
+    Example:
+        >>> import softfloat
+        >>> x = np.float32([[[[1, 2], [3, 4]]]]).view("u4")
+        >>> softfloat.conv2d(x, x).astype("u4").view("f4").item()
+        30.0
     """
     with stage("conv2d"):
         read = _Reader(format, arithmetic)
@@ -82,8 +116,24 @@ def resblock(
 ) -> Bits:
     """x + Conv2(SiLU(GN2(Conv1(SiLU(GN1(x)))))), with 3x3 convolutions padded by 1.
 
-    `time_embedding`, [C] or [N, C], is added after Conv1. `shortcut_weight`, [M, C, 1, 1], puts a
-    1x1 convolution on the skip path, for a block that changes the number of channels.
+    The gammas and betas are `group_norm`'s, and the weights and biases `conv2d`'s. Each stage is
+    rounded to `format`.
+
+    Args:
+        x: Patterns of shape [N, C, H, W].
+        time_embedding: [C] or [N, C], added after Conv1.
+        shortcut_weight: [M, C, 1, 1], a 1x1 convolution on the skip path, for a block that changes
+            the number of channels.
+
+    Raises:
+        ValueError: If the shapes do not fit. The message names the stage.
+
+    Example:
+        >>> import softfloat
+        >>> x, one = np.float32([[[[1, 2]]]]).view("u4"), np.float32([1]).view("u4")
+        >>> half = one, one, np.zeros((1, 1, 3, 3), "u4"), one
+        >>> softfloat.resblock(x, *half, *half, groups=1).astype("u4").view("f4").tolist()
+        [[[[2.0, 3.0]]]]
     """
     with stage("resblock"):
         read = _Reader(format, arithmetic)

@@ -52,10 +52,7 @@ def conv_transpose(
     if channels != weight.shape[0]:
         raise OperandError(f"the input has {channels} channels, but weight takes {weight.shape[0]}")
     depth, width, rank = channels // groups, weight.shape[1], len(space)
-    sizes = [
-        (n - 1) * window.strides[i] + window.spans[i] - window.before[i] - window.after[i]
-        for i, n in enumerate(space)
-    ]
+    sizes = window.transposed_sizes(space)
     if min(sizes) < 1:
         raise OperandError(f"the padding leaves an output of size {sizes}")
     column = _grouped_bias(bias, width * groups, groups)

@@ -109,7 +109,7 @@ def stage(name: str) -> Iterator[None]:
     try:
         yield
     except (TypeError, ValueError) as error:
-        kind = TypeError if isinstance(error, TypeError) else OperandError
+        kind = next(k for k in (OperandError, TypeError, ValueError) if isinstance(error, k))
         raise kind(f"{name}: {error}") from None
 
 

@@ -45,6 +45,11 @@ class Window:
         axes = zip(self.padded(space), self.spans, self.strides, strict=True)
         return [max((size - span) // stride + 1, 0) for size, span, stride in axes]
 
+    def transposed_sizes(self, space: Sequence[int]) -> list[int]:
+        """The extent that so many windows cover along each axis, less the padding."""
+        axes = zip(space, self.strides, self.spans, self.before, self.after, strict=True)
+        return [(n - 1) * stride + span - before - after for n, stride, span, before, after in axes]
+
     def slide(self, data: Array, fill: Array) -> Array:
         """[N, C, *space] padded with `fill`, as a view [N, C, *kernel, *positions]."""
         space = data.shape[2:]

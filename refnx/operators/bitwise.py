@@ -1,6 +1,7 @@
-"""Operators on the bits of integers."""
+"""Operators that flip, shift and pack the bits of integers."""
 
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -19,24 +20,6 @@ def bitwise_not(x: Array) -> Array:
     return ~integer_array(x)
 
 
-@operator("BitwiseAnd", Trait.ELEMENTWISE, since=18)
-def bitwise_and(a: Array, b: Array) -> Array:
-    """Bits set in both."""
-    return np.asarray(integer_array(a) & b)
-
-
-@operator("BitwiseOr", Trait.ELEMENTWISE, since=18)
-def bitwise_or(a: Array, b: Array) -> Array:
-    """Bits set in either."""
-    return np.asarray(integer_array(a) | b)
-
-
-@operator("BitwiseXor", Trait.ELEMENTWISE, since=18)
-def bitwise_xor(a: Array, b: Array) -> Array:
-    """Bits set in just one."""
-    return np.asarray(integer_array(a) ^ b)
-
-
 @operator("BitShift", Trait.ELEMENTWISE, since=11)
 def bit_shift(x: Array, count: Array, *, direction: str) -> Array:
     """A right shift copies the sign bit. A negative count, or one of the type's width or more,
@@ -47,20 +30,25 @@ def bit_shift(x: Array, count: Array, *, direction: str) -> Array:
     return np.asarray(shift(shift(x, np.where(within, count, last)), (~within).astype(x.dtype)))
 
 
-@operator("Pack", since=29)
-def pack(
-    x: Array,
-    *,
-    axis: int = -1,
-    bits: int | None = None,
-    group_size: int | None = None,
-    output_type: int = 2,
-    radix: int | None = None,
-) -> Array:
+def _layout(
+    *, bits: int | None = None, group_size: int | None = None, radix: int | None = None
+) -> tuple[int, Array, int]:
+    """(the radix, the place value of each digit, the bits of a group)."""
+    if bits is not None and radix is None and group_size is None and 1 <= bits <= 8:
+        radix, group_size = 1 << bits, 1
+    elif bits is not None or radix is None or group_size is None:
+        raise RefnxError("give either bits from 1 to 8, or both radix and group_size")
+    if not (2 <= radix <= 256 and 1 <= group_size < 63 and radix**group_size < 1 << 63):
+        raise RefnxError(f"groups of {group_size} codes in radix {radix} are out of range")
+    return radix, radix ** np.arange(group_size), (radix**group_size - 1).bit_length()
+
+
+@operator("Pack", since=29, attributes_of=_layout)
+def pack(x: Array, *, axis: int = -1, output_type: int = 2, **shared: Any) -> Array:
     """Each group of codes is a number, lowest digit first. Their bits run on, lowest first."""
     word, (radix, place_values, width) = (
         dtype_of_code(output_type),
-        _layout(bits, radix, group_size),
+        _layout(**shared),
     )
     rows = _rows(x, axis, "uint8")
     one_of("output_type", word.name, "uint8", "uint32")
@@ -72,19 +60,11 @@ def pack(
     return np.moveaxis(words.astype(word), -1, axis)
 
 
-@operator("Unpack", since=29)
-def unpack(
-    x: Array,
-    count: Array,
-    *,
-    axis: int = -1,
-    bits: int | None = None,
-    group_size: int | None = None,
-    radix: int | None = None,
-) -> Array:
+@operator("Unpack", since=29, attributes_of=_layout)
+def unpack(x: Array, count: Array, *, axis: int = -1, **shared: Any) -> Array:
     """The inverse of Pack."""
     rows = _rows(x, axis, "uint8", "uint32")
-    radix, place_values, width = _layout(bits, radix, group_size)
+    radix, place_values, width = _layout(**shared)
     codes, word_bits = scalar(integer_array(count)), 8 * x.itemsize
     used = -(-codes // len(place_values)) * width
     if codes < 0 or rows.shape[-1] != -(-used // word_bits):
@@ -92,17 +72,6 @@ def unpack(
     stream = _ungrouped((rows[..., None] >> np.arange(word_bits) & 1).astype(np.uint8))
     digits = _from_bits(_grouped(stream[..., :used], width))[..., None] // place_values % radix
     return np.moveaxis(_ungrouped(digits)[..., :codes].astype(np.uint8), -1, axis)
-
-
-def _layout(bits: int | None, radix: int | None, group: int | None) -> tuple[int, Array, int]:
-    """(the radix, the place value of each digit, the bits of a group)."""
-    if bits is not None and radix is None and group is None and 1 <= bits <= 8:
-        radix, group = 1 << bits, 1
-    elif bits is not None or radix is None or group is None:
-        raise RefnxError("give either bits from 1 to 8, or both radix and group_size")
-    if not (2 <= radix <= 256 and 1 <= group < 63 and radix**group < 1 << 63):
-        raise RefnxError(f"groups of {group} codes in radix {radix} are out of range")
-    return radix, radix ** np.arange(group), (radix**group - 1).bit_length()
 
 
 def _rows(x: Array, axis: int, *types: str) -> Array:

@@ -11,8 +11,8 @@ from softfloat.protocol import Array, Number, Tensor
 
 from ..errors import RefnxError
 from ..graph.limits import ELEMENTS, MAX_RANK, element_count
-from ..graph.values import Value, move, numbers
-from .elements import Same
+from ..graph.values import Value, numbers
+from .elements import Same, with_shape
 
 
 def one_of(name: str, value: object, *choices: object) -> None:
@@ -39,7 +39,7 @@ def reshaped(name: str, x: Same, *shape: int) -> Same:
     if x.size != prod(shape):
         wanted = "one value" if prod(shape) == 1 else f"{prod(shape)} values"
         raise RefnxError(f"{name} must have {wanted}, but has shape {list(x.shape)}")
-    return move(lambda data: data.reshape(shape), x)  # type: ignore[return-value]
+    return with_shape(x, shape)
 
 
 def computable(x: Value) -> Value:

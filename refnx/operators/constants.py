@@ -72,7 +72,8 @@ def range_(
     if isinstance(start, Tensor) and isinstance(delta, Tensor):
         i = context.engine.from_integer(np.arange(count), start.format)
         return i * delta + start if i.format == F64 else i.apply("fma", delta, start)
-    return (np.arange(count) * int(step) + int(first)).astype(dtype_of(start))
+    steps = np.arange(count, dtype=np.uint64) * (int(step) % 2**64)
+    return (steps + int(first) % 2**64).astype(dtype_of(start))
 
 
 @operator("EyeLike", since=9, widen=False)
@@ -104,9 +105,8 @@ def _one_hot(
     context: Context, indices: Value, depth: Value, values: Value, axis: int, *, wraps: bool
 ) -> Value:
     size, axis = int(*exact_values(reshaped("depth", depth))), checked_axis(axis, indices.ndim + 1)
-    if size < 0 or values.shape != (2,):
-        raise RefnxError("it needs a depth that is not negative, and two values")
-    require_size((size, *indices.shape))
+    require_shape("values", values, 2)
+    require_size(checked_shape((size, *indices.shape)))
     classes = np.expand_dims(to_array(converted(context.engine, indices, np.dtype(np.int64))), axis)
     hot = classes + size * (wraps & (classes < 0)) == along(np.arange(size), axis, classes.ndim)
     return values[hot.view(np.uint8)]

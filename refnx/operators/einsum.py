@@ -10,7 +10,7 @@ import numpy as np
 from ..errors import RefnxError
 from ..graph.limits import require_size
 from ..graph.values import Value, move
-from .elements import as_rows
+from .elements import as_rows, with_shape
 from .products import matmul
 from .reductions import row_sum
 from .registry import operator
@@ -68,7 +68,7 @@ def _contracted(a: Term, b: Term, sizes: dict[str, int], needed: set[str]) -> Te
     columns = [label for label in b[1] if label not in a[1]]
     y = matmul(_grouped(a, sizes, batch, rows, depth), _grouped(b, sizes, batch, depth, columns))
     labels = [*batch, *rows, *columns]
-    return move(lambda data: data.reshape([sizes[label] for label in labels]), y), labels
+    return with_shape(y, [sizes[label] for label in labels]), labels
 
 
 @operator("Einsum", Trait.PRODUCT, since=12)

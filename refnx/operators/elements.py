@@ -75,6 +75,10 @@ def _take(data: Array, indices: Array, axis: int) -> Any:
     return data[(*before, indices)]
 
 
+def with_shape(x: Same, shape: Sequence[int]) -> Same:
+    return move(lambda data: data.reshape(shape), x)  # type: ignore[return-value]
+
+
 def moved_axis(x: Same, source: int, target: int) -> Same:
     return move(lambda data: np.moveaxis(data, source, target), x)  # type: ignore[return-value]
 

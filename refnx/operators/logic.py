@@ -1,4 +1,4 @@
-"""Comparisons and boolean operators."""
+"""Comparisons, and logical operators on booleans and on bits."""
 
 import math
 
@@ -9,6 +9,7 @@ from softfloat.protocol import Array, Tensor
 from ..errors import RefnxError
 from ..graph.values import Value, dtype_of, numbers
 from .casts import decoded
+from .checks import integer_array
 from .registry import Context, operator
 from .traits import Trait
 
@@ -20,34 +21,19 @@ def compare(relation: str, a: Value, b: Value) -> Array:
     return np.asarray(getattr(np, relation)(numbers(a), b))
 
 
-@operator("Equal", Trait.ELEMENTWISE | Trait.DISCONTINUOUS)
-def equal(a: Value, b: Value) -> Array:
-    """equal."""
-    return compare("equal", a, b)
+def _register_comparison(name: str, relation: str, since: int, *, exchanged: bool = False) -> None:
+    def function(a: Value, b: Value) -> Array:
+        return compare(relation, b, a) if exchanged else compare(relation, a, b)
+
+    function.__doc__ = f"{relation}, with the operands exchanged." if exchanged else f"{relation}."
+    operator(name, Trait.ELEMENTWISE | Trait.DISCONTINUOUS, since=since)(function)
 
 
-@operator("Less", Trait.ELEMENTWISE | Trait.DISCONTINUOUS)
-def less(a: Value, b: Value) -> Array:
-    """less."""
-    return compare("less", a, b)
-
-
-@operator("Greater", Trait.ELEMENTWISE | Trait.DISCONTINUOUS)
-def greater(a: Value, b: Value) -> Array:
-    """less, with the operands exchanged."""
-    return compare("less", b, a)
-
-
-@operator("LessOrEqual", Trait.ELEMENTWISE | Trait.DISCONTINUOUS, since=12)
-def less_or_equal(a: Value, b: Value) -> Array:
-    """less_equal."""
-    return compare("less_equal", a, b)
-
-
-@operator("GreaterOrEqual", Trait.ELEMENTWISE | Trait.DISCONTINUOUS, since=12)
-def greater_or_equal(a: Value, b: Value) -> Array:
-    """less_equal, with the operands exchanged."""
-    return compare("less_equal", b, a)
+_register_comparison("Equal", "equal", 1)
+_register_comparison("Less", "less", 1)
+_register_comparison("Greater", "less", 1, exchanged=True)
+_register_comparison("LessOrEqual", "less_equal", 12)
+_register_comparison("GreaterOrEqual", "less_equal", 12, exchanged=True)
 
 
 @operator("IsNaN", Trait.ELEMENTWISE, since=9)
@@ -78,19 +64,18 @@ def not_(x: Array) -> Array:
     return np.asarray(np.logical_not(x))
 
 
-@operator("And", Trait.ELEMENTWISE)
-def and_(a: Array, b: Array) -> Array:
-    """True where both are."""
-    return np.asarray(np.logical_and(a, b))
+def _register_connective(name: str, logical: np.ufunc, bitwise: np.ufunc, where: str) -> None:
+    def on_booleans(a: Array, b: Array) -> Array:
+        return np.asarray(logical(a, b))
+
+    def on_bits(a: Array, b: Array) -> Array:
+        return np.asarray(bitwise(integer_array(a), b))
+
+    on_booleans.__doc__, on_bits.__doc__ = f"True where {where} true.", f"{name}, on each bit."
+    operator(name, Trait.ELEMENTWISE)(on_booleans)
+    operator(f"Bitwise{name}", Trait.ELEMENTWISE, since=18)(on_bits)
 
 
-@operator("Or", Trait.ELEMENTWISE)
-def or_(a: Array, b: Array) -> Array:
-    """True where either is."""
-    return np.asarray(np.logical_or(a, b))
-
-
-@operator("Xor", Trait.ELEMENTWISE)
-def xor(a: Array, b: Array) -> Array:
-    """True where just one is."""
-    return np.asarray(np.logical_xor(a, b))
+_register_connective("And", np.logical_and, np.bitwise_and, "both are")
+_register_connective("Or", np.logical_or, np.bitwise_or, "either is")
+_register_connective("Xor", np.logical_xor, np.bitwise_xor, "just one is")

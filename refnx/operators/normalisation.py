@@ -83,10 +83,15 @@ def rms_normalization(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: Number = DEFAULT_EPS, stash_type: int = 1
 ) -> Tensor:
     """x / sqrt(dot(x, x) / n + eps) * scale, over the axes from `axis` on."""
-    rows = flattened(widened(x), checked_axis(axis, x.ndim))
-    y = (rows / recipes.root_mean_square(rows, epsilon)).reshape(*x.shape)
-    wide = widened(scale)
-    return (y.to(wide.format) * wide.broadcast_to(x.shape)).to(scale.format)
+    y = (wide := widened(x)) / trailing_rms(wide, axis, epsilon)
+    gain = widened(scale)
+    return (y.to(gain.format) * gain.broadcast_to(x.shape)).to(scale.format)
+
+
+def trailing_rms(x: Tensor, axis: int, epsilon: Number) -> Tensor:
+    axis = checked_axis(axis, x.ndim)
+    root = recipes.root_mean_square(flattened(x, axis), epsilon)
+    return root.reshape(*x.shape[:axis], *[1] * (x.ndim - axis))
 
 
 def _mean_and_variance(rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:

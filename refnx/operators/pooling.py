@@ -20,7 +20,7 @@ from .elements import along, as_rows, choose, joined, sort_keys
 from .reductions import row_max
 from .registry import Context, operator
 from .traits import Trait
-from .windows import for_ceil_mode, padded_window, require_window, tap_counts
+from .windows import for_ceil_mode, require_window, tap_counts, window_of
 
 # Windows overlap, so they are written out about this many elements at a time.
 _BLOCK = 1 << 20
@@ -41,8 +41,8 @@ def _windows(
     strides: list[int] | None = None,
 ) -> tuple[Window, Window]:
     """The window as declared, and with what ceil_mode adds."""
-    space = x.shape[2:]
-    declared = padded_window(space, kernel_shape, strides, dilations, pads, auto_pad)
+    given = {"auto_pad": auto_pad, "dilations": dilations, "pads": pads, "strides": strides}
+    declared = window_of(given, space := x.shape[2:], kernel_shape)
     window = for_ceil_mode(declared, space) if ceil_mode else declared
     require_window(x.shape, window, copied=True)
     return declared, window
@@ -129,17 +129,20 @@ def average_pool(x: Tensor, *, count_include_pad: int = 0, **shared: Any) -> Ten
     return sums / x.engine.from_integer(counts, x.format)
 
 
+def _global(x: Tensor, rule: Callable[[Tensor], Tensor]) -> Tensor:
+    return rule(as_rows(x, range(2, x.ndim))).reshape(*x.shape[:2], *[1] * (x.ndim - 2))
+
+
 @operator("GlobalAveragePool", Trait.REDUCTION | Trait.SCALES)
 def global_average_pool(x: Tensor) -> Tensor:
     """sum(x) / n."""
-    rows = as_rows(x, range(2, x.ndim))
-    return (rows.sum() / rows.shape[-1]).reshape(*x.shape[:2], *[1] * (x.ndim - 2))
+    return _global(x, lambda rows: rows.sum() / rows.shape[-1])
 
 
 @operator("GlobalMaxPool")
 def global_max_pool(x: Tensor) -> Tensor:
     """max."""
-    return as_rows(x, range(2, x.ndim)).max().reshape(*x.shape[:2], *[1] * (x.ndim - 2))
+    return _global(x, Tensor.max)
 
 
 def _lp_norm(rows: Tensor, p: int) -> Tensor:
@@ -165,4 +168,4 @@ def lp_pool(x: Tensor, *, p: int = 2, **shared: Any) -> Tensor:
 @operator("GlobalLpPool", Trait.REDUCTION)
 def global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
     """As LpPool."""
-    return _lp_norm(as_rows(x, range(2, x.ndim)), p).reshape(*x.shape[:2], *[1] * (x.ndim - 2))
+    return _global(x, lambda rows: _lp_norm(rows, p))

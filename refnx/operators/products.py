@@ -21,7 +21,7 @@ from .checks import checked_indices, integer_array, require_shape
 from .elements import joined
 from .registry import operator
 from .traits import Trait
-from .windows import explicit_window, padded_window, require_window, with_total_padding
+from .windows import explicit_window, require_window, window_of, with_total_padding
 
 
 def require_product(a: tuple[int, ...], b: tuple[int, ...]) -> None:
@@ -78,8 +78,8 @@ def gemm_of_vectors(
     a: Tensor, b: Tensor, c: Tensor | None = None, *, transA: int = 0, **shared: Any
 ) -> Tensor:
     """As in opset 28, for each vector along the last axis of A."""
-    if not a.ndim or b.ndim != 2:
-        raise RefnxError(f"expected vectors and a matrix, got {list(a.shape)} and {list(b.shape)}")
+    require_shape("A", a, ..., "depth")
+    require_shape("B", b, "rows", "columns")
     a = a.move(lambda data: data.swapaxes(-1, -2)) if transA and a.ndim > 1 else a
     rows, shape = prod(a.shape[:-1]), (*a.shape[:-1], b.shape[0 if shared.get("transB") else 1])
     require_size(shape)
@@ -131,7 +131,8 @@ def _conv_geometry(
     shape: tuple[int, ...], filters: tuple[int, ...], auto_pad: str, *lists: tuple[int, ...]
 ) -> tuple[Window, int]:
     """The window, and the elements of the padded input or the result, whichever has more."""
-    window = padded_window(shape[2:], *lists, auto_pad)
+    given = dict(zip(("strides", "dilations", "pads"), lists[1:], strict=True), auto_pad=auto_pad)
+    window = window_of(given, shape[2:], lists[0])
     result = (*shape[:1], *filters, *require_window(shape, window))
     return window, max(
         element_count(result), element_count((*shape[:2], *window.padded(shape[2:])))
@@ -148,25 +149,22 @@ def conv(x: Tensor, weight: Tensor, bias: Tensor | None = None, **shared: Any) -
     return products.conv(x, weight, bias, *conv_window(x, weight, **shared))
 
 
-@operator("ConvTranspose", Trait.CONVOLUTION, widen=False)
+@operator("ConvTranspose", Trait.CONVOLUTION, widen=False, attributes_of=explicit_window)
 def conv_transpose(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
     *,
-    auto_pad: str = "NOTSET",
-    dilations: list[int] | None = None,
     group: int = 1,
     kernel_shape: list[int] | None = None,
     output_padding: list[int] | None = None,
     output_shape: list[int] | None = None,
-    pads: list[int] | None = None,
-    strides: list[int] | None = None,
+    **shared: Any,
 ) -> Tensor:
     """dot over (input channel, kernel row, kernel column), with the bias. Only the terms that
     exist are summed. A size beyond the full result is made up at the end of its axis."""
     space, kernel = x.shape[2:], kernel_shape or weight.shape[2:]
-    window = explicit_window(space, kernel, strides, dilations, pads, auto_pad)
+    window, auto_pad = explicit_window(space, kernel, **shared), shared.get("auto_pad", "")
     require_shape("weight", weight, x.shape[1], "filters", *kernel)
     extra = output_padding or [0] * len(space)
     if len(extra) != len(space) or len(output_shape or space) < len(space):
@@ -180,13 +178,10 @@ def conv_transpose(
         ]
         window = with_total_padding(window, [max(total, 0) for total in totals], auto_pad)
         extra = [more - min(total, 0) for more, total in zip(extra, totals, strict=True)]
-    after = [cut - more for cut, more in zip(window.after, extra, strict=True)]
-    sizes = [
-        (size - 1) * window.strides[i] + window.spans[i] - window.before[i] - after[i]
-        for i, size in enumerate(space)
-    ]
+    window = replace(window, after=[n - more for n, more in zip(window.after, extra, strict=True)])
+    sizes = window.transposed_sizes(space)
     require_size((x.shape[0], weight.shape[1], group, *sizes))
     # The terms are written out, and so is a table of the taps that reach each output.
     require_size((x.size, *(-(-k // step) for k, step in zip(kernel, window.strides, strict=True))))
     require_size((max(k * size for k, size in zip(kernel, sizes, strict=True)),))
-    return products.conv_transpose(x, weight, bias, replace(window, after=after), group)
+    return products.conv_transpose(x, weight, bias, window, group)

@@ -8,10 +8,10 @@ import numpy as np
 from softfloat.protocol import Array, Tensor
 
 from ..errors import RefnxError
-from ..graph.values import Value, move
+from ..graph.values import Value
 from .arithmetic import absolute, mul
 from .checks import checked_axes, computable, integers
-from .elements import as_rows, choose, filled, joined
+from .elements import as_rows, choose, filled, joined, with_shape
 from .registry import operator
 from .traits import Trait
 
@@ -34,7 +34,7 @@ def reduction(
                 chosen = list(range(x.ndim))
             kept = [(axis in chosen, size) for axis, size in enumerate(x.shape)]
             shape = [1 if reduced else size for reduced, size in kept if keepdims or not reduced]
-            return move(lambda data: data.reshape(shape), rule(as_rows(x, chosen)))
+            return with_shape(rule(as_rows(x, chosen)), shape)
 
         def by_attribute(x: Value, *, axes: list[int] | None = None, keepdims: int = 1) -> Value:
             return by_input(x, np.array(axes) if axes else None, keepdims=keepdims)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import count
+from typing import Any
 
 import numpy as np
 
@@ -74,7 +75,8 @@ class _Axis:
         require_size((self.length, 8 if small else _WEIGHT_COST))
         numerators = np.arange(self.length, dtype=np.int64 if small else object)
         numerators = numerators * int(a * unit) + int(b * unit)
-        return (numerators // unit).astype(np.int64), numerators % unit, unit
+        whole = numerators // unit if small else np.clip(numerators // unit, -(2**62), 2**62)
+        return whole.astype(np.int64), numerators % unit, unit
 
 
 def _simplest_fraction(value: Fraction) -> Fraction:
@@ -242,12 +244,15 @@ def resize_from_origin(
     """Resize with asymmetric coordinates. `nearest` takes the floor on an axis that grows, and the
     ceiling on one that shrinks."""
     one_of("mode", mode, "nearest", "linear", "bilinear")
-    rule = {"coordinate_transformation_mode": "asymmetric", "mode": mode.removeprefix("bi")}
+    rule: dict[str, Any] = {
+        "coordinate_transformation_mode": "asymmetric",
+        "mode": mode.removeprefix("bi"),
+    }
     shrinks = scales.compare("less", 1)
     if mode == "nearest" and shrinks.any():
-        x = resize(context, x, None, choose(shrinks, scales, 1), nearest_mode="ceil", **rule)  # type: ignore[arg-type]
+        x = resize(context, x, None, choose(shrinks, scales, 1), nearest_mode="ceil", **rule)
         scales = choose(shrinks, 1, scales)
-    return resize(context, x, None, scales, nearest_mode="floor", **rule)  # type: ignore[arg-type]
+    return resize(context, x, None, scales, nearest_mode="floor", **rule)
 
 
 @operator("Upsample", widen=False)

@@ -1,7 +1,8 @@
 """Operators that write updates into a copy of a tensor."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from ..errors import RefnxError
 from ..graph.limits import require_size
 from ..graph.values import Value, move, numbers
 from .checks import checked_axis, checked_shape, integers, one_of, require_shape, reshaped
-from .elements import filled, joined, moved_axis
+from .elements import filled, joined, moved_axis, with_shape
 from .indexing import element_index, tuple_index
 from .reductions import row_max, row_mean, row_min, row_product, row_sum
 from .registry import operator
@@ -72,9 +73,7 @@ def _written(data: Value, written: list[tuple[Array, Value]]) -> Value:
     return move(write, data, *(values for _, values in written))
 
 
-def _flat_indices(
-    index: tuple[Array, ...] | list[Array], sizes: tuple[int, ...], shape: tuple[int, ...]
-) -> Array:
+def _flat_indices(index: Sequence[Array], sizes: Sequence[int], shape: Sequence[int]) -> Array:
     """Row-major positions among `sizes`, for indices that broadcast to `shape`."""
     flat = np.zeros(shape, np.int64)
     for part, size in zip(index, sizes, strict=False):
@@ -92,8 +91,7 @@ def scatter_elements(
     require_shape("updates", updates, *indices.shape)
     targets = _flat_indices(element_index(data.shape, indices, axis), data.shape, indices.shape)
     column, new = data.reshape(data.size, 1), updates.reshape(updates.size, 1)
-    result = _scattered(column, targets, new, reduction)
-    return move(lambda flat: flat.reshape(data.shape), result)
+    return with_shape(_scattered(column, targets, new, reduction), data.shape)
 
 
 @operator("ScatterND", since=11, widen=False)
@@ -104,8 +102,7 @@ def scatter_nd(data: Value, indices: Array, updates: Value, *, reduction: str = 
     require_shape("updates", updates, *indices.shape[:-1], *inner)
     targets = _flat_indices(index, outer, indices.shape[:-1])
     rows, new = data.reshape(prod(outer), prod(inner)), updates.reshape(targets.size, prod(inner))
-    result = _scattered(rows, targets, new, reduction)
-    return move(lambda flat: flat.reshape(data.shape), result)
+    return with_shape(_scattered(rows, targets, new, reduction), data.shape)
 
 
 @operator("TensorScatter", since=24, widen=False)
@@ -140,42 +137,29 @@ def _zeros(like: Value, *shape: int) -> Value:
     return filled(like, 0, shape)
 
 
-@operator("MaxUnpool", since=9, widen=False)
+@operator("MaxUnpool", since=9, widen=False, attributes_of=explicit_window)
 def max_unpool(
     x: Tensor,
     indices: Array,
     output_shape: Array | None = None,
     *,
     kernel_shape: list[int],
-    pads: list[int] | None = None,
-    strides: list[int] | None = None,
+    **shared: Any,
 ) -> Value:
     """Moves data onto zeros. The indices are row-major positions in the output."""
-    window = explicit_window(x.shape[2:], kernel_shape, strides, None, pads)
-    space = [
-        (size - 1) * window.strides[i] + kernel_shape[i] - window.before[i] - window.after[i]
-        for i, size in enumerate(x.shape[2:])
-    ]
+    space = explicit_window(x.shape[2:], kernel_shape, **shared).transposed_sizes(x.shape[2:])
     shape = [*x.shape[:2], *space] if output_shape is None else integers(output_shape)
     flat = scatter_elements(
         _zeros(x, prod(checked_shape(shape))), indices.ravel(), x.reshape(x.size)
     )
-    return reshaped("the result", flat, *shape)
+    return with_shape(flat, shape)
 
 
-@operator("Col2Im", since=18)
-def col2im(
-    x: Value,
-    image_shape: Array,
-    block_shape: Array,
-    *,
-    dilations: list[int] | None = None,
-    pads: list[int] | None = None,
-    strides: list[int] | None = None,
-) -> Value:
+@operator("Col2Im", since=18, attributes_of=explicit_window)
+def col2im(x: Value, image_shape: Array, block_shape: Array, **shared: Any) -> Value:
     """The sum of the values that fall on a pixel, in the input's order."""
     space, kernel = integers(image_shape), integers(block_shape)
-    window = explicit_window(checked_shape(space), kernel, strides, dilations, pads)
+    window = explicit_window(checked_shape(space), kernel, **shared)
     require_window((1, 1, *space), window, copied=True)
     pixels = window.slide(np.arange(prod(space)).reshape(1, 1, *space), np.array(-1)).ravel()
     if x.ndim != 3 or x.shape[1] % prod(kernel) or x.shape[2] * prod(kernel) != pixels.size:

@@ -14,35 +14,38 @@ from ..graph.ir import Node
 from ..graph.limits import require_size
 from ..graph.values import Value, move
 from .checks import checked_axes, checked_axis, checked_shape, integers, one_of, require_shape
-from .elements import flattened, joined
+from .elements import flattened, joined, with_shape
 from .registry import Context, operator
 from .traits import Trait
 
+# A view of every element of the input.
+_WHOLE_VIEW = Trait.VIEW | Trait.PROPAGATES_NAN
 
-@operator("Identity", Trait.ELEMENTWISE | Trait.VIEW | Trait.PROPAGATES_NAN)
+
+@operator("Identity", Trait.ELEMENTWISE | _WHOLE_VIEW)
 def identity(x: Anything) -> Anything:
     return x
 
 
-@operator("Reshape", Trait.VIEW | Trait.PROPAGATES_NAN)
+@operator("Reshape", _WHOLE_VIEW)
 def reshape(x: Value, shape: Array, *, allowzero: int = 0) -> Value:
     sizes = integers(shape)
     if min(sizes, default=0) >= -1 and (allowzero or 0 not in sizes[x.ndim :]):
         full = sizes if allowzero else [size or x.shape[axis] for axis, size in enumerate(sizes)]
         # NumPy works out the size that is -1, and refuses sizes that do not fit.
         try:
-            return move(lambda data: data.reshape(full), x)
+            return with_shape(x, full)
         except ValueError:
             pass
     raise RefnxError(f"cannot reshape {list(x.shape)} to {sizes}")
 
 
-@operator("Flatten", Trait.VIEW | Trait.PROPAGATES_NAN)
+@operator("Flatten", _WHOLE_VIEW)
 def flatten(x: Value, *, axis: int = 1) -> Value:
     return flattened(x, axis if axis == x.ndim else checked_axis(axis, x.ndim))
 
 
-@operator("Transpose", Trait.VIEW | Trait.PROPAGATES_NAN)
+@operator("Transpose", _WHOLE_VIEW)
 def transpose(x: Value, *, perm: list[int] | None = None) -> Value:
     rank = x.ndim
     order = range(rank)[::-1] if perm is None else [axis + rank * (axis < 0) for axis in perm]
@@ -51,20 +54,20 @@ def transpose(x: Value, *, perm: list[int] | None = None) -> Value:
     return x.transpose(*order)
 
 
-@operator("Unsqueeze", Trait.VIEW | Trait.PROPAGATES_NAN, since=13)
+@operator("Unsqueeze", _WHOLE_VIEW, since=13)
 def unsqueeze(x: Value, axes: Array) -> Value:
     shape = list(x.shape)
     for axis in sorted(checked_axes(integers(axes), x.ndim + axes.size)):
         shape.insert(axis, 1)
-    return move(lambda data: data.reshape(checked_shape(shape)), x)
+    return with_shape(x, checked_shape(shape))
 
 
-@operator("Unsqueeze", Trait.VIEW | Trait.PROPAGATES_NAN)
+@operator("Unsqueeze", _WHOLE_VIEW)
 def unsqueeze_by_attribute(x: Value, *, axes: list[int]) -> Value:
     return unsqueeze(x, np.array(axes))
 
 
-@operator("Squeeze", Trait.VIEW | Trait.PROPAGATES_NAN, since=13)
+@operator("Squeeze", _WHOLE_VIEW, since=13)
 def squeeze(x: Value, axes: Array | None = None) -> Value:
     dropped = None if axes is None else tuple(checked_axes(integers(axes), x.ndim))
     if dropped and any(x.shape[axis] != 1 for axis in dropped):
@@ -72,7 +75,7 @@ def squeeze(x: Value, axes: Array | None = None) -> Value:
     return move(lambda data: data.squeeze(dropped), x)
 
 
-@operator("Squeeze", Trait.VIEW | Trait.PROPAGATES_NAN)
+@operator("Squeeze", _WHOLE_VIEW)
 def squeeze_by_attribute(x: Value, *, axes: list[int] | None = None) -> Value:
     return squeeze(x, np.array(axes) if axes else None)
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from fractions import Fraction
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -157,7 +158,7 @@ def affine_grid(theta: Tensor, size: Array, *, align_corners: int = 0) -> Tensor
     return grid.reshape(batch, *space, rank)
 
 
-@operator("DeformConv", Trait.CONVOLUTION, since=19)
+@operator("DeformConv", Trait.CONVOLUTION, since=19, attributes_of=explicit_window)
 def deform_conv(
     x: Tensor,
     weight: Tensor,
@@ -165,17 +166,15 @@ def deform_conv(
     bias: Tensor | None = None,
     mask: Tensor | None = None,
     *,
-    dilations: list[int] | None = None,
     group: int = 1,
     kernel_shape: list[int] | None = None,
     offset_group: int = 1,
-    pads: list[int] | None = None,
-    strides: list[int] | None = None,
+    **shared: Any,
 ) -> Tensor:
     """Each tap is sampled as in a linear GridSample, with t = offset - floor(offset), and is
     multiplied by its mask. Then Conv's dot."""
     kernel = kernel_shape or weight.shape[2:]
-    window = explicit_window(x.shape[2:], kernel, strides, dilations, pads)
+    window = explicit_window(x.shape[2:], kernel, **shared)
     require_shape("weight", weight, "filters", "channels", ...)
     batch, channels, *space = x.shape
     out, rank, taps = require_window(x.shape, window), len(space), prod(kernel)

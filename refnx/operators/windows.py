@@ -18,10 +18,11 @@ from .checks import one_of
 def explicit_window(
     space: Sequence[int],
     kernel: Sequence[int],
-    strides: Sequence[int] | None,
-    dilations: Sequence[int] | None,
-    pads: Sequence[int] | None,
+    *,
     auto_pad: str = "NOTSET",
+    dilations: list[int] | None = None,
+    pads: list[int] | None = None,
+    strides: list[int] | None = None,
 ) -> Window:
     """The window before any automatic padding."""
     rank = len(kernel)
@@ -42,21 +43,18 @@ def with_total_padding(window: Window, totals: Sequence[int], auto_pad: str) -> 
     return replace(window, before=before, after=after)
 
 
-def padded_window(space: Sequence[int], *attributes: Any) -> Window:
-    """`explicit_window` with the automatic padding of a convolution or a pool."""
-    window, auto_pad = explicit_window(space, *attributes), attributes[-1]
+def window_of(attributes: Mapping[str, Any], space: Sequence[int], kernel: Sequence[int]) -> Window:
+    """A convolution's or a pool's, from its attributes: with auto_pad, and before ceil_mode."""
+    given = {
+        k: attributes[k] for k in ("auto_pad", "dilations", "pads", "strides") if k in attributes
+    }
+    window, auto_pad = explicit_window(space, kernel, **given), given.get("auto_pad", "")
     if auto_pad.startswith("SAME"):
         axes = zip(space, window.strides, window.spans, strict=True)
         totals = [max((size - 1) // step * step + span - size, 0) for size, step, span in axes]
         window = with_total_padding(window, totals, auto_pad)
     require_window((1, 1, *space), window)
     return window
-
-
-def window_of(attributes: Mapping[str, Any], space: Sequence[int], kernel: Sequence[int]) -> Window:
-    """From a node's attributes, before ceil_mode."""
-    strides, dilations, pads = map(attributes.get, ("strides", "dilations", "pads"))
-    return padded_window(space, kernel, strides, dilations, pads, attributes.get("auto_pad", ""))
 
 
 def tap_counts(

@@ -198,9 +198,9 @@ def test_alpha_brings_an_f16_dot_back_into_range():
 @pytest.mark.parametrize(
     ("op", "inputs", "attributes", "cause"),
     [
-        ("BiasGelu", [X, r(1)], {}, "bias must have one value for each"),
+        ("BiasGelu", [X, r(1)], {}, r"bias must have shape \[8\]"),
         ("BiasSplitGelu", [r(1, 3), r(3)], {}, "cannot be halved"),
-        ("BiasAdd", [X[:1], ROW, X], {}, "skip .* does not fit"),
+        ("BiasAdd", [X[:1], ROW, X], {}, r"cannot broadcast shape \[2, 3, 8\] to \[1, 3, 8\]"),
         ("GroupNorm", [X, ROW, ROW], {"groups": 2, "activation": 2}, "activation must be"),
         ("EmbedLayerNormalization", [-IDS, *EMBED[1:]], {}, "index -4 is out of range"),
         ("Attention", QKV, HEADS | {"do_rotary": 1}, "do_rotary .* not supported"),

@@ -7,7 +7,7 @@ from softfloat.protocol import Number, Tensor
 from ...errors import RefnxError
 from ..activations import swish
 from ..traits import Trait
-from .common import contrib_operator, with_bias, with_skip
+from .common import contrib_operator, with_bias
 
 
 @contrib_operator("Gelu", Trait.ELEMENTWISE | Trait.ERF)
@@ -47,4 +47,4 @@ def bias_split_gelu(x: Tensor, bias: Tensor) -> Tensor:
 @contrib_operator("BiasAdd", Trait.ELEMENTWISE)
 def bias_add(x: Tensor, bias: Tensor, skip: Tensor) -> Tensor:
     """(x + bias) + skip."""
-    return with_skip(with_bias(x, bias), skip)
+    return with_bias(x, bias) + skip.broadcast_to(x.shape)

@@ -1,6 +1,7 @@
 """Attention as ONNX Runtime fuses it. Caches that share a buffer with their past are refused."""
 
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,38 @@ from ..traits import Trait
 from .common import contrib_operator
 
 
-@contrib_operator("MultiHeadAttention", Trait.PRODUCT | Trait.SCALES)
+def _attend(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    past: tuple[Tensor, Tensor] | None,
+    mask: Array | None,
+    bias: Tensor | None,
+    *,
+    mask_filter_value: float = -10000.0,
+    scale: float = 0.0,
+    unidirectional: int = 0,
+) -> tuple[Tensor, Tensor, Tensor]:
+    queries = q.shape[2]
+    if unidirectional and queries not in (1, k.shape[2]):
+        # ONNX Runtime's providers align such a mask at different corners.
+        raise RefnxError("unidirectional attention needs as many new keys as queries")
+    if past is not None:
+        k, v = joined([past[0], k], 2), joined([past[1], v], 2)
+    keys, allowed = k.shape[2], None
+    if mask is not None:
+        unmasked = _allowed_keys(mask, q.shape[0], queries, keys)
+        penalties = choose(unmasked, 0, q.constant(mask_filter_value))
+        broadcast_shape(penalties.shape, bias.shape if bias else ())
+        bias = penalties if bias is None else bias + penalties
+    if unidirectional:
+        require_size((queries, keys))
+        allowed = np.arange(keys) <= np.arange(keys - queries, keys)[:, None]
+    y, _ = attend(q, k, v, scale=scale or None, bias=bias, allowed=allowed)
+    return merge_heads(y), k, v
+
+
+@contrib_operator("MultiHeadAttention", Trait.PRODUCT | Trait.SCALES, attributes_of=_attend)
 def multi_head_attention(
     q: Tensor,
     k: Tensor | None = None,
@@ -29,9 +61,7 @@ def multi_head_attention(
     past_value: Tensor | None = None,
     *,
     num_heads: int,
-    mask_filter_value: float = -10000.0,
-    scale: float = 0.0,
-    unidirectional: int = 0,
+    **shared: Any,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """`bias` is added to q, and to k and v unless they come already split into heads. Then ONNX's
     Attention recipe, whose float mask is attention_bias + m, with m `mask_filter_value` at masked
@@ -56,10 +86,10 @@ def multi_head_attention(
     if (past_key is None) != (past_value is None):
         raise RefnxError("past_key and past_value go together")
     past = None if past_key is None or past_value is None else (past_key, past_value)
-    return _attend(q, k, v, past, mask, attention_bias, mask_filter_value, scale, unidirectional)
+    return _attend(q, k, v, past, mask, attention_bias, **shared)
 
 
-@contrib_operator("Attention", Trait.PRODUCT | Trait.SCALES)
+@contrib_operator("Attention", Trait.PRODUCT | Trait.SCALES, attributes_of=_attend)
 def attention(
     x: Tensor,
     weights: Tensor,
@@ -70,12 +100,10 @@ def attention(
     *,
     num_heads: int,
     do_rotary: int = 0,
-    mask_filter_value: float = -10000.0,
     past_present_share_buffer: int = 0,
     qkv_hidden_sizes: list[int] | None = None,
     rotary_embedding_dim: int = 0,
-    scale: float = 0.0,
-    unidirectional: int = 0,
+    **shared: Any,
 ) -> tuple[Tensor, ...]:
     """q, k and v are the parts of dot(x, weights), with the bias. Then as MultiHeadAttention.
     `do_rotary` and `past_present_share_buffer` are refused."""
@@ -90,9 +118,7 @@ def attention(
     parts = _split(rows.reshape(*x.shape[:2], rows.shape[1]), sizes)
     q, k, v = (split_heads(part, num_heads) for part in parts)
     cache = None if past is None else (past[0], past[1])
-    y, k, v = _attend(
-        q, k, v, cache, mask, attention_bias, mask_filter_value, scale, unidirectional
-    )
+    y, k, v = _attend(q, k, v, cache, mask, attention_bias, **shared)
     return (y, stacked([k, v], 0)) if k.shape == v.shape else (y,)
 
 
@@ -100,35 +126,6 @@ def _split(x: Tensor, sizes: list[int]) -> list[Tensor]:
     if len(sizes) != 3 or min(sizes) < 0 or sum(sizes) != x.shape[-1]:
         raise RefnxError(f"{x.shape[-1]} values cannot be split into q, k and v of {sizes}")
     return [x[..., start:end] for start, end in pairwise(accumulate(sizes, initial=0))]
-
-
-def _attend(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    past: tuple[Tensor, Tensor] | None,
-    mask: Array | None,
-    bias: Tensor | None,
-    penalty: float,
-    scale: float,
-    unidirectional: int,
-) -> tuple[Tensor, Tensor, Tensor]:
-    queries = q.shape[2]
-    if unidirectional and queries not in (1, k.shape[2]):
-        # ONNX Runtime's providers align such a mask at different corners.
-        raise RefnxError("unidirectional attention needs as many new keys as queries")
-    if past is not None:
-        k, v = joined([past[0], k], 2), joined([past[1], v], 2)
-    keys, allowed = k.shape[2], None
-    if mask is not None:
-        penalties = choose(_allowed_keys(mask, q.shape[0], queries, keys), 0, q.constant(penalty))
-        broadcast_shape(penalties.shape, bias.shape if bias else ())
-        bias = penalties if bias is None else bias + penalties
-    if unidirectional:
-        require_size((queries, keys))
-        allowed = np.arange(keys) <= np.arange(keys - queries, keys)[:, None]
-    y, _ = attend(q, k, v, scale=scale or None, bias=bias, allowed=allowed)
-    return merge_heads(y), k, v
 
 
 def _allowed_keys(mask: Array, batch: int, queries: int, keys: int) -> Array:

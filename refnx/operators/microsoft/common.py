@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from softfloat.errors import OperandError
 from softfloat.protocol import Tensor
 
 from ...errors import RefnxError
@@ -13,24 +12,14 @@ contrib_operator = partial(operator, domain="com.microsoft")
 
 
 def vector_for(x: Tensor, values: Tensor, name: str) -> Tensor:
-    if not x.ndim or values.shape != x.shape[-1:]:
-        raise RefnxError(
-            f"{name} must have one value for each of the last axis of {list(x.shape)}, "
-            f"got {list(values.shape)}"
-        )
+    if not x.ndim:
+        raise RefnxError("the input cannot be a scalar")
+    require_shape(name, values, x.shape[-1])
     return values
 
 
 def with_bias(x: Tensor, bias: Tensor | None, name: str = "bias") -> Tensor:
     return x if bias is None else x + vector_for(x, bias, name)
-
-
-def with_skip(x: Tensor, skip: Tensor) -> Tensor:
-    try:
-        skip = skip.broadcast_to(x.shape)
-    except OperandError:
-        raise RefnxError(f"skip {list(skip.shape)} does not fit {list(x.shape)}") from None
-    return x + skip
 
 
 def channels_first(x: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Normalisations, with the additions and lookups before them. Saved statistics are f32."""
 
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -11,18 +12,12 @@ from softfloat.recipes import DEFAULT_EPS, per_channel, widened
 from softfloat.views import broadcast
 
 from ...errors import RefnxError
-from ..checks import checked_axis, checked_indices, one_of, require_shape
-from ..elements import flattened, taken
+from ..checks import checked_indices, one_of, require_shape
+from ..elements import taken
+from ..normalisation import trailing_rms
 from ..registry import operator
 from ..traits import Trait
-from .common import (
-    channels_at_end,
-    channels_first,
-    contrib_operator,
-    vector_for,
-    with_bias,
-    with_skip,
-)
+from .common import channels_at_end, channels_first, contrib_operator, vector_for, with_bias
 
 _BERT_EPS = Fraction(1, 10**12)
 
@@ -46,27 +41,18 @@ def group_norm(
     return channels_at_end(y) if channels_last else y
 
 
-@contrib_operator("SkipGroupNorm", Trait.NORMALISATION)
+@contrib_operator("SkipGroupNorm", Trait.NORMALISATION, attributes_of=group_norm)
 def skip_group_norm(
-    x: Tensor,
-    gamma: Tensor,
-    beta: Tensor,
-    skip: Tensor,
-    bias: Tensor | None = None,
-    *,
-    activation: int,
-    groups: int,
-    channels_last: int = 1,
-    epsilon: Number = DEFAULT_EPS,
+    x: Tensor, gamma: Tensor, beta: Tensor, skip: Tensor, bias: Tensor | None = None, **shared: Any
 ) -> tuple[Tensor, Tensor]:
     """GroupNorm of s = (x + skip) + bias. A skip of two axes is [batch, channel]."""
+    channels_last = shared.get("channels_last", 1)
     if skip.ndim == 2:
         space = [None] * (x.ndim - 2)
         skip = skip[:, *space, :] if channels_last else skip[:, :, *space]
-    s = with_skip(x, skip)
+    s = x + skip.broadcast_to(x.shape)
     s = with_bias(s, bias) if channels_last or bias is None else s + per_channel(bias, s, "bias")
-    options = {"activation": activation, "groups": groups, "channels_last": channels_last}
-    return group_norm(s, gamma, beta, epsilon=epsilon, **options), s
+    return group_norm(s, gamma, beta, **shared), s
 
 
 @contrib_operator("SkipLayerNormalization", Trait.NORMALISATION, widen=False)
@@ -111,10 +97,7 @@ def simplified_layer_normalization(
 ) -> tuple[Tensor, Tensor]:
     """r = sqrt(dot(x, x) / n + eps) over the axes from `axis` on; x / r * scale, in the type of
     scale. The statistic is 1 / r."""
-    axis = checked_axis(axis, x.ndim)
-    wide = widened(x)
-    root = recipes.root_mean_square(flattened(wide, axis), epsilon)
-    root = root.reshape(*x.shape[:axis], *[1] * (x.ndim - axis))
+    root = trailing_rms(wide := widened(x), axis, epsilon)
     y = wide / root * scale.to(wide.format).broadcast_to(x.shape)
     return y.to(scale.format), _inverse(root)
 
@@ -156,7 +139,7 @@ def embed_layer_normalization(
 
 
 def _sum(x: Tensor, skip: Tensor, bias: Tensor | None) -> Tensor:
-    return with_bias(with_skip(widened(x), widened(skip)), bias and widened(bias))
+    return with_bias(widened(x) + widened(skip).broadcast_to(x.shape), bias and widened(bias))
 
 
 def _layer_norm(

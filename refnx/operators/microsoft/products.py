@@ -6,7 +6,7 @@ from softfloat import products
 from softfloat.protocol import Tensor
 from softfloat.recipes import widened
 
-from ...errors import RefnxError
+from ..checks import require_shape
 from ..products import conv, conv_window
 from ..traits import Trait
 from .common import channels_at_end, channels_first, contrib_operator
@@ -33,8 +33,7 @@ def fused_matmul(
 
 def _transposed(x: Tensor, batch: int, matrix: int) -> Tensor:
     if batch:
-        if x.ndim < 3:
-            raise RefnxError(f"{list(x.shape)} has no batch axis to transpose")
+        require_shape("an operand", x, "batch", ..., "rows", "columns")
         x = x.transpose(*range(1, x.ndim - 1), 0, x.ndim - 1)
     return x.transpose(*range(x.ndim - 2), -1, -2) if matrix and x.ndim > 1 else x
 
