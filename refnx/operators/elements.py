@@ -10,7 +10,7 @@ import numpy as np
 from softfloat.protocol import Array, Number, Tensor
 
 from ..errors import RefnxError, listed
-from ..graph.limits import ELEMENTS
+from ..graph.limits import ELEMENTS, MAX_RANK
 from ..graph.values import Value, constant_like, move, numbers
 
 # Tensors stay tensors and arrays stay arrays.
@@ -63,6 +63,9 @@ def stacked(parts: Sequence[Same], axis: int) -> Same:
 
 
 def taken(x: Same, indices: Array, axis: int) -> Same:
+    # np.take crashes the process on a result with too many axes.
+    if x.ndim + indices.ndim > MAX_RANK + 1:
+        raise RefnxError(f"the result would have over {MAX_RANK} axes")
     ELEMENTS.require(prod(x.shape[:axis]) * indices.size * prod(x.shape[axis:][1:]))
     return move(lambda data: _take(data, indices, axis), x)  # type: ignore[return-value]
 

@@ -58,9 +58,9 @@ def row_mean(rows: Value) -> Value:
     """sum(x) / n. For integers, the exact mean cut toward zero."""
     if isinstance(rows, Tensor):
         return rows.sum() / rows.shape[-1]
-    if not rows.shape[-1]:
-        raise RefnxError("the mean of no integers is undefined")
     totals = rows.astype(object).sum(-1, keepdims=True)
+    if totals.size and not rows.size:
+        raise RefnxError("the mean of no integers is undefined")
     return np.array(abs(totals) // rows.shape[-1] * np.sign(totals), rows.dtype)
 
 

@@ -58,12 +58,17 @@ X, IMAGE = normal(2, 3), normal(1, 3, 2, 2)
         ("Trilu", [f32(1)], {}, r"must have shape \[\.\.\., rows, columns\], not \[1\]"),
         ("ReduceMean", [np.zeros(0, "i4")], {}, "the mean of no integers"),
         ("HammingWindow", [4], {"alpha": 9.0, "opset": 29}, "a weight is 8 or more"),
-        ("Add", [np.ones([1] * 40, "f4")] * 2, {}, "40 axes"),
+        ("Conv", [np.ones([1] * 40, "f4")] * 2, {}, "40 axes"),
+        ("Gather", [np.zeros([1] * 60, "i8")] * 2, {}, "over 64 axes"),
     ],
 )
 def test_a_refusal_gives_the_cause(op, inputs, attributes, cause):
     with pytest.raises(RefnxError, match=rf"node 'y' \({op}\): .*{cause}"):
         run_node(op, *inputs, **attributes)
+
+
+def test_an_empty_result_needs_no_mean():
+    assert run_node("ReduceMean", np.zeros((0, 0), "i4"), [1]).shape == (0, 1)
 
 
 def test_an_error_of_numpy_in_a_recipe_is_not_the_user_s(monkeypatch):
