@@ -150,7 +150,7 @@ def conv_integer(
     check_conv(x.shape, weight.shape, window, groups)
     space = require_window(x.shape, window)
     # Unlike Conv's, these windows are written out.
-    require_size((*x.shape[:2], *window.kernel, *space))
+    require_size((len(x), groups, *weight.shape[1:], *space))
     zero, depth = _single(_zero_point(x, x_zero)), prod(weight.shape[1:])
     offsets = _per_axis(_zero_point(weight, weight_zero), weight.shape, 0)
     rows = np.subtract(weight, offsets, dtype=np.int16)

@@ -107,3 +107,9 @@ def test_the_last_block_may_be_short():
 def test_refusals_name_the_node_and_the_cause(op, inputs, attributes, cause):
     with pytest.raises(RefnxError, match=f"{op}.*{cause}"):
         run_node(op, *inputs, **attributes)
+
+
+def test_an_empty_convolution_cannot_have_countless_groups():
+    x, weight = np.zeros((0, 0, 3, 3), np.uint8), np.zeros((0, 0, 2, 2), np.uint8)
+    with pytest.raises(RefnxError, match="elements"):
+        run_node("ConvInteger", x, weight, group=2**63 - 1)
