@@ -114,7 +114,8 @@ def _indices(x: Value, window: Window, column_major: int) -> Array:
         for i, tap in enumerate(np.unravel_index(taps, window.kernel))
     ]
     inside = np.all([(p >= 0) & (p < n) for p, n in zip(coordinates, space, strict=True)], 0)
-    within = np.ravel_multi_index(coordinates, space, "clip", "F" if column_major else "C")
+    sizes = [size or 1 for size in space]
+    within = np.ravel_multi_index(coordinates, sizes, "clip", "F" if column_major else "C")
     planes = np.arange(x.shape[0] * x.shape[1]).reshape(*x.shape[:2], *[1] * len(space))
     return np.where(inside, planes * math.prod(space) + within, -1).astype(np.int64)
 
