@@ -1,12 +1,14 @@
 """How a kernel computes. `replay` runs a model of one, and `bounds` derives the error it allows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from enum import Enum
 from typing import Literal
 
 from softfloat.formats import BF16, F16, F32, TF32, Format
 from softfloat.rounding import Rounding
 from softfloat.tensor_cores import TensorCore
+
+from .summation_tree import SummationTree
 
 # As causes and options spell them.
 SHORT_NAMES = {F32: "fp32", F16: "fp16", BF16: "bf16", TF32: "tf32"}
@@ -23,6 +25,7 @@ class Order(Enum):
     SEQUENTIAL = "term by term"
     # A convolution takes all the channels of one tap before the next tap.
     CHANNELS_LAST = "term by term with channels last"
+    EXACT = "exact sum, rounded once"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +37,7 @@ class KernelModel:
     operand_rounding: Rounding = Rounding.NEAREST_EVEN
     # What holds a sum. None stands for the type of a product's own tensors.
     accumulator: Format | None = F32
-    order: Order | TensorCore = Order.ANY
+    order: Order | TensorCore | SummationTree = Order.ANY
     # What holds the other intermediate values within a node.
     steps: Format = F32
     # What holds tensors between nodes, and the final result, where that is not their own type.
@@ -56,3 +59,16 @@ class KernelModel:
     other_gelu: bool = False
     # A bug: the index of a term that every dot product leaves out.
     dropped_term: int | None = None
+
+    def __str__(self) -> str:
+        order = self.order
+        parts = [f"{self.accumulator or 'own-type'} accumulator"] if order != Order.EXACT else []
+        if isinstance(order, TensorCore):
+            parts.append(f"{order.name} tensor cores")
+        else:
+            parts.append(order.value if isinstance(order, Order) else str(order))
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if field.name not in ("accumulator", "order") and value != field.default:
+                parts.append(f"{field.name}={getattr(value, 'name', value)}")
+        return "; ".join(parts).replace("bfloat", "bf").replace("float", "f")

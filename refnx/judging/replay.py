@@ -16,6 +16,7 @@ from ..graph.values import DTYPE_OF, to_array, to_value
 from .bounds import winograd
 from .kernel_model import KernelModel, Order
 from .region import Region
+from .summation_tree import SummationTree
 
 
 def replay(model: KernelModel, region: Region) -> Array:
@@ -87,6 +88,8 @@ class ReplayEngine(NativeEngine):
             a, b = (rounded(x, model.operands, model.operand_rounding) for x in (a, b))
         if model.dropped_term is not None:
             a = self.from_bits(a.data * (np.arange(a.shape[-1]) != model.dropped_term), format)
+        if isinstance(model.order, SummationTree):
+            return model.order.matmul(a, b, bias, model.accumulator or format)
         if model.winograd:
             return self._by_winograd(a, b, bias, depth_axes)
         if model.order == Order.CHANNELS_LAST and depth_axes > 1:
