@@ -1,13 +1,13 @@
 """Audits of real models on real runtimes."""
 
-from collections import Counter
-
 import pytest
 
 import refnx
 from refnx.runners.registry import try_runner
+from tools.fault_kinds import GROSS, SIZED
 from tools.faults import Bench
 from tools.halved import halved_path
+from tools.node_by_node import MODELS
 from tools.pretrained import model_path
 
 pytestmark = pytest.mark.slow
@@ -49,16 +49,36 @@ def test_openvino_s_bf16_is_named():
     assert all(node.verdict == "precision" for node in report.nodes if node.op == "MatMul")
 
 
-def test_planted_faults_are_located():
-    planted, located = [], Counter()
+def lines(trials):
+    return "\n".join(map(str, trials))
+
+
+def test_planted_faults_are_located_in_f32():
+    # 1024 ULPs are about 1e-4 of the tensor's root mean square, and 65536 about 1e-2.
+    sizes, trials = [1024, 8192, 65536, None], []
     for name in ("minilm", "resnet50"):
-        bench = Bench(name)
-        for tensors, faults in bench.runs(3, 24, seed=2):
-            found = bench.audited(tensors)
-            assert found <= {fault.node for fault in faults}
-            located.update(fault.node in found for fault in faults)
-            planted += faults
-    assert len(planted) >= 100
-    assert len({fault.kind for fault in planted}) >= 10
-    assert sum(fault.size == 1e-4 for fault in planted) >= 10
-    assert located[True] >= 0.98 * len(planted)
+        trials += Bench(name).trials(sizes, count=3, faults=24, seed=2)
+    assert len(trials) >= 100
+    assert len({trial.fault.kind for trial in trials}) >= 10
+    assert sum(trial.fault.ulps == 1024 for trial in trials) >= 10
+    assert not {alarm for trial in trials for alarm in trial.false_alarms}
+    missed = [trial for trial in trials if trial.verdict != "fault"]
+    assert len(missed) <= 0.02 * len(trials), lines(missed)
+
+
+@pytest.mark.parametrize("type_name", ["f16", "bf16"])
+def test_planted_faults_are_located_in_narrow_types(type_name):
+    small, large = [], []
+    for name in MODELS:
+        # A run of the ResBlock has room for three faults.
+        bench, count = Bench(name, type_name), 5 if name == "resblock" else 1
+        small += bench.trials([4], count=count)
+        large += bench.trials([16, None], count=count)
+    assert min(len(small), len(large)) >= 80
+    assert {trial.fault.kind for trial in small} == set(SIZED)
+    assert {trial.fault.kind for trial in large} == {*SIZED, *GROSS}
+    assert not {alarm for trial in small + large for alarm in trial.false_alarms}
+    missed = [trial for trial in small if not trial.located]
+    assert len(missed) <= 0.05 * len(small), lines(missed)
+    missed = [trial for trial in large if not trial.located]
+    assert not missed, lines(missed)
