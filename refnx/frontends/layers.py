@@ -120,6 +120,12 @@ def softmax(x: Array) -> Workload:
     return _one_node("Softmax", {"x": x})
 
 
+def row_sum(x: Array) -> Workload:
+    builder = Builder()
+    builder.node("ReduceSum", "y", "x", builder.weight("axes", np.int64([-1])), keepdims=0)
+    return _workload(builder, {"x": x})
+
+
 def matmul(a: Array, b: Array) -> Workload:
     return _one_node("MatMul", {"a": a, "b": b})
 

@@ -78,7 +78,7 @@ def _rounded(x: Array, format: Format) -> Array:
         return x
     unit = np.maximum(np.frexp(x)[1] - format.precision, format.lowest_exponent)
     x = np.ldexp(np.rint(np.ldexp(x, -unit)), unit)
-    return np.where(np.abs(x) < 2.0 ** (format.bias + 1), x, x * np.inf)
+    return np.asarray(np.where(np.abs(x) < 2.0 ** (format.bias + 1), x, x * np.inf))
 
 
 def _added(x: Array, y: Array, format: Format) -> Array:
@@ -155,9 +155,9 @@ def _in_parts(additions: Additions, largest: int) -> str | None:
     across = _in_words(_renumbered(outer))
     if len(set(most)) != 1 or not (most[0] and last and across):
         return None
-    within = f"({most[0]})" if "," in most[0] else most[0]
+    within, across = (f"({text})" if "," in text else text for text in (most[0], across))
     if last != most[0] and len(parts[-1]) > 2:
-        within += f" (the last of them: {last})"
+        within += f" (the last of them: {last.replace(most[0] + ',', 'likewise,')})"
     if all(part[-1] - part[0] == len(part) - 1 for part in parts):
         even = all(len(part) == largest for part in parts[:-1])
         size = largest if even else f"up to {largest}"

@@ -7,6 +7,8 @@ if not find_spec("hypothesis"):
 
 from . import strategies
 from .checks import Report, assert_matches
+from .emulation import emulate
+from .identification import identify
 from .search import gate, replay
 
-__all__ = ["Report", "assert_matches", "gate", "replay", "strategies"]
+__all__ = ["Report", "assert_matches", "emulate", "gate", "identify", "replay", "strategies"]

@@ -20,6 +20,7 @@ from ..graph.values import DTYPES
 from ..judging.bounds.derive import derive
 from ..judging.kernel_model import WINOGRAD_TILES, KernelModel
 from .dlpack import copied_call, outputs_of
+from .emulation import emulate, single_sum_operation
 from .examples import Call, brief
 from .operations import GatedOperator, find_operation
 from .outcomes import VACUOUS, CheckOutcome, bit_outcome, bounded_outcome, largest_shares, merged
@@ -76,6 +77,8 @@ class Checker:
             if np.ndim(value) or value not in (False, True):
                 raise RefnxError(f"{name} must be True or False, not {value!r}")
         declared["bit_exact"] = options.pop("bit_exact", None)
+        if isinstance(declared["bit_exact"], KernelModel):
+            single_sum_operation(op)
         return Checker(find_operation(op), declared)
 
     def model(self, dtype: np.dtype[Any]) -> KernelModel:
@@ -139,6 +142,8 @@ class Checker:
 
     def _reference(self, call: Call) -> list[Array]:
         problem = self.operation.problem_of(call)
+        if isinstance(model := self.options["bit_exact"], KernelModel):
+            return [emulate(model, self.operation.name, *problem.feeds.values())]
         interpreter = Interpreter(
             problem.model, arithmetic=self.options["bit_exact"] or "exact", threads=1
         )
@@ -156,9 +161,8 @@ class Checker:
         if len(actual) != len(expected):
             return CheckOutcome(f"there are {len(actual)} results, not {len(expected)}")
         if arithmetic := self.options["bit_exact"]:
-            return merged(
-                [bit_outcome(a, e, arithmetic) for a, e in zip(actual, expected, strict=True)]
-            )
+            name = f"'{arithmetic}'" if isinstance(arithmetic, KernelModel) else arithmetic
+            return merged([bit_outcome(a, e, name) for a, e in zip(actual, expected, strict=True)])
         problem = self.operation.problem_of(call)
         plan = Plan(problem.model.graph, problem.model.opsets)
         derived = derive(plan, problem.feeds, self.model(expected[0].dtype))

@@ -55,6 +55,7 @@ _ROWS = {"rows": SIZES, "length": LONG}
 _HEADS = {"batch": (1, 2), "heads": (1, 2, 3), "queries": SIZES, "keys": LONG, "head_size": SIZES}
 _EPS = {"eps": (1e-5, 1e-6, 1e-3)}
 _GROUPED = {**_IMAGE, **_EPS, "groups": (1, 2, 3, 4, 32), "channels": SIZES}
+_SUM = GatedOperator("sum", layers.row_sum, examples.elementwise, _ROWS, kinds=_UNWEIGHTED)
 
 
 def _named(
@@ -72,6 +73,7 @@ OPERATIONS = dict(
             {"groups": (1, 2, 3, 8), "dilation": (1, 2, 3)},
         ),
         _named(layers.matmul, examples.matmul, {"m": SIZES, "k": LONG, "n": SIZES}),
+        ("sum", _SUM),
         _named(layers.group_norm, examples.group_norm, _GROUPED, kinds=_UNWEIGHTED),
         _named(layers.layer_norm, examples.layer_norm, _ROWS | _EPS, kinds=_UNWEIGHTED),
         *(

@@ -13,12 +13,15 @@ import numpy as np
 
 from ..errors import RefnxError, about
 from ..frontends.onnx_writer import to_message
+from ..judging.kernel_model import KernelModel
 from ..storage.atomic import atomic_file
 from ..storage.tensor_files.formats import open_file
+from . import model_json
 from .checks import Checker
 from .examples import Call
 
-_FORMAT = 1
+# Format 2 adds a kernel's model as `bit_exact`. Other cases are still written in format 1.
+_FORMATS = (1, 2)
 _ARRAY = {"stored": "array"}
 
 
@@ -29,13 +32,15 @@ def save(checker: Checker, call: Call, folder: str | os.PathLike[str] | None) ->
         f"argument{i}": x for i, x in enumerate(arguments.values()) if isinstance(x, np.ndarray)
     }
     case = {
-        "format": _FORMAT,
+        "format": 1,
         "op": None if operation.graph else operation.name,
         "kind": call.kind,
         "options": checker.options,
         "positional": len(call.args),
         "arguments": {n: _ARRAY if isinstance(x, np.ndarray) else x for n, x in arguments.items()},
     }
+    if isinstance(model := checker.options["bit_exact"], KernelModel):
+        case |= {"format": 2, "options": checker.options | {"bit_exact": model_json.encode(model)}}
     arrays["case"] = np.frombuffer(json.dumps(case, default=int).encode(), np.uint8)
     if operation.graph:
         arrays["model"] = np.frombuffer(to_message(operation.graph).SerializeToString(), np.uint8)
@@ -53,8 +58,10 @@ def load(path: Path) -> tuple[Checker, Call]:
         if "case" not in arrays:
             raise RefnxError("not a case that a gate saved")
         case = json.loads(arrays["case"].tobytes())
-        if case["format"] != _FORMAT:
+        if case["format"] not in _FORMATS:
             raise RefnxError(f"format {case['format']} is unknown to this refnx")
+        if case["format"] == 2:
+            case["options"]["bit_exact"] = model_json.decode(case["options"]["bit_exact"])
         values: list[Any] = [
             arrays[f"argument{index}"] if value == _ARRAY else value
             for index, value in enumerate(case["arguments"].values())

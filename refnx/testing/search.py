@@ -18,9 +18,11 @@ from numpy.typing import DTypeLike
 
 from ..errors import RefnxError
 from ..frontends.sources import ModelSource
-from ..judging.kernel_model import WINOGRAD_TILES
+from ..judging.kernel_model import WINOGRAD_TILES, KernelModel
+from ..judging.summation_tree import SummationTree
 from . import replay_files
 from .checks import Checker, Report, reported
+from .emulation import LENGTH_LIMITS
 from .examples import Call
 from .outcomes import VACUOUS, CheckOutcome
 from .strategies import calls_of, chosen_kinds
@@ -67,6 +69,9 @@ def gate(
     checker = Checker.taking_options(op, options)
     if checker.operation.name == "conv2d" and checker.options["algorithm"] in WINOGRAD_TILES:
         options = {"kernel_size": 3, "stride": 1} | options
+    model = checker.options["bit_exact"]
+    if isinstance(model, KernelModel) and isinstance(model.order, SummationTree):
+        options = {LENGTH_LIMITS[checker.operation.name]: model.order.length} | options
     search, chosen = _Search(checker, kernel), chosen_kinds(kinds, checker.operation.kinds)
     settings = hypothesis.settings(
         parent=hypothesis.settings.get_profile("default"),

@@ -35,6 +35,7 @@ def by_torch(op):
 
     function = {
         "matmul": torch.matmul,
+        "sum": lambda x: x.sum(-1),
         "group_norm": torch.group_norm,
         "layer_norm": lambda x, *rest: f.layer_norm(x, x.shape[-1:], *rest),
         "gelu_tanh": lambda x: f.gelu(x, approximate="tanh"),

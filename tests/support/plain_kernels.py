@@ -60,6 +60,10 @@ def softmax(x):
     return powers / powers.sum(-1, keepdims=True)
 
 
+def sum(x):
+    return x.sum(-1)
+
+
 def matmul(a, b):
     return a @ b
 
