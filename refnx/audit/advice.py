@@ -4,6 +4,7 @@ from __future__ import annotations
 
 _REPORT = "Check the kernel, or report it: --extract DIR writes a model that shows the fault."
 _ACCUMULATOR = "Ask the runtime for an f32 accumulator, or keep this node in f32."
+_STEPS = "Have the kernel compute in f32 and round once, or keep this node in f32."
 _OPERANDS = "If this is not intended, hold the runtime to f32."
 _GELU = "Turn off the runtime's substitution of GELU, or export the form that it computes."
 
@@ -12,11 +13,17 @@ _ADVICE = {
     "underflow": "Keep these values in f32, or raise the constant to one that the type holds.",
     "fp16-accumulation": _ACCUMULATOR,
     "bf16-accumulation": _ACCUMULATOR,
+    "fp16-steps": _STEPS,
+    "bf16-steps": _STEPS,
     "fp16-operands": _OPERANDS,
     "bf16-operands": f"{_OPERANDS} For OpenVINO, set INFERENCE_PRECISION_HINT=f32.",
     "tf32-operands": f"{_OPERANDS} For ONNX Runtime on CUDA, set use_tf32=0.",
     "flush-to-zero": "Turn off the flushing of subnormals, or scale these values up.",
     "truncation": "Have the kernel round to nearest when it stores its result.",
+    "ties-away": "Have the kernel round ties to even.",
+    "int8-weights": "If this is not intended, turn off the runtime's compression of weights.",
+    "winograd": "Have the runtime use a direct convolution, or Winograd in f32.",
+    "int16-saturation": "Quantise the weights to 7 bits or unsigned, or use a CPU with VNNI.",
     "one-pass-variance": "Use a kernel that subtracts the mean first, or centre the input.",
     "tanh-gelu": _GELU,
     "erf-gelu": _GELU,

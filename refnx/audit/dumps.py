@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from softfloat.formats import BF16, Format
 from softfloat.protocol import Array
 
 from ..errors import RefnxError, about, listed
@@ -29,6 +30,11 @@ class Dump:
 
     tensors: Tensors
     record: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def storage(self) -> Format | None:
+        """The narrow type that the runner was set to work in, as in `openvino:bf16`."""
+        return BF16 if "bf16" in str(self.record.get("runner")).split(":") else None
 
     def read(self, name: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
         """In the model's own type. Runtimes often save another, and a scalar as one element."""

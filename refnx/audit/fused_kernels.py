@@ -1,31 +1,16 @@
-"""Runs whose kernels do not read the tensors that their dump shows.
+"""The groups of nodes that a runtime may have fused, though its dump shows what lies between."""
 
-Asked for every tensor, a runtime may compute some on the side and still run its fused kernel. One
-that works in a narrow type may show wider values than it passes on.
-"""
-
-from __future__ import annotations
-
-from collections.abc import Callable, Iterable, Iterator, Sequence
-
-from softfloat.formats import Format
+from collections.abc import Callable, Iterator
 
 from ..execution.executor import Step
-from ..judging.element_errors import ElementErrors
-from ..judging.error_checks import by_bounds
-from ..judging.kernel_model import SHORT_NAMES, KernelModel
-from ..judging.region import Region
-from ..judging.verdicts import Finding
 from ..operators.traits import Trait
 
 # Enough for a normalisation that is spelled out.
 _MOST_FUSED = 10
-_MOST_UNITS = 256
 
 
 def fusions(last: Step, producer: Callable[[str], Step | None]) -> Iterator[set[str]]:
-    """The tensors that a kernel may have skipped: none, then those after each earlier tensor."""
-    yield set()
+    """The tensors that a kernel may have skipped: those after each earlier tensor."""
     steps, tried = [last], [set[str]()]
     for step in steps:
         for earlier in filter(None, map(producer, step.inputs)):
@@ -40,34 +25,3 @@ def fusions(last: Step, producer: Callable[[str], Step | None]) -> Iterator[set[
         if set(reached[1:]) not in tried:
             tried.append(set(reached[1:]))
             yield tried[-1]
-
-
-def reconsidered(regions: Iterable[Region], held_in: Sequence[Format]) -> Finding | None:
-    """`regions` are a fault's own, then wider ones. Other nodes compute in the types `held_in`."""
-    narrowed = None
-    for fused, region in enumerate(regions):
-        if not region.format:
-            return None
-        deviation, own = ElementErrors(region.expected, region.actual), region.coarsest
-        # A fused kernel in its own types is tried first. The fault's own region has failed that.
-        storages = [own if region.narrow else None] if fused else []
-        for storage in storages if narrowed else [*storages, *held_in]:
-            # Bounds through many nodes can be too wide to say anything.
-            if deviation.relative > _MOST_UNITS * 2.0 ** -(storage or own).precision:
-                continue
-            if (
-                not (check := by_bounds(region, deviation, KernelModel(storage=storage)))
-                or not check.passed
-            ):
-                continue
-            if storage not in held_in:
-                detail = f"It is within bounds as one kernel, fused from {region.steps[0].node} on."
-                return Finding("ok", detail, limit=check.limit)
-            assert storage
-            detail = (
-                f"It is within the bounds of {SHORT_NAMES[storage]}, which other nodes compute in."
-            )
-            narrowed = Finding(
-                "precision", detail, (f"{SHORT_NAMES[storage]}-operands",), "bounded"
-            )
-    return narrowed

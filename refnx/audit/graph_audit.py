@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from softfloat.formats import BF16, F16, F32
+from softfloat.formats import F32
 from softfloat.protocol import Array, Engine
 
 from ..engines.native import NativeEngine
@@ -18,15 +19,15 @@ from ..execution.plan import Plan
 from ..graph.containers import TENSORS
 from ..graph.ir import Node
 from ..graph.values import FORMAT_OF, dtype_of, to_array, to_value
-from ..judging.kernel_model import SHORT_NAMES, KernelModel
+from ..judging.kernel_model import KernelModel
+from ..judging.ladder import Finding, judge
 from ..judging.region import Region
 from ..judging.replay import replay
-from ..judging.verdicts import Finding, judged
 from ..operators.registry import Scope
 from ..operators.traits import Trait
 from ..reports.content import VERDICTS
 from .dumps import Dump
-from .fused_kernels import fusions, reconsidered
+from .fused_kernels import fusions
 from .overflow import RangeWatch, differs
 
 
@@ -85,7 +86,6 @@ class GraphAudit:
                     self._given[name] = array
                     self.results[step.node] = NodeResult(Finding("ok"))
             after(step, found)
-        self._reconsider()
         for node, finding in watch.findings.items():
             self._note_range(node, finding)
 
@@ -118,8 +118,20 @@ class GraphAudit:
         made = (self._types[n][0] for s in steps for n in s.node.outputs if n in self._types)
         formats = (FORMAT_OF.get(t, F32) for t in (*made, *(x.dtype for x in arrays.values())))
         coarsest = min(F32, *formats, key=lambda format: format.precision)
-        computed = frozenset(name for name in arrays if name not in self._given)
-        region = Region(steps, arrays, computed, target, actual, actual, coarsest, self.threads)
+        computed = frozenset(
+            name for name in arrays if (step := self._producer(name)) and step.inputs
+        )
+        region = Region(
+            steps,
+            arrays,
+            computed,
+            target,
+            actual,
+            actual,
+            coarsest,
+            self.threads,
+            self.dump.storage,
+        )
         return replace(
             region,
             expected=to_array(region.evaluate(self.engine)) if expected is None else expected,
@@ -134,7 +146,7 @@ class GraphAudit:
         if any(Trait.RANDOM in step.traits for step in steps):
             finding = Finding("unjudged", "It depends on random numbers that the dump lacks.")
         else:
-            finding = judged(region)
+            finding = judge(region, partial(self._fused_regions, region))
         result = NodeResult(finding, region.target, steps)
         if _order(finding) >= _order(self.results[steps[-1].node].finding):
             self.results[steps[-1].node] = result
@@ -150,17 +162,10 @@ class GraphAudit:
             if self.results[step.node].finding.verdict == "unjudged":
                 self.results[step.node] = replace(result, finding=shared)
 
-    def _reconsider(self) -> None:
-        """Look again at each fault, in case its kernel did not read what the dump shows."""
-        causes = {cause for each in self.results.values() for cause in each.finding.causes[:1]}
-        held_in = [format for format in (BF16, F16) if f"{SHORT_NAMES[format]}-operands" in causes]
-        for result in self.results.values():
-            if result.finding.verdict == "fault" and not result.finding.match:
-                hidings = fusions(result.steps[-1], self._producer)
-                regions = (self.region(result.target, hidden=names) for names in hidings)
-                if finding := reconsidered(regions, held_in):
-                    result.finding = replace(finding, error=result.finding.error)
-                    self._share(result)
+    def _fused_regions(self, region: Region) -> Iterator[Region]:
+        at_hand = {**region.inputs, region.target: region.actual}
+        for hidden in fusions(region.steps[-1], self._producer):
+            yield self.region(region.target, region.expected, at_hand, hidden)
 
     def _producer(self, name: str) -> Step | None:
         return self.plan.steps[self._producers[name]] if name and name not in self._given else None
@@ -173,7 +178,7 @@ class GraphAudit:
             # A fused kernel may never have stored the value.
             region = self.region(result.target)
             wide = replay(KernelModel(storage=F32), region)
-            if region.format and region.narrow:
+            if region.format and region.narrow and region.shallow:
                 truth, actual = (x.astype(np.float64) for x in (wide, region.actual))
                 if np.isfinite(truth).all() and not differs(actual, truth):
                     return

@@ -47,6 +47,16 @@ def _ranked(content: Content) -> Content:
         for index, node in enumerate(content.nodes)
     ]
     lines = [f"{errors[index]:.1e}  {nodes[index].name} ({nodes[index].op})" for index in order[:3]]
-    return replace(
-        content, nodes=nodes, sections=[Section("most error added", lines), *content.sections]
+    sections = [Section("most error added", lines), _weakest(nodes), *content.sections]
+    return replace(content, nodes=nodes, sections=sections)
+
+
+def _weakest(nodes: Sequence[NodeReport]) -> Section:
+    gains = [(gain, node) for node in nodes if (gain := node.figures["detectable_gain"])]
+    if not gains:
+        return Section()
+    gain, node = max(gains, key=lambda pair: pair[0])
+    size = f"a gain under {100 * gain:.2g}%" if gain < 1 else "any gain"
+    return Section(
+        "blind spot", [f"{size} would pass at {node.name} ({node.op}), the weakest node"]
     )

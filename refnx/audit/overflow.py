@@ -19,7 +19,7 @@ from ..graph.values import to_array
 from ..judging.bounds.bounded import Bounded
 from ..judging.bounds.engine import BoundsEngine
 from ..judging.kernel_model import KernelModel
-from ..judging.verdicts import Finding
+from ..judging.ladder import Finding
 from ..operators.traits import Trait
 
 # Below this pattern, an f16 value has three bits or fewer.

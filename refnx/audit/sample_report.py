@@ -63,9 +63,13 @@ def sample_report(
         model=str(model),
         nodes=[_node(node, result, figures[node]) for node, result in audit.results.items()],
         outputs=outputs,
+        output_nodes=[
+            i for i, step in enumerate(plan.steps) if output_names.intersection(step.node.outputs)
+        ],
         notes=_notes(model, audit),
         sections=sections,
-        columns=columns | {"evidence": "evidence", "match": "match"},
+        columns=columns
+        | {"evidence": "evidence", "match": "match", "detectable_gain": "blind spot"},
         charts=[
             Chart("Relative L2 error along the graph", series, ("limit", "what rounding allows"))
         ],
@@ -94,6 +98,8 @@ def _node(node: Node, result: NodeResult, drifts: Mapping[str, float | None]) ->
             **drifts,
             "evidence": evidence,
             "match": finding.match,
+            "detectable_gain": finding.blind_spot.gain,
+            "detectable_element": finding.blind_spot.element,
             "region": [name_of(step.node) for step in steps] if ends_region else None,
         },
     )
@@ -123,7 +129,7 @@ def _notes(model: Model, audit: GraphAudit) -> list[str]:
     if limits := [each.finding.limit for each in results if each.finding.weak]:
         limit = max(filter(None, limits), default=0)
         notes.append(
-            f"For {len(limits)} nodes the evidence is weak: an honest replay stands in for "
+            f"For {len(limits)} nodes the evidence is weak: a correct replay stands in for "
             f"bounds, and a relative error of up to {limit:.1g} would pass unseen."
         )
     if unknown := unknown_names(model, audit.dump):

@@ -1,20 +1,22 @@
-"""The ways in which a kernel may depart from the reference. To add one, write a function here."""
+"""Rungs 3 and 4 of the ladder: narrower arithmetic, and known bugs. Each cause is one function."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 
 import numpy as np
 
 from softfloat.formats import BF16, F16, F32, TF32, Format
-from softfloat.protocol import Tensor
+from softfloat.protocol import Array, Tensor
 from softfloat.rounding import Rounding
 from softfloat.tensor_cores import TENSOR_CORES
 
 from ..engines.native import NativeEngine
-from ..graph.values import to_array
+from ..graph.values import FORMAT_OF, to_array
 from ..operators.traits import Trait
 from .element_errors import ElementErrors
+from .habits import stepped
 from .kernel_model import SHORT_NAMES, WINOGRAD_TILES, KernelModel, Order
 from .metrics import identical
 from .region import Region
@@ -28,12 +30,13 @@ class Hypothesis:
     cause: str | None
     how: str
     model: KernelModel
-    # If a kernel's unknown order keeps it from matching: how many times the replay's error its
-    # own may be, at least and at most.
-    sizes: tuple[float, float] | None = None
-    # Whether it is enough that the result is within the model's error bounds.
-    bounded: bool = False
     verdict: str = "precision"
+    # Whether errors like the replay's will do, since a kernel's order may differ from its own.
+    any_order: bool = False
+    # Whether those may be of any size within the model's bounds.
+    any_size: bool = False
+    # A sentence on what was seen, in the user's terms.
+    seen: str = ""
 
 
 Cause = Callable[[Region], Iterator[Hypothesis]]
@@ -45,18 +48,19 @@ def cause(function: Cause) -> Cause:
     return function
 
 
-def stored_as(region: Region, format: Format) -> bool:
-    """Whether a type narrower than the result's own holds all that the run gave."""
+def stored_as(array: Array, format: Format) -> bool:
+    """Whether a type narrower than the array's own holds all its values."""
+    own = FORMAT_OF.get(array.dtype)
     # A few bits that are zero could be chance.
-    if not region.format or (region.format.precision - format.precision) * region.actual.size < 12:
+    if not own or (own.precision - format.precision) * array.size < 12:
         return False
-    return identical(region.actual, rounded_array(region.actual, format))
+    return identical(array, rounded_array(array, format))
 
 
 @cause
 def narrow_accumulator(region: Region) -> Iterator[Hypothesis]:
     for format in (F16, BF16):
-        if not region.sums or not (region.coarsest == format or stored_as(region, format)):
+        if not region.sums or not (region.coarsest == format or stored_as(region.actual, format)):
             continue
         stepping = (F32,) if region.products == len(region.steps) else (F32, format)
         orders = [Order.SEQUENTIAL, *[Order.CHANNELS_LAST] * bool(region.count(Trait.CONVOLUTION))]
@@ -64,7 +68,23 @@ def narrow_accumulator(region: Region) -> Iterator[Hypothesis]:
             name = SHORT_NAMES[format]
             how = f"{'sums' if steps == F32 else 'every step'} kept in {name}, {order.value}"
             model = KernelModel(accumulator=format, steps=steps, order=order, result=format)
-            yield Hypothesis(f"{name}-accumulation", how, model, (1 / 32, 3))
+            yield Hypothesis(f"{name}-accumulation", how, model, any_order=order == orders[0])
+        for threads in (32, 64, 128, 256) if not region.products else ():
+            how = f"sums kept in {name}, by {threads} threads and then a tree"
+            yield Hypothesis(f"{name}-accumulation", how, replace(model, threads=threads))
+
+
+@cause
+def narrow_steps(region: Region) -> Iterator[Hypothesis]:
+    """The habit of rung 2, where cancellation makes it cost more than a few ULPs."""
+    if region.narrow and region.format:
+        format = region.coarsest
+        how = f"its steps, other than sums, rounded to {SHORT_NAMES[format]}"
+        model = stepped(region)
+        cut = replace(model, constant_rounding=Rounding.TOWARD_ZERO)
+        yield Hypothesis(f"{SHORT_NAMES[format]}-steps", how, model, any_order=True)
+        if region.count(Trait.ERF):
+            yield Hypothesis(f"{SHORT_NAMES[format]}-steps", how, cut, any_order=True)
 
 
 @cause
@@ -73,28 +93,40 @@ def narrow_operands(region: Region) -> Iterator[Hypothesis]:
         if format.precision >= region.coarsest.precision:
             continue
         name = SHORT_NAMES[format]
-        stored = format if format != TF32 and stored_as(region, format) else None
+        stored = format if format != TF32 and stored_as(region.actual, format) else None
         # Deep in a region, one flipped rounding changes all later ones.
-        sizes = (1 / 4, 4) if region.products > 1 else None
+        found = partial(Hypothesis, f"{name}-operands", any_order=region.products > 1)
         roundings = [Rounding.NEAREST_EVEN, Rounding.TOWARD_ZERO]
-        for how in [*roundings, *[Rounding.NEAREST_AWAY] * (format == TF32)] * bool(
-            region.products
-        ):
+        roundings += [Rounding.NEAREST_AWAY] * (format == TF32)
+        for how in roundings if region.products else ():
             model = KernelModel(operands=format, operand_rounding=how, result=stored)
-            text = f"factors rounded to {name}, {how.value}"
-            yield Hypothesis(f"{name}-operands", text, model, sizes)
+            yield found(f"factors rounded to {name}, {how.value}", model)
         if format != TF32:
             model = KernelModel(storage=format, result=stored)
-            yield Hypothesis(
-                f"{name}-operands", f"tensors held in {name}", model, sizes, bool(stored)
-            )
+            loose = {"any_order": True, "any_size": True} if stored else {}
+            yield found(f"tensors held in {name}", model, **loose)
+
+
+@cause
+def int8_weights(region: Region) -> Iterator[Hypothesis]:
+    scales = {None: "one scale", 0: "a scale for each first index", -1: "a scale for each column"}
+    for (axis, text), symmetric in product(scales.items(), (True, False)) if region.weights else ():
+        how = f"{text}, {'symmetric' if symmetric else 'with a zero point'},"
+        model, seen = (
+            KernelModel(int8_weights=(axis, symmetric)),
+            "The weights look rounded to 8 bits.",
+        )
+        yield Hypothesis("int8-weights", how, model, seen=seen)
 
 
 @cause
 def tensor_cores(region: Region) -> Iterator[Hypothesis]:
     """Their blocks matter only for a match bit for bit, which a deep region cannot give."""
-    for core in TENSOR_CORES.values() if region.products == 1 else ():
+    for core in TENSOR_CORES.values() if region.products == 1 and region.format else ():
         how = f"the tensor cores of the {core.name.upper()}"
+        if region.coarsest in core.formats:
+            # They cut their sums toward zero, which long products show even in an f32 accumulator.
+            yield Hypothesis(None, how, KernelModel(order=core), "ok")
         if region.coarsest == F16:
             yield Hypothesis("fp16-accumulation", how, KernelModel(order=core, accumulator=F16))
         elif region.coarsest == F32 and TF32 in core.formats:
@@ -109,10 +141,12 @@ def flushed_subnormals(region: Region) -> Iterator[Hypothesis]:
 
 
 @cause
-def truncation(region: Region) -> Iterator[Hypothesis]:
-    if region.narrow and (np.abs(region.actual) <= np.abs(region.expected)).mean() > 0.9:
+def other_rounding(region: Region) -> Iterator[Hypothesis]:
+    if region.narrow or region.count(Trait.DISCONTINUOUS):
         model = KernelModel(rounding=Rounding.TOWARD_ZERO)
         yield Hypothesis("truncation", "results cut toward zero", model)
+        model = KernelModel(rounding=Rounding.NEAREST_AWAY)
+        yield Hypothesis("ties-away", "ties rounded away from zero", model)
 
 
 @cause
@@ -120,7 +154,8 @@ def one_pass_variance(region: Region) -> Iterator[Hypothesis]:
     how = "the variance as mean(x²) - mean(x)²"
     for order in (Order.SEQUENTIAL, Order.ANY) if region.count(Trait.NORMALISATION) else ():
         model = KernelModel(order=order, variance="one-pass")
-        yield Hypothesis("one-pass-variance", how, model, bounded=True)
+        loose = order == Order.SEQUENTIAL and region.shallow
+        yield Hypothesis("one-pass-variance", how, model, any_order=loose, any_size=True)
         yield Hypothesis("one-pass-variance", how, replace(model, variance="clamped"))
 
 
@@ -132,10 +167,32 @@ def other_gelu(region: Region) -> Iterator[Hypothesis]:
 
 
 @cause
+def winograd(region: Region) -> Iterator[Hypothesis]:
+    """In a narrow type, or in f32 where too few elements could show its tile pattern."""
+    for tile in (
+        WINOGRAD_TILES.values() if region.format and region.count(Trait.CONVOLUTION) else ()
+    ):
+        how = f"Winograd's F({tile}, 3) in {SHORT_NAMES[region.coarsest]}"
+        yield Hypothesis("winograd", how, KernelModel(winograd=tile), any_order=True)
+
+
+@cause
+def saturated_pairs(region: Region) -> Iterator[Hypothesis]:
+    """As x86's VPMADDUBSW does, for unsigned times signed bytes."""
+    if region.products and any(x.dtype == np.int8 for x in region.inputs.values()):
+        how = "each pair of products saturated in int16"
+        yield Hypothesis("int16-saturation", how, KernelModel(saturated_pairs=True), "fault")
+
+
+@cause
 def dropped_term(region: Region) -> Iterator[Hypothesis]:
     """The term whose absence best accounts for the errors."""
     # Among thousands of terms, one fits the errors of a few outputs by chance.
-    if region.expected.size < 8 or not len(region.steps) == region.products == 1:
+    if (
+        not region.format
+        or region.expected.size < 8
+        or not len(region.steps) == region.products == 1
+    ):
         return
     errors, found = ElementErrors(region.expected, region.actual).errors, []
 
@@ -155,8 +212,5 @@ def dropped_term(region: Region) -> Iterator[Hypothesis]:
         yield Hypothesis("dropped-term", how, KernelModel(dropped_term=term), verdict="fault")
 
 
-@cause
-def winograd(region: Region) -> Iterator[Hypothesis]:
-    for tile in WINOGRAD_TILES.values() if region.count(Trait.CONVOLUTION) else ():
-        how = f"Winograd's F({tile}, 3)"
-        yield Hypothesis(None, how, KernelModel(winograd=tile), (1 / 8, 3), True, "ok")
+# Their errors can be small enough to pass as a habit.
+SUBTLE_CAUSES = [narrow_accumulator, other_rounding, other_gelu]

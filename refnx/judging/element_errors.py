@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import prod
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,18 +12,6 @@ from softfloat.protocol import Array
 
 from .error_location import Cluster, locate
 from .metrics import norm, relative_l2
-
-
-class ErrorStatistics(NamedTuple):
-    """Statistics of errors that are each taken relative to their element's scale."""
-
-    size: float
-    # The largest, over `size`.
-    peak_to_rms: float
-    # From -1 to 1: how far they point away from zero, and upward.
-    signed_bias: tuple[float, float]
-    # From 0 to 1: how far all rows err in one pattern.
-    row_correlation: float
 
 
 class ElementErrors:
@@ -55,31 +43,90 @@ class ElementErrors:
         return relative_l2(norm(self.errors), norm(self.values))
 
     @cached_property
-    def typical(self) -> float:
-        """The median error among the values that are not zero."""
-        errors = np.abs(self.errors[self.values != 0])
-        return float(np.median(errors)) if errors.size else 0.0
+    def magnitudes(self) -> Array:
+        return np.abs(self.values)
+
+    @cached_property
+    def largest_value(self) -> Any:
+        return self.magnitudes.flat[self._largest_place]
+
+    @cached_property
+    def _largest_place(self) -> int:
+        return int(self.magnitudes.argmax())
+
+    @cached_property
+    def _profiles(self) -> tuple[Array, Array]:
+        """Each row's mean magnitude as a share of the tensor's, and each column's."""
+        size = self.magnitudes
+        rows = size @ np.full(size.shape[1], 1 / size.shape[1], size.dtype)
+        columns = np.full(len(size), 1 / len(size), size.dtype) @ size
+        mean = rows.mean(dtype=np.float64) or 1
+        # Each as if it had four more elements of the usual size: a few, or all zeros, say little.
+        rows, columns = (
+            (x + mean * 4 / n) / (1 + 4 / n)
+            for x, n in zip((rows, columns), size.shape[::-1], strict=True)
+        )
+        return (rows / mean).astype(size.dtype), columns.astype(size.dtype)
 
     @cached_property
     def scales(self) -> Array:
         """An element's size, plus what its row and its column lead one to expect of it."""
-        size = np.abs(self.values)
-        rows, columns = (size.mean(axis, np.float64, keepdims=True) for axis in (1, 0))
-        shares = (rows / (rows.mean() or 1)).astype(size.dtype)
-        size += shares * columns.astype(size.dtype)
-        return np.asarray(np.maximum(size, np.finfo(size.dtype).tiny, out=size))
+        scales = np.multiply.outer(*self._profiles)
+        scales += self.magnitudes
+        return np.asarray(np.maximum(scales, np.finfo(scales.dtype).tiny, out=scales))
+
+    def scales_at(self, places: Array) -> Array:
+        rows, columns = np.divmod(places, self.values.shape[1])
+        usual = self._profiles[0][rows] * self._profiles[1][columns].astype(np.float64)
+        return np.maximum(usual + self.magnitudes.flat[places], np.finfo(self.values.dtype).tiny)
 
     @cached_property
     def scaled(self) -> Array:
         return np.asarray(self.errors / self.scales)
 
+    @cached_property
+    def scaled_values(self) -> Array:
+        return np.asarray(self.values / self.scales)
+
+    def around(self, places: Array) -> Array:
+        """The root mean square of the other scaled errors in a place's row, its column or the
+        whole tensor, whichever is largest."""
+        if not self.count:
+            return np.zeros(places.shape)
+        own, found = np.square(self.scaled.flat[places], dtype=np.float64), []
+        rows, columns = np.divmod(places, self.values.shape[1])
+        height, width = self.values.shape
+        by_row, by_column = self._squares
+        for total, count in (
+            (by_row[rows], width),
+            (by_column[columns], height),
+            (by_row.sum(), height * width),
+        ):
+            # The squares of a few others say nothing.
+            found.append((total - own) / (count - 1) * (count > 8))
+        return np.asarray(np.sqrt(np.fmax.reduce(found, initial=0)))
+
+    @cached_property
+    def _squares(self) -> tuple[Array, Array]:
+        z = self.scaled
+        return np.einsum("ij,ij->i", z, z).astype(np.float64), np.einsum("ij,ij->j", z, z)
+
+    def drawn(self, count: int) -> Array:
+        """Flat places at random, and last that of the largest value."""
+        return (
+            np.append(_drawn(self.errors.size, count), self._largest_place)
+            if count
+            else _drawn(1, 0)
+        )
+
     def suspects(self, count: int) -> Array:
         """The flat places of the worst error in each of `count` stretches, by three measures."""
-        relative = self.errors / np.maximum(np.abs(self.values), np.finfo(self.values.dtype).tiny)
-        length, places = -(-self.errors.size // count), []
-        for measure in (self.scaled, self.errors, relative):
-            sizes = np.abs(measure).ravel()
-            places += [i + sizes[i : i + length].argmax() for i in range(0, sizes.size, length)]
+        if not self.count:
+            return np.array([self._largest_place])
+        sizes, length, places = np.abs(self.errors).ravel(), -(-self.errors.size // count), []
+        relative = sizes / np.maximum(self.magnitudes.ravel(), np.finfo(sizes.dtype).tiny)
+        for measure in (np.abs(self.scaled).ravel(), sizes, relative):
+            places += [i + measure[i : i + length].argmax() for i in range(0, sizes.size, length)]
         return np.unique(places)
 
     def where(self, place: int | None = None) -> tuple[int, Cluster]:
@@ -91,36 +138,7 @@ class ElementErrors:
         wrong = (sizes >= level) & (self.errors != 0) if finite.all() else ~finite
         return int(wrong.sum()), locate(wrong.reshape(self.shape))
 
-    @cached_property
-    def statistics(self) -> ErrorStatistics:
-        # Next to an expected zero any error is huge, and must not swamp the others.
-        scales = self.scales + self.scales.mean(dtype=np.float64) / 4
-        errors, values = self.errors / scales, self.values / scales
-        length = norm(errors)
-        size = length / np.sqrt(errors.size)
-        signed_bias = (
-            np.nan_to_num(np.vdot(errors, values) / length / norm(values)),
-            errors.mean() / size,
-        )
-        # A few steps of the power method find the strongest pattern that rows share.
-        errors /= length
-        pattern = errors[np.square(errors).sum(1).argmax()]
-        for _ in range(3):
-            pattern = errors @ (pattern / norm(pattern)) @ errors
-        return ErrorStatistics(
-            size, np.abs(errors).max() * np.sqrt(errors.size), signed_bias, norm(pattern)
-        )
 
-    def resembles(self, other: ElementErrors, least: float, most: float) -> bool:
-        """Whether these could be errors of the same kind, from `least` to `most` times as large."""
-        ours, theirs, chance = self.statistics, other.statistics, 4 / np.sqrt(self.errors.size)
-        slack = 0.25 + chance
-        return bool(
-            least * theirs.size / (1 + chance) <= ours.size <= most * theirs.size * (1 + chance)
-            and ours.peak_to_rms <= 3 * theirs.peak_to_rms
-            and all(
-                min(0, usual) - slack <= bias <= max(0, usual) + slack
-                for bias, usual in zip(ours.signed_bias, theirs.signed_bias, strict=True)
-            )
-            and ours.row_correlation <= theirs.row_correlation + 0.3
-        )
+@lru_cache(maxsize=256)
+def _drawn(size: int, count: int) -> Array:
+    return np.random.default_rng(0).choice(size, min(count, size), replace=False)

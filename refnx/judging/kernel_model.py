@@ -38,12 +38,16 @@ class KernelModel:
     # What holds a sum. None stands for the type of a product's own tensors.
     accumulator: Format | None = F32
     order: Order | TensorCore | SummationTree = Order.ANY
+    # As GPUs reduce: the threads that each sum every nth term, before a tree adds their halves.
+    threads: int = 1
     # What holds the other intermediate values within a node.
     steps: Format = F32
+    # How its formulas' constants are rounded to that. Some shader compilers cut them.
+    constant_rounding: Rounding = Rounding.NEAREST_EVEN
     # What holds tensors between nodes, and the final result, where that is not their own type.
     storage: Format | None = None
     result: Format | None = None
-    # How a result is rounded to a narrow type.
+    # How a result is rounded to a narrow type or to a whole number.
     rounding: Rounding = Rounding.NEAREST_EVEN
     # Whether subnormals are taken as zero.
     flush_inputs: bool = False
@@ -55,10 +59,18 @@ class KernelModel:
     variance: Literal["two-pass", "one-pass", "clamped"] = "two-pass"
     # Whether functions such as erf and tanh are accurate only absolutely, as polynomials are.
     absolute_functions: bool = False
+    # Whether it interpolates at a rounded coordinate, whose error grows with the image.
+    rounded_coordinates: bool = False
     # Whether it computes GELU by tanh where erf is asked for, and the reverse.
     other_gelu: bool = False
-    # A bug: the index of a term that every dot product leaves out.
+    # How weights are rounded to 8-bit integers: the axes that share a scale, as all but the first
+    # (0), all but the last (-1) or all (None), and whether the grid is symmetric about zero.
+    int8_weights: tuple[int | None, bool] | None = None
+
+    # Bugs: the index of a term that every dot product leaves out, and whether each pair of integer
+    # products saturates in int16.
     dropped_term: int | None = None
+    saturated_pairs: bool = False
 
     def __str__(self) -> str:
         order = self.order

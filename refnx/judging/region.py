@@ -27,6 +27,8 @@ class Region:
     # The least precise floating-point type among all its tensors, or f32.
     coarsest: Format
     threads: int | None
+    # A narrow type that the runtime was set to work in, whatever types the dump has.
+    storage: Format | None = None
 
     @property
     def format(self) -> Format | None:
@@ -43,6 +45,34 @@ class Region:
     @property
     def sums(self) -> bool:
         return bool(self.products or self.count(Trait.REDUCTION))
+
+    @property
+    def weights(self) -> list[str]:
+        """The matrices and filters that its products take as their second factor."""
+        names = (n for s in self.steps if Trait.PRODUCT in s.traits for n in s.inputs[1:2])
+        return [
+            n
+            for n in names
+            if n in self.inputs and n not in self.computed and self.inputs[n].ndim > 1
+        ]
+
+    @property
+    def shallow(self) -> bool:
+        """Whether it has useful bounds. They grow too wide through more products or nodes."""
+        return self.products <= 2 and len(self.steps) <= 48 and not self.count(Trait.SPECTRAL)
+
+    @property
+    def exact(self) -> bool:
+        kinds = Trait.MOVES_DATA | Trait.CONSTANT | Trait.FILL
+        return all(step.traits & kinds for step in self.steps)
+
+    @property
+    def holds_wider(self) -> bool:
+        """Whether the run may have held an input in f32, and rounded it only for the dump."""
+        return any(
+            FORMAT_OF.get(self.inputs[n].dtype, F32).precision < F32.precision
+            for n in self.computed
+        )
 
     def count(self, trait: Trait) -> int:
         return sum(trait in step.traits for step in self.steps)

@@ -16,6 +16,7 @@ from ..graph.values import DTYPE_OF, to_array, to_value
 from .bounds import winograd
 from .kernel_model import KernelModel, Order
 from .region import Region
+from .stepped_formulas import FORMULAS
 from .summation_tree import SummationTree
 
 
@@ -25,7 +26,7 @@ def replay(model: KernelModel, region: Region) -> Array:
 
 class ReplayEngine(NativeEngine):
     def __init__(self, model: KernelModel, threads: int | None = None) -> None:
-        self.model = model
+        self.model, self.rounded_coordinates = model, model.rounded_coordinates
         self._in_order = model.order in (Order.SEQUENTIAL, Order.CHANNELS_LAST)
         arithmetic: str | TensorCore = "stepwise" if self._in_order else "exact"
         if isinstance(model.order, TensorCore):
@@ -36,6 +37,7 @@ class ReplayEngine(NativeEngine):
         super().__init__(arithmetic, threads=threads)
         self._narrow_sums = self._in_order and model.accumulator not in (None, F32)
         self._reduce = with_variance(model, self._summed)
+        self._first_input: Array | None = None
         # Whether a narrow accumulator has overflowed.
         self.overflowed = False
         # For each matrix product in turn, its errors [..., H, W] if Winograd computed it.
@@ -44,7 +46,11 @@ class ReplayEngine(NativeEngine):
     def run(self, region: Region) -> Array:
         model = self.model
 
+        self._first_input = region.inputs.get(next(iter(region.steps[0].inputs), ""))
+
         def store(name: str, x: Tensor) -> Tensor:
+            if model.int8_weights and name in region.weights:
+                return _on_int8_grid(x, *model.int8_weights)
             format = model.result if name == region.target else model.storage
             flush = model.flush_inputs if name in region.inputs else model.flush_results
             x = rounded(x, format) if format and format != F32 else x
@@ -70,12 +76,19 @@ class ReplayEngine(NativeEngine):
         return x if format == x.format else super().convert(x, format)
 
     def apply(self, name: str, *operands: Tensor) -> Tensor:
+        if name == "round" and self.model.rounding != Rounding.NEAREST_EVEN:
+            x = to_array(operands[0]).astype(np.float64)
+            half = 0.5 * (self.model.rounding == Rounding.NEAREST_AWAY)
+            return _like(operands[0], np.trunc(x + np.copysign(half, x)))
         if self.model.other_gelu:
             if name == "erf":
                 # GELU spelled out takes erf of x / sqrt(2).
                 x = operands[0] * sqrt(2)
                 return ((x + x * x * x * 0.044715) * sqrt(2 / pi)).apply("tanh")
             name = {"gelu": "gelu_tanh", "gelu_tanh": "gelu"}.get(name, name)
+        if self.model.steps != F32 and name in FORMULAS:
+            x, steps, rounding = operands[0], self.model.steps, self.model.constant_rounding
+            return FORMULAS[name](x, lambda value: rounded(x.constant(value), steps, rounding))
         result = super().apply(name, *operands)
         return result if self.model.steps == F32 else rounded(result, self.model.steps)
 
@@ -104,6 +117,26 @@ class ReplayEngine(NativeEngine):
         self.overflowed |= self._narrow_sums and bool(np.isinf(to_array(result)).any())
         return result
 
+    def running_sum(self, rows: Tensor) -> Tensor | None:
+        """Along the last axis, or None for the recipe's own order."""
+        if not self._narrow_sums or not self.model.accumulator:
+            return None
+        terms = to_array(rows.to(self.model.accumulator))
+        return _like(rows, np.add.accumulate(terms, -1, terms.dtype))
+
+    def integer_matmul(self, a: Array, b: Array, zeros: Array) -> Array:
+        total, given = super().integer_matmul(a, b, zeros), self._first_input
+        if self.model.saturated_pairs and a.size:
+            # The instruction multiplies the bytes as they are stored, before any zero point.
+            zero = (
+                int(given.flat[0]) - a.flat[0] if given is not None and given.size == a.size else 0
+            )
+            left, right = a.astype(np.int32) + zero, b.astype(np.int32)
+            for k in range(0, a.shape[-1] - 1, 2):
+                pairs = left[..., k : k + 2] @ right[:, k : k + 2]
+                total += pairs.clip(-(2**15), 2**15 - 1) - pairs
+        return total
+
     def _held_as(self, format: Format) -> Format:
         return F32 if self.model.storage == F32 and format.precision < F32.precision else format
 
@@ -112,6 +145,14 @@ class ReplayEngine(NativeEngine):
             return super().reduce(name, *rows)
         terms = rows[0] if name == "sum" else rows[0] * rows[1]
         terms = terms.reshape(-1, terms.shape[-1])
+        if (threads := self.model.threads) > 1 and self.model.accumulator:
+            lanes = np.pad(
+                to_array(terms.to(self.model.accumulator)), [(0, 0), (0, -terms.shape[1] % threads)]
+            )
+            lanes = np.add.accumulate(lanes.reshape(len(lanes), -1, threads), 1, lanes.dtype)[:, -1]
+            while lanes.shape[1] > 1:
+                lanes = np.add(*np.split(lanes, 2, 1))
+            return _like(terms, lanes).reshape(*rows[0].shape[:-1], 1)
         ones = terms.constant(1).broadcast_to((terms.shape[1], 1))
         zeros = terms.constant(0).broadcast_to((terms.shape[0], 1))
         return self.matmul(terms, ones, zeros, 1).reshape(*rows[0].shape[:-1], 1)
@@ -177,6 +218,20 @@ def _shortened(x: Tensor, format: Format, rounding: Rounding) -> Tensor:
     }[rounding]
     shortened = (bits + increment).astype(np.uint32) & ~(unit - 1)
     return x.engine.from_bits(np.where(x.compare("equal", x), shortened, bits), F32)
+
+
+def _like(x: Tensor, values: Array) -> Tensor:
+    return x.engine.from_bits(
+        np.asarray(values).astype(DTYPE_OF[x.format]).view(x.format.storage), x.format
+    )
+
+
+def _on_int8_grid(x: Tensor, kept: int | None, symmetric: bool) -> Tensor:
+    w = to_array(x).astype(np.float32)
+    axes = tuple(axis for axis in range(w.ndim) if kept is None or axis != kept % w.ndim)
+    low, high = w.min(axes, keepdims=True, initial=0), w.max(axes, keepdims=True, initial=0)
+    step = np.maximum(high, -low) / 127 if symmetric else (high - low) / 255
+    return _like(x, np.where(step, np.rint(w / step) * step, 0))
 
 
 def _flushed(x: Tensor) -> Tensor:

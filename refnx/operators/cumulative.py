@@ -36,7 +36,11 @@ def _cumulative(
     x: Value, axis: Array, combine: Callable[..., Value], start: int, exclusive: int, reverse: int
 ) -> Value:
     index, step = checked_axis(scalar(axis), x.ndim), -1 if reverse else 1
-    rows = prefix_scan(moved_axis(x, index, -1)[..., ::step], combine)
+    rows = moved_axis(x, index, -1)[..., ::step]
+    # An engine that replays other kernels may add the terms in an order of its own.
+    own = combine is add and getattr(getattr(x, "engine", None), "running_sum", None)
+    sums = own(rows) if own else None
+    rows = prefix_scan(rows, combine) if sums is None else sums
     if exclusive and rows.size:
         rows = joined([filled(x, start, (*rows.shape[:-1], 1)), rows[..., :-1]], -1)
     return moved_axis(rows[..., ::step], -1, index)

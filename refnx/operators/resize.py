@@ -29,6 +29,7 @@ from .elements import (
     weighted_sum,
 )
 from .registry import Context, operator
+from .traits import Trait
 
 _HALF = Fraction(1, 2)
 # An exact weight is a Python integer, which takes the memory of about this many elements.
@@ -157,7 +158,7 @@ def _filtered(x: Tensor, axis: int, taps: Array, weights: Tensor) -> Tensor:
     )
 
 
-@operator("Resize", since=11, widen=False)
+@operator("Resize", Trait.INTERPOLATES, since=11, widen=False)
 def resize(
     context: Context,
     x: Value,
@@ -218,6 +219,9 @@ def resize(
             require_size((*taps.shape, _WEIGHT_COST))
             weights, row = weights[row] * ((taps >= 0) & (taps < axis.size)), np.arange(len(row))
         rounded = from_ratios(y, weights, weights.sum(1, keepdims=True))[row]
+        if uncertain := getattr(y.engine, "with_coordinate_error", None):
+            # An engine that bounds other kernels has room for their rounded coordinates.
+            rounded = uncertain(rounded, taps)
         y = _filtered(y, axis.index, taps.clip(0, axis.size - 1), rounded)
     if outside.any():
         y = move(lambda a, b: np.where(outside, a, b), constant_like(y, extrapolation_value), y)
@@ -236,8 +240,8 @@ def _as_float(context: Context, x: Value) -> Tensor:
     return context.engine.from_integer(x, F32)
 
 
-@operator("Resize", since=10, widen=False)
-@operator("Upsample", since=9, widen=False)
+@operator("Resize", Trait.INTERPOLATES, since=10, widen=False)
+@operator("Upsample", Trait.INTERPOLATES, since=9, widen=False)
 def resize_from_origin(
     context: Context, x: Value, scales: Tensor, *, mode: str = "nearest"
 ) -> Value:
@@ -255,7 +259,7 @@ def resize_from_origin(
     return resize(context, x, None, scales, nearest_mode="floor", **rule)
 
 
-@operator("Upsample", widen=False)
+@operator("Upsample", Trait.INTERPOLATES, widen=False)
 def upsample(context: Context, x: Value, *, scales: list[float], mode: str = "nearest") -> Value:
     """Resize as in opset 10."""
     factors = to_value(context.engine, np.array(scales, np.float64))

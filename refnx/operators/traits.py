@@ -39,6 +39,8 @@ class Trait(Flag):
     RECURRENT = auto()
     # A Fourier transform or a window, whose kernels err in proportion to the whole result.
     SPECTRAL = auto()
+    # It samples an image at coordinates that kernels compute in floating point.
+    INTERPOLATES = auto()
     # It samples with cubic weights that it computes from its inputs.
     CUBIC_SAMPLING = auto()
     # It evaluates erf, as GELU does, or GELU's approximation by tanh.

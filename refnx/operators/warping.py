@@ -89,6 +89,10 @@ def _grid_taps(g: Tensor, size: int, mode: str, padding: str, corners: int) -> T
     g, centre = clipped(g, -_MAX_COORDINATE, _MAX_COORDINATE), g.constant(Fraction(size - 1, 2))
     half = centre if corners else g.constant(Fraction(size, 2))
 
+    if getattr(g.engine, "rounded_coordinates", False):
+        # An engine that models other kernels takes the coordinate by the plain formula.
+        g, half, centre = (g + 1) * half - (0 if corners else 0.5), g.constant(1), g.constant(0)
+
     def fraction(whole: Array) -> Tensor:
         """coordinate - whole. It comes from g, so its error does not grow with the image."""
         return g.apply("fma", half, centre - g.engine.from_integer(whole, g.format))
@@ -107,8 +111,8 @@ def _grid_taps(g: Tensor, size: int, mode: str, padding: str, corners: int) -> T
 def _grid_sample_traits(node: Node) -> Trait:
     mode = str(node.attributes.get("mode"))
     if mode.endswith("cubic"):
-        return Trait.CUBIC_SAMPLING
-    return Trait.DISCONTINUOUS if mode == "nearest" else Trait.NONE
+        return Trait.INTERPOLATES | Trait.CUBIC_SAMPLING
+    return Trait.INTERPOLATES | (Trait.DISCONTINUOUS if mode == "nearest" else Trait.NONE)
 
 
 @operator("GridSample", _grid_sample_traits, since=16, widen=False)

@@ -66,6 +66,8 @@ class Content:
     model: str
     nodes: Sequence[NodeReport]
     outputs: Sequence[OutputSummary] = ()
+    # The indices of the nodes that give the graph's outputs.
+    output_nodes: Sequence[int] = ()
     # Sentences that qualify the verdict.
     notes: Sequence[str] = ()
     sections: Sequence[Section] = ()
@@ -77,7 +79,9 @@ class Content:
 
     @property
     def verdict(self) -> str:
-        return max((node.verdict for node in self.nodes), key=VERDICTS.index, default="unjudged")
+        worst = max((node.verdict for node in self.nodes), key=VERDICTS.index, default="unjudged")
+        blind = any(self.nodes[index].verdict == "unjudged" for index in self.output_nodes)
+        return "unjudged" if worst == "ok" and blind else worst
 
     @property
     def counts(self) -> dict[str, int]:

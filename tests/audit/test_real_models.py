@@ -29,8 +29,11 @@ def test_webgpu_s_f16_accumulator_is_confirmed_bit_for_bit(webgpu):
     report = refnx.run_audit(halved_path("minilm"), on="webgpu")
     products = {(n.verdict, n.cause, n.figures["match"]) for n in report.nodes if n.op == "MatMul"}
     assert products == {("precision", "fp16-accumulation", "bit-exact")}
-    # Its Softmax also sums in f16. Every other node only inherits.
-    assert {node.op for node in report.findings} <= {"MatMul", "Softmax"}
+    # Its reductions also sum in f16. Every other node only inherits.
+    assert {node.op for node in report.findings} <= {"MatMul", "ReduceMean", "Softmax"}
+    assert {(n.cause, n.figures["match"]) for n in report.findings} == {
+        ("fp16-accumulation", "bit-exact")
+    }
     assert report.verdict == "precision"
 
 

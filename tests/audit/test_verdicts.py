@@ -10,44 +10,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from onnx import TensorProto
 
 import refnx
-from tests.audit.support import node, normal
+from tests.audit.support import audit, convolved, findings, node, normal, of_one, term_by_term, wide
 from tests.support.models import f16, f32, model_of
-
-
-def audit(nodes, feeds, outputs=None, weights=None):
-    """Without `outputs`, the run is the reference's own."""
-    model = model_of(nodes, feeds, nodes[-1].output, weights=weights)
-    if outputs is None:
-        names = [each.output[0] for each in nodes]
-        outputs = dict(zip(names, refnx.Interpreter(model).run(names, feeds), strict=True))
-    return refnx.run_audit(model, inputs=feeds, outputs=outputs)
-
-
-def findings(report):
-    return [(each.name, each.verdict, each.cause) for each in report.findings]
-
-
-def of_one(op, y, *inputs, **attributes):
-    feeds = {f"x{index}": x for index, x in enumerate(inputs)}
-    (found,) = audit([node(op, " ".join(feeds), "y", **attributes)], feeds, {"y": y}).nodes
-    return found.verdict, found.cause, found.figures["match"]
-
-
-def wide(a, b):
-    return a.astype("f8") @ b.astype("f8")
-
-
-def term_by_term(a, b):
-    total = np.zeros((len(a), b.shape[1]), a.dtype)
-    for k in range(len(b)):
-        total += a[:, k, None] * b[k]
-    return total
-
-
-def convolved(x, weight, padding=0.0):
-    padded = np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)], constant_values=padding)
-    windows = sliding_window_view(padded, (3, 3), (2, 3))
-    return np.einsum("nchwij,mcij->nmhw", windows, weight, optimize=True)
 
 
 def test_tf32_operands():
@@ -95,13 +59,13 @@ def test_f16_accumulation_in_a_classifier_s_few_outputs_is_no_fault(classes):
     assert of_one("MatMul", y, a, b)[0] == "fault"
 
 
-def test_an_f16_accumulator_that_passes_for_winograd_is_named_beside_it():
+def test_an_f16_accumulator_in_an_unknown_order_does_not_pass_for_winograd():
     x, weight = normal(1, 64, 6, 6, dtype="f2"), normal(8, 64, 3, 3, dtype="f2") / 16
     windows = sliding_window_view(x[0], (3, 3), (1, 2)).transpose(0, 3, 4, 1, 2).reshape(-1, 16)
     y = term_by_term(weight.reshape(8, -1)[:, ::-1], windows[::-1]).reshape(1, 8, 4, 4)
     (found,) = audit([node("Conv", "x w", "y")], {"x": x, "w": weight}, {"y": y}).nodes
-    assert found.verdict == "ok"
-    assert found.detail.endswith("It may instead be fp16-accumulation.")
+    assert (found.verdict, found.cause) == ("precision", "fp16-accumulation")
+    assert found.detail.endswith("the cause is not confirmed.")
 
 
 def test_a_channels_last_f16_accumulator_is_not_taken_for_winograd():
@@ -118,7 +82,7 @@ def test_a_sum_kept_in_f16():
     x, one = f16(500, -500), f16(1, 1)
     feeds = {"x": x, "one": one}
     (found,) = audit([node("LayerNormalization", "x one", "y")], feeds, {"y": 0 * x}).nodes
-    assert (found.cause, found.other_causes) == ("fp16-accumulation", ["overflow"])
+    assert (found.cause, found.other_causes) == ("fp16-accumulation", ["overflow", "fp16-steps"])
 
 
 def test_flushed_subnormals():

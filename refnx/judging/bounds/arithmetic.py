@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .bounded import Bounded, chosen, finite_size
+from .bounded import Bounded, chosen, finite_size, fits
 from .precision import Precision
 
 # GPUs divide to 2.5 ULP, and CPU kernels multiply by a rounded reciprocal.
@@ -55,7 +55,11 @@ def div(a: Bounded, b: Bounded, precision: Precision) -> Bounded:
         a.terms,
     )
     quotient = _scaled_first(quotient, precision)
-    return _exact_if_not_finite(quotient.rounded(precision, _DIVISION_UNITS), a, b)
+    # A power of two has an exact reciprocal, so no way of dividing by it rounds a normal result.
+    exact = (quotient.worst == 0) & (np.abs(np.frexp(b.value)[0]) == 0.5) & fits(value, precision)
+    exact &= (size >= precision.smallest_normal) & fits(1 / b.value, precision)
+    result = chosen(exact, quotient, quotient.rounded(precision, _DIVISION_UNITS))
+    return _exact_if_not_finite(result, a, b)
 
 
 def _scaled_first(x: Bounded, precision: Precision) -> Bounded:

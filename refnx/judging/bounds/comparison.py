@@ -37,13 +37,7 @@ class Comparison:
 def compare(actual: Array, bounds: Bounded) -> Comparison:
     """The tests are `exact`, `worst-case`, `probabilistic`, `size` and `bias`."""
     with np.errstate(all="ignore"):
-        result, likely = actual.astype(np.float64), bounds.likely
-        same = (result == bounds.value) | (np.isnan(result) & np.isnan(bounds.value))
-        errors = np.where(
-            same,
-            0.0,
-            np.nan_to_num(result - bounds.value, nan=np.inf, posinf=np.inf, neginf=-np.inf),
-        )
+        errors, likely = _errors(actual, bounds), bounds.likely
         shares, exact = _shares(errors, likely), bounds.worst == 0
         used = {
             "exact": np.inf if errors[exact].any() else 0.0,
@@ -58,6 +52,18 @@ def compare(actual: Array, bounds: Bounded) -> Comparison:
 def is_vacuous(bounds: Bounded) -> bool:
     """Whether all zeros would pass, though the true result is not zero."""
     return bool(np.any(bounds.value)) and not compare(np.zeros(bounds.value.shape), bounds).failed
+
+
+def shares_of(actual: Array, bounds: Bounded) -> Array:
+    """Each element's error over its probabilistic bound."""
+    return _shares(_errors(actual, bounds), bounds.likely)
+
+
+def _errors(actual: Array, bounds: Bounded) -> Array:
+    result = actual.astype(np.float64)
+    same = (result == bounds.value) | (np.isnan(result) & np.isnan(bounds.value))
+    errors = result - bounds.value
+    return np.where(same, 0.0, np.where(np.isnan(errors), np.inf, errors))
 
 
 def _shares(errors: Array, bound: Array) -> Array:

@@ -13,8 +13,10 @@ from softfloat.protocol import Array, Tensor
 from ...graph.values import DTYPE_OF
 from ..kernel_model import KernelModel, Order
 from . import arithmetic, functions, sums, winograd
-from .bounded import Bounded, chosen, finite_size
-from .precision import Precision, precision_of
+from .bounded import Bounded, chosen, finite_size, fits
+from .precision import Precision, precision_of, spacing
+
+ROUNDINGS = {"floor": np.floor, "ceil": np.ceil, "round": np.rint}
 
 
 class BoundsEngine:
@@ -25,8 +27,14 @@ class BoundsEngine:
 
     def __init__(self, model: KernelModel, *, rescaled: bool) -> None:
         self.model, self.rescaled = model, rescaled
+        self.rounded_coordinates = model.rounded_coordinates
         # The largest share of a step's comparisons or integers that could come out otherwise.
         self.undecided = 0.0
+        # If set, the nth decision that has close calls takes them all up or down, by its nth bit.
+        self.branch: int | None = None
+        self.close_calls = 0
+        # Whether bit patterns that are in doubt were read, as for sorting.
+        self.ranked_close = False
 
     def precision(self, format: Format) -> Precision:
         return precision_of(format, self.model.flush_results)
@@ -53,15 +61,22 @@ class BoundsEngine:
         return self.tensor(x, format)
 
     def to_bits(self, x: Tensor) -> Array:
-        self._note(x.data["worst"] > 0)
-        doubles = softfloat.to_bits(x.data["value"])
+        parts = Bounded.of(x.data)
+        direction: Any = self._direction(parts.worst > 0)
+        self.ranked_close |= bool(direction)
+        if direction and self.branch and self.branch > 1:
+            direction = np.random.default_rng(self.branch).choice([-1, 1], x.shape)
+        # The whole of a bound, since half a ULP would round back to the same pattern.
+        doubles = softfloat.to_bits(parts.value + direction * 1.01 * finite_size(parts.likely))
         return softfloat.convert(doubles, to=x.format, format=F64).astype(x.format.storage)
 
     def apply(self, name: str, *operands: Tensor) -> Tensor:
         format, precision = operands[0].format, self.steps(operands[0].format)
         shape = np.broadcast_shapes(*(x.shape for x in operands))
         parts = [_operand(x.broadcast_to(shape)) for x in operands]
-        if name in arithmetic.RULES:
+        if name in ROUNDINGS and self.branch is not None:
+            result = self._rounded_to_whole(ROUNDINGS[name], parts[0])
+        elif name in arithmetic.RULES:
             result = arithmetic.RULES[name](*parts, precision)
         else:
             result = functions.apply(name, parts, precision, self.model.absolute_functions)
@@ -71,9 +86,9 @@ class BoundsEngine:
     def compare(self, name: str, a: Tensor, b: Tensor) -> Array:
         x, y = Bounded.of(a.data), Bounded.of(b.data)
         slack = x.likely + y.likely
-        if a.data is not b.data:
-            self._note((slack > 0) & (np.abs(x.value - y.value) <= slack))
-        return np.asarray(getattr(np, name)(x.value, y.value))
+        close = (slack > 0) & (np.abs(x.value - y.value) <= slack) & (a.data is not b.data)
+        result, direction = getattr(np, name)(x.value, y.value), self._direction(close)
+        return np.asarray(np.where(close, direction > 0, result) if direction else result)
 
     def convert(self, x: Tensor, format: Format) -> Tensor:
         parts = Bounded.of(x.data)
@@ -90,8 +105,7 @@ class BoundsEngine:
             softfloat.to_integer(softfloat.to_bits(parts.value + shift), dtype=dtype, format=F64)
             for shift in (-parts.likely, 0.0, parts.likely)
         )
-        self._note(low != high)
-        return middle
+        return (middle, high, low)[self._direction(low != high)]
 
     def reduce(self, name: str, *rows: Tensor) -> Tensor:
         format, parts = rows[0].format, [_operand(x) for x in rows]
@@ -116,20 +130,47 @@ class BoundsEngine:
                     result, Bounded.of(x), Bounded.of(weight), self.model.winograd, precision,
                     self.factors(a.format),
                 )  # fmt: skip
+            if self.model.steps != F32:
+                # The product may be rounded before its bias is added.
+                unbiased = finite_size(result.value - addend.value) * (addend.value != 0)
+                result = result.plus(self.steps(a.format).unit * unbiased)
             records[item] = self._stored(result, precision, a.format).data
         return Tensor(self, a.format, records)
 
     def held_as(self, x: Tensor, format: Format) -> Tensor:
-        """For a kernel that may have read `x` with one rounding to `format` more, or one less."""
-        parts, precision = Bounded.of(x.data), self.precision(format)
-        # An infinity may have been finite in a wider type, but stays one in a narrower.
-        size = np.abs(parts.value) if x.format == format else finite_size(parts.value)
-        error = precision.unit * size + precision.floor
+        """For a kernel that may have read `x` rounded to `format`, or unrounded if that's wider."""
+        parts, wider = Bounded.of(x.data), format.precision > x.format.precision
+        size = finite_size(parts.value)
+        error = spacing(size + parts.worst, x.format if wider else format) / 2
+        if wider:
+            # An infinity may have been finite in the wider type.
+            error = np.where(np.isinf(parts.value), np.inf, error)
+        else:
+            error = np.where((parts.worst == 0) & fits(size, self.precision(format)), 0, error)
         noise = np.hypot(parts.noise, error / np.sqrt(3))
         return self.tensor(parts._replace(worst=parts.worst + error, noise=noise), x.format)
 
-    def _note(self, close: Any) -> None:
+    def with_coordinate_error(self, weights: Tensor, taps: Array) -> Tensor:
+        """A filter's weights. Their slope is at most 1.5, and a coordinate has three roundings."""
+        error = (
+            4.5 * self.steps(weights.format).unit * (np.abs(taps) + 1) * self.rounded_coordinates
+        )
+        return self.tensor(Bounded.of(weights.data).plus(error), weights.format)
+
+    def _direction(self, close: Any) -> int:
+        """Which way a decision's close calls go: 1 up, -1 down, or 0 as the true values do."""
         self.undecided = max(self.undecided, np.count_nonzero(close) / max(np.size(close), 1))
+        if self.branch is None or not np.any(close):
+            return 0
+        self.close_calls += 1
+        return 1 if self.branch >> (self.close_calls - 1) % 4 & 1 else -1
+
+    def _rounded_to_whole(self, function: Any, x: Bounded) -> Bounded:
+        low, high = (function(x.value + shift) for shift in (-x.likely, x.likely))
+        value = (function(x.value), high, low)[self._direction(low < high)]
+        # Past the neighbouring value, there are more outcomes than two.
+        far = (x.likely > 0) & ~(high - low <= 1)
+        return chosen(far, Bounded(function(x.value)).plus(x.likely + 1), Bounded(value))
 
     def _factor(self, x: Tensor, shape: tuple[int, ...]) -> Bounded:
         parts = Bounded.of(x.data)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .bounded import Bounded, finite_size
+from .bounded import Bounded, chosen, finite_size
 from .precision import Precision
 
 # What the absolute tier adds to the error of a function that kernels approximate by a polynomial.
@@ -97,10 +97,8 @@ def apply(name: str, operands: Sequence[Bounded], precision: Precision, absolute
         ]
         if name == "pow":
             # A negative base needs its exponent whole, and kernels then multiply.
-            whole = operands[0].value < 0
-            operands[1] = Bounded(
-                *(np.where(whole, a, b) for a, b in zip(last, operands[1], strict=True))
-            )
+            whole = (operands[0].value < 0) & (last.value == np.rint(last.value))
+            operands[1] = chosen(whole, Bounded(last.value), operands[1])
     result = _inherited(name, operands)
     if not function.units:
         return result

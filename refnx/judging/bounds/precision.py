@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
+
+import numpy as np
 
 from softfloat.formats import F64, Format
 
@@ -25,3 +28,9 @@ def precision_of(format: Format, flush: bool = False) -> Precision:
     # True values are computed in binary64, so there they err as much as the kernel does.
     unit = 2.0**-format.precision * (2 if format == F64 else 1)
     return Precision(format, unit, floor, normal, largest)
+
+
+def spacing(sizes: Any, format: Format) -> Any:
+    """The ULP: the distance from each magnitude to the next value of the format."""
+    exponents = np.where(sizes, np.frexp(sizes)[1] - format.precision, format.lowest_exponent)
+    return np.ldexp(1.0, np.maximum(exponents, format.lowest_exponent))

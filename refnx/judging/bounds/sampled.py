@@ -14,8 +14,8 @@ from softfloat.formats import Format
 from softfloat.protocol import Array, Tensor
 
 from ...errors import InternalError
-from .bounded import Bounded
-from .engine import BoundsEngine, repeats
+from .bounded import DEVIATIONS, Bounded
+from .engine import ROUNDINGS, BoundsEngine, repeats
 
 
 class Branching(InternalError):
@@ -52,6 +52,8 @@ class Tape:
         return self._input(self.engine.from_integer, values, format)
 
     def apply(self, name: str, *operands: Tensor) -> Tensor:
+        if name in ROUNDINGS:
+            raise Branching
         shape = np.broadcast_shapes(*(x.shape for x in operands))
         wide = [x.broadcast_to(shape) for x in operands]
         return self._each(wide, wide[0].format, lambda *parts: self.engine.apply(name, *parts))
@@ -62,11 +64,17 @@ class Tape:
     def held_as(self, x: Tensor, format: Format) -> Tensor:
         return self._each([x], x.format, lambda part: self.engine.held_as(part, format))
 
-    def with_error(self, x: Tensor, error: Array) -> Tensor:
-        """With a further error of at most this size in each element."""
+    def with_noise(self, x: Tensor, noise: Array) -> Tensor:
+        """With further noise in each element, of which one deviation may be systematic."""
 
         def compute(places: Array, part: Tensor) -> Tensor:
-            return self.engine.tensor(Bounded.of(part.data).plus(error.flat[places]), x.format)
+            bounds, added = Bounded.of(part.data), noise.flat[places]
+            bounds = bounds._replace(
+                worst=bounds.worst + (1 + DEVIATIONS) * added,
+                bias=bounds.bias + added,
+                noise=np.hypot(bounds.noise, added),
+            )
+            return self.engine.tensor(bounds, x.format)
 
         call = _Call(lambda places: [x.move(lambda data: data.flat[places])], compute)
         return self._record(call, x.format, x.shape)

@@ -1,0 +1,213 @@
+"""The verdict on one region: that of the tightest model of a kernel which explains its result."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ..operators.traits import Trait
+from .blind_spot import BlindSpot, blind_spot
+from .causes import CAUSES, SUBTLE_CAUSES, Cause, Hypothesis
+from .element_errors import ElementErrors
+from .error_location import locate
+from .evidence import CLOSE, Check, Evidence
+from .fits import FEWEST
+from .habits import HABITS, Habit, fused_kernels, shows_tiles
+from .integers import Agreement, agreement, differing
+from .kernel_model import SHORT_NAMES, KernelModel
+from .metrics import norm
+from .region import Region
+from .replay import ReplayEngine, replay
+
+# Where a gain this large would pass, a pass says too little.
+LOOSEST_GAIN = 0.1
+# How many times the error of a replay in one order a kernel may have in another. Lanes and trees
+# err less than a plain loop by up to the square root of their number, and none errs much more.
+_LEAST, _MOST = 1 / 32, 3
+# A relative error this large points to no cause in particular.
+_GROSS = 0.5
+
+
+@dataclass(frozen=True)
+class Finding:
+    verdict: str
+    detail: str = ""
+    causes: tuple[str, ...] = ()
+    # How well a model explains the error: "bit-exact", "close", "bounded" or "similar".
+    match: str | None = None
+    # The relative L2 error that the region adds, and what rounding may add.
+    error: float | None = None
+    limit: float | None = None
+    # Whether a correct replay stood in for bounds.
+    weak: bool = False
+    blind_spot: BlindSpot = field(default_factory=BlindSpot)
+
+
+def judge(region: Region, wider: Callable[[], Iterable[Region]] = tuple) -> Finding:
+    """`wider` gives the larger regions that a fused kernel may have computed in its place."""
+    if not region.expected.size:
+        return Finding("ok", error=0.0)
+    if not region.format:
+        return _of_integers(region)
+    evidence = Evidence(region)
+    finding = next(_ladder(evidence, wider))
+    limit = finding.limit or evidence.correct.limit
+    return replace(finding, error=evidence.errors.relative, limit=limit, weak=evidence.weak)
+
+
+def _ladder(evidence: Evidence, wider: Callable[[], Iterable[Region]]) -> Iterator[Finding]:
+    """Every finding that fits, the tightest first."""
+    region, correct = evidence.region, evidence.correct
+    # A replay that gives the run's bits is tighter than any bound, unless so few could be chance.
+    subtle = region.narrow and evidence.errors.count >= 4 and region.expected.size >= FEWEST
+    if subtle and not (correct.passed and len(region.steps) == 1 and not evidence.weak):
+        yield from _confirmed(evidence, SUBTLE_CAUSES)
+    if correct.passed:
+        yield _ok(evidence, correct)
+    if not evidence.weak:
+        yield from _habits(evidence, (each for habit in HABITS for each in habit(evidence)))
+    yield from _confirmed(evidence, CAUSES)
+    if not evidence.weak:
+        yield from _habits(evidence, fused_kernels(evidence, wider()))
+    yield from _declared_storage(evidence, wider)
+    yield from _unconfirmed(evidence)
+    if correct.used <= 1 and not correct.fits:
+        yield Finding("unjudged", "It differs where rounding alone could give any result.")
+    yield _fault(evidence)
+
+
+def _ok(evidence: Evidence, check: Check, detail: str = "") -> Finding:
+    blind, match = blind_spot(evidence, check), "bounded" if detail else None
+    if blind.gain is not None and not blind.gain < LOOSEST_GAIN:
+        amount = f"by {blind.gain:.0%}" if blind.gain < 1 else "altogether"
+        detail = f"Correct rounding could change this result {amount}, so a pass says too little."
+        return Finding("unjudged", detail, limit=check.limit, blind_spot=blind)
+    return Finding("ok", detail, match=match, limit=check.limit, blind_spot=blind)
+
+
+def _habits(evidence: Evidence, habits: Iterable[Habit]) -> Iterator[Finding]:
+    for how, check in habits:
+        if check and check.passed:
+            yield _ok(evidence, check, f"It is within its error bound {how}.")
+
+
+def _confirmed(evidence: Evidence, causes: Iterable[Cause]) -> Iterator[Finding]:
+    """By a replay that gives the run's result, or nearly."""
+    found: list[tuple[float, Hypothesis, bool]] = []
+    for hypothesis in (each for cause in causes for each in cause(evidence.region)):
+        engine = ReplayEngine(hypothesis.model, evidence.region.threads)
+        if (left := evidence.share_left(engine.run(evidence.region), hypothesis.model)) < CLOSE:
+            found.append((left, hypothesis, engine.overflowed))
+    if not found:
+        return
+    found.sort(key=lambda match: match[0])
+    left, best, _ = found[0]
+    how = "accounts for nearly all of the error" if left >= 0 else "matches it bit for bit"
+    detail, match = (
+        f"{best.seen} A replay with {best.how} {how}.".strip(),
+        "close" if left >= 0 else "bit-exact",
+    )
+    if best.verdict == "ok":
+        yield replace(_ok(evidence, evidence.correct, detail), match=match)
+    names = (name for _, each, overflow in found for name in (each.cause, "overflow" * overflow))
+    yield Finding(best.verdict, detail, tuple(dict.fromkeys(filter(None, names))), match)
+
+
+def _declared_storage(
+    evidence: Evidence, wider: Callable[[], Iterable[Region]]
+) -> Iterator[Finding]:
+    """A runtime that was told to work in a narrow type may show wider values than it passes on."""
+    region = evidence.region
+    if (storage := region.storage) and evidence.errors.relative < 256 * 2.0**-storage.precision:
+        for each in (region, *wider()):
+            if evidence.within_bounds(KernelModel(storage=storage), each):
+                name = SHORT_NAMES[storage]
+                detail = (
+                    f"It is within the error bound of {name}, which the runtime was set to use."
+                )
+                yield Finding("precision", detail, (f"{name}-operands",), "bounded")
+
+
+def _unconfirmed(evidence: Evidence) -> Iterator[Finding]:
+    """By a model whose replay cannot match, since the kernel's order of operations is unknown."""
+    region, errors = evidence.region, evidence.errors
+    if np.array_equal(*(np.sort(x.astype("f8"), None) for x in (region.expected, region.actual))):
+        # Rounding never puts the right values in the wrong places.
+        return
+    found: list[tuple[float, Hypothesis]] = []
+    for hypothesis in (h for cause in CAUSES for h in cause(region) if h.any_order):
+        model = hypothesis.model
+        theirs = ElementErrors(region.expected, result := replay(model, region))
+        ratio = np.nan_to_num(norm(errors.scaled) / norm(theirs.scaled), nan=1, posinf=np.inf)
+        chance = 1 + 4 / np.sqrt(errors.errors.size)
+        similar = _LEAST / chance <= ratio <= _MOST * chance
+        if model.winograd and shows_tiles(evidence, model, result) is False:
+            continue
+        if evidence.weak:
+            explained = similar and not evidence.stands_out(result)
+        else:
+            # The size of a few errors says little, and then the bounds decide alone.
+            open = hypothesis.any_size or (theirs.count and errors.errors.size < FEWEST)
+            tried = similar or (open and errors.relative < _GROSS)
+            check = evidence.check(model, predicted=result) if tried else None
+            explained = check and replace(check, unbounded=check.unbounded and not similar).passed
+        if explained:
+            found.append((abs(np.log(ratio)), hypothesis))
+    if found:
+        found.sort(key=lambda match: match[0])
+        best, causes = found[0][1], tuple(dict.fromkeys(each.cause or "" for _, each in found))
+        detail = f"A replay with {best.how} has errors of this kind, but not these very errors"
+        detail += ", so the cause is not confirmed."
+        causes = causes if errors.relative < _GROSS else ()
+        yield Finding("precision", detail, causes, "bounded" if best.any_size else "similar")
+
+
+def _fault(evidence: Evidence) -> Finding:
+    errors, check = evidence.errors, evidence.correct
+    count, cluster = errors.where(check.place)
+    size = f"Its error is {check.used:.3g} times what rounding allows"
+    if not np.isfinite(errors.relative) and not np.isfinite(errors.errors).all():
+        size = "It and the reference disagree on what is infinite or NaN"
+    elif not np.isfinite(check.used):
+        size = "It differs where no rounding can occur"
+    elif check.used <= 1:
+        size = "Its errors are systematic, where rounding's are not"
+    detail, cause = f"{size}, and no replay explains that.", cluster.cause
+    # A fit is worth telling if it is most of what is wrong.
+    if fit := next((fit for fit in check.fits if fit.share > 0.5 or check.used <= 1), None):
+        text = f"The {fit}" if fit.whole else str(fit).capitalize()
+        detail, cause = f"{text}. {detail}", None if fit.whole else fit.cause or cause
+    else:
+        detail += f" The large errors: {count} of {errors.errors.size} elements, {cluster.text}."
+    return Finding("fault", detail, (cause,) if cause else ())
+
+
+def _of_integers(region: Region) -> Finding:
+    """Integers, booleans and floats of 8 bits or fewer."""
+    wrong = differing(region.expected, region.actual)
+    flips = region.count(Trait.DISCONTINUOUS) or region.count(Trait.CAST)
+    blind = (
+        BlindSpot(None, 2.0 if flips else 1.0)
+        if "int" in region.expected.dtype.name
+        else BlindSpot()
+    )
+    if not wrong.any():
+        return Finding("ok", error=0.0, blind_spot=blind)
+    error = ElementErrors(
+        *(x.astype(np.float64) for x in (region.expected, region.actual))
+    ).relative
+    found, left = agreement(region) if region.shallow else (Agreement.UNKNOWN, wrong)
+    if found == Agreement.ALLOWED:
+        detail = f"{wrong.sum()} of {wrong.size} elements differ, each next to a threshold."
+        return Finding("ok", detail, error=error, blind_spot=blind)
+    for hypothesis in (each for cause in CAUSES for each in cause(region)):
+        if not differing(replay(hypothesis.model, region), region.actual).any():
+            detail = f"A replay with {hypothesis.how} matches it bit for bit."
+            causes = tuple(filter(None, [hypothesis.cause]))
+            return Finding(hypothesis.verdict, detail, causes, "bit-exact", error)
+    if found == Agreement.UNKNOWN:
+        detail = "Its integers differ, as rounding before it can make them."
+        return Finding("unjudged", detail, error=error)
+    cluster = locate(left)
+    detail = f"{left.sum()} of its {left.size} elements are wrong, {cluster.text}."
+    return Finding("fault", detail, (cluster.cause,) if cluster.cause else (), error=error)

@@ -1,0 +1,45 @@
+"""How kernels that round every step spell the functions that the reference rounds once."""
+
+from collections.abc import Callable
+from math import e, log2, pi, sqrt
+
+from softfloat.protocol import Tensor
+
+# Gives a constant as the kernel holds it.
+Constant = Callable[[float], Tensor]
+
+# Abramowitz and Stegun's 7.1.26, which shaders use for want of a built-in erf.
+_P, _POLYNOMIAL = 0.3275911, (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
+
+
+def _exp(x: Tensor) -> Tensor:
+    return x.constant(2).apply("pow", x * (x.constant(log2(e)) * 1))
+
+
+def erf(x: Tensor, constant: Constant) -> Tensor:
+    one = x.constant(1)
+    t, total = one / (one + constant(_P) * abs(x)), constant(_POLYNOMIAL[0])
+    for coefficient in _POLYNOMIAL[1:]:
+        total = total * t + constant(coefficient)
+    signs = x.compare("less_equal", 0).astype("i1") + x.compare("less", 0)
+    return x.engine.from_integer(1 - signs, x.format) * (one - total * t * _exp(-(x * x)))
+
+
+def sigmoid(x: Tensor, constant: Constant) -> Tensor:
+    return x.constant(1) / (_exp(-x) + 1)
+
+
+def gelu(x: Tensor, constant: Constant) -> Tensor:
+    return x * 0.5 * (erf(x * constant(sqrt(0.5)), constant) + 1)
+
+
+def gelu_tanh(x: Tensor, constant: Constant) -> Tensor:
+    inner = (x + x * x * x * constant(0.044715)) * constant(sqrt(2 / pi))
+    return x * 0.5 * (inner.apply("tanh") + 1)
+
+
+def silu(x: Tensor, constant: Constant) -> Tensor:
+    return x * sigmoid(x, constant)
+
+
+FORMULAS = {formula.__name__: formula for formula in (erf, sigmoid, gelu, gelu_tanh, silu)}
