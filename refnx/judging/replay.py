@@ -113,6 +113,8 @@ class ReplayEngine(NativeEngine):
             b = b.move(lambda data: np.moveaxis(data, channel, channel + depth_axes - 1))
         if self._in_order and model.accumulator and format.precision <= F32.precision:
             a, b, bias = (x.to(model.accumulator) for x in (a, b, bias))
+        elif model.rounding != Rounding.NEAREST_EVEN and format.precision < F32.precision:
+            a, b, bias = (x.to(F32) for x in (a, b, bias))
         result = super().matmul(a, b, bias, depth_axes).to(format)
         self.overflowed |= self._narrow_sums and bool(np.isinf(to_array(result)).any())
         return result
