@@ -76,13 +76,14 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
     rows.sort(key=lambda row: -max(row[1]["used"].values(), default=0))
     shown = rows if config.getoption("verbose") > 0 else rows[:10]
     terminalreporter.section("refnx: the largest share of each bound used")
-    terminalreporter.line("  ".join((*_COLUMNS, "examples", "vacuous", "test")))
+    terminalreporter.line("  ".join((*_COLUMNS, "detectable-gain", "examples", "vacuous", "test")))
     for test, record in shown:
         shares = (
             f"{record['used'][c]:>{len(c)}.0%}" if record["used"] else "-".rjust(len(c))
             for c in _COLUMNS
         )
-        counts = f"{record['examples']:>8}  {record['vacuous']:>7}"
+        gain = "-" if record["detectable_gain"] is None else f"{record['detectable_gain']:.1e}"
+        counts = f"{gain:>15}  {record['examples']:>8}  {record['vacuous']:>7}"
         terminalreporter.line("  ".join((*shares, counts, f"{test} ({record['op']})")))
     if len(shown) < len(rows):
         terminalreporter.line(f"and {len(rows) - len(shown)} more; -v shows all")

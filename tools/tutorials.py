@@ -27,7 +27,7 @@ _VARYING = [
     r"replay\('(.+)', kernel\)",
     # The examples that a gate tries depend on the version of Hypothesis.
     r"before shrinking: (.+)$",
-    r"% +(\d+ +\d+)  test_",
+    r"% +(\S+ +\d+ +\d+)  test_",
 ]
 # A slow machine also reports its progress.
 _PROGRESS = re.compile(r"refnx: (\d+ of \d+ nodes|run \d+ of the model)")

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,14 +16,24 @@ from ..errors import InternalError, RefnxError, about, internal_errors, listed
 from ..execution.interpreter import Interpreter
 from ..execution.plan import Plan
 from ..frontends.sources import ModelSource
-from ..graph.values import DTYPES
+from ..graph.values import DTYPES, FORMAT_OF
 from ..judging.bounds.derive import derive
 from ..judging.kernel_model import WINOGRAD_TILES, KernelModel
+from ..judging.region import Region
+from .diagnosis import Option, diagnose
 from .dlpack import copied_call, outputs_of
 from .emulation import emulate, single_sum_operation
 from .examples import Call, brief
 from .operations import GatedOperator, find_operation
-from .outcomes import VACUOUS, CheckOutcome, bit_outcome, bounded_outcome, largest_shares, merged
+from .outcomes import (
+    VACUOUS,
+    CheckOutcome,
+    bit_outcome,
+    bounded_outcome,
+    known,
+    largest_shares,
+    merged,
+)
 
 _FORMATS = {format.name: format for format in (F32, F16, BF16, TF32)}
 # The options that describe a kernel, and their choices. The first is the default.
@@ -47,6 +57,10 @@ class Report:
         examples: How many distinct inputs were tried.
         vacuous: On how many of them an all-zero output would have passed.
         used: For each test, the largest share of its bound that was used.
+        detectable_gain: The smallest share by which every element could be too large, or too
+            small, and be sure to fail. None if every result is zero.
+        detectable_element: The same for an error in any one element. It is absolute for
+            `assert_matches`, and for `gate` a share of each result's largest magnitude.
 
     Example:
         >>> refnx.testing.gate("matmul", np.matmul, examples=12).used["worst-case"] <= 1
@@ -57,6 +71,8 @@ class Report:
     examples: int
     vacuous: int
     used: dict[str, float]
+    detectable_gain: float | None = None
+    detectable_element: float | None = None
 
 
 @dataclass(frozen=True)
@@ -112,7 +128,7 @@ class Checker:
             for name, before in self.operation.named_arguments(call).items():
                 if isinstance(before, np.ndarray) and not _identical(before, after[name]):
                     return CheckOutcome(f"the kernel changed its input {name}")
-        with internal_errors(self.operation.name):
+        with internal_errors(self.operation.name), np.errstate(all="ignore"):
             outcome = self._compare(results[0], expected, call)
         if not outcome.failure and not all(map(_identical, results[0], results[-1])):
             return CheckOutcome("two runs on the same input gave different bits")
@@ -121,24 +137,42 @@ class Checker:
     def check(self, actual: Any, call: Call) -> CheckOutcome:
         expected = self._reference(call)
         results = outputs_of(actual, len(expected))
-        with internal_errors(self.operation.name):
+        with internal_errors(self.operation.name), np.errstate(all="ignore"):
             return self._compare(results, expected, call)
 
-    def describe(self, call: Call, outcome: CheckOutcome) -> list[str]:
+    def explain(self, outcome: CheckOutcome, passes: Callable[[Checker], bool]) -> list[str]:
+        """What is behind a failure. `passes` tries the failing cases under other options."""
+
+        def passes_with(option: Option) -> bool:
+            name, value = option
+            other = replace(self, options=self.options | {name: value})
+            return other.options != self.options and passes(other)
+
+        lines = [f"pattern: {outcome.pattern}"] if outcome.pattern else []
+        if region := outcome.region:
+            with internal_errors(self.operation.name), np.errstate(all="ignore"):
+                stored = replace(region, actual=region.actual.astype(region.expected.dtype))
+                lines += diagnose(stored, passes_with)
+        return lines
+
+    def describe(self, call: Call, outcome: CheckOutcome, explanation: list[str]) -> list[str]:
         arguments = self.operation.named_arguments(call)
         shown = ", ".join(f"{name}={brief(value)}" for name, value in arguments.items())
         lines = [f"{self.operation.name}: {outcome.failure}", f"  arguments: {shown}"]
         lines += [f"  values: {call.kind}"] if call.kind else []
-        lines += [f"  {line}" for line in outcome.details]
+        lines += [f"  {line}" for line in (*outcome.details, *explanation)]
         return lines + ([f"  where: {outcome.where}"] if outcome.where else [])
 
-    def require(self, call: Call, outcome: CheckOutcome) -> None:
+    def require(self, call: Call, check: Callable[[Checker], CheckOutcome]) -> CheckOutcome:
         """For a lone check, which must not be vacuous either."""
         __tracebackhide__ = True
+        outcome = check(self)
         if outcome.vacuous and not outcome.failure:
             outcome = CheckOutcome(f"the check is vacuous: {VACUOUS}")
         if outcome.failure:
-            raise AssertionError("\n".join(self.describe(call, outcome))) from outcome.raised
+            lines = self.describe(call, outcome, self.explain(outcome, lambda c: check(c).passed))
+            raise AssertionError("\n".join(lines)) from outcome.raised
+        return outcome
 
     def _reference(self, call: Call) -> list[Array]:
         problem = self.operation.problem_of(call)
@@ -165,9 +199,32 @@ class Checker:
             return merged([bit_outcome(a, e, name) for a, e in zip(actual, expected, strict=True)])
         problem = self.operation.problem_of(call)
         plan = Plan(problem.model.graph, problem.model.opsets)
-        derived = derive(plan, problem.feeds, self.model(expected[0].dtype))
-        outcome = merged(list(map(bounded_outcome, actual, expected, derived.outputs)))
-        return CheckOutcome(vacuous=True) if outcome.failure and derived.undecided else outcome
+        model = self.model(expected[0].dtype)
+        derived, regions = (
+            derive(plan, problem.feeds, model),
+            _regions(plan, problem.feeds, expected, actual),
+        )
+        outcome = merged(
+            [bounded_outcome(*each, model) for each in zip(regions, derived.outputs, strict=True)]
+        )
+        if not derived.undecided:
+            return outcome
+        # A correct kernel could take another branch, so no error fails.
+        outcome = CheckOutcome(vacuous=True) if outcome.failure else outcome
+        return replace(outcome, gain=np.inf, element=np.inf, relative_element=np.inf)
+
+
+def _regions(
+    plan: Plan, feeds: Mapping[str, Array], expected: list[Array], actual: list[Array]
+) -> Iterator[Region]:
+    """For each output, the steps up to the one that gives it."""
+    inputs = {**plan.graph.weights, **feeds}
+    formats = (FORMAT_OF.get(x.dtype, F32) for x in (*inputs.values(), *expected))
+    coarsest = min(F32, *formats, key=lambda format: format.precision)
+    for port, ours, theirs in zip(plan.graph.outputs, expected, actual, strict=True):
+        ends = (i + 1 for i, step in enumerate(plan.steps) if port.name in step.node.outputs)
+        steps = plan.steps[: next(ends, 0)]
+        yield Region(steps, inputs, frozenset(), port.name, ours, theirs, coarsest, threads=1)
 
 
 def assert_matches(actual: Any, op: ModelSource, *args: Any, **options: Any) -> Report:
@@ -187,14 +244,21 @@ def assert_matches(actual: Any, op: ModelSource, *args: Any, **options: Any) -> 
     __tracebackhide__ = True
     checker = Checker.taking_options(op, options)
     call = copied_call(args, options)
-    outcome = checker.check(actual, call)
-    checker.require(call, outcome)
-    return reported(checker.operation.name, [outcome])
+    outcome = checker.require(call, lambda each: each.check(actual, call))
+    return reported(checker.operation.name, [outcome], outcome.element)
 
 
-def reported(op: str, outcomes: list[CheckOutcome]) -> Report:
+def reported(op: str, outcomes: list[CheckOutcome], element: float | None) -> Report:
     vacuous, used = sum(o.vacuous for o in outcomes), largest_shares([o.used for o in outcomes])
-    report = Report(op=op, examples=len(outcomes), vacuous=vacuous, used=used)
+    gain = min(known(o.gain for o in outcomes), default=None)
+    report = Report(
+        op=op,
+        examples=len(outcomes),
+        vacuous=vacuous,
+        used=used,
+        detectable_gain=gain,
+        detectable_element=element,
+    )
     PASSED.append(report)
     return report
 

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from softfloat.protocol import Array
 
+from ..graph.values import FORMAT_OF
 from ..judging.bounds.bounded import Bounded
 from ..judging.bounds.comparison import Comparison, compare, is_vacuous
+from ..judging.bounds.precision import spacing
 from ..judging.error_location import locate
+from ..judging.fits import FEWEST
+from ..judging.kernel_model import KernelModel
 from ..judging.metrics import compare_arrays
+from ..judging.region import Region
+from .systematic import SystematicErrors
 
 _TESTS = {
     "exact": "the result is not exact, though all of its arithmetic is",
@@ -19,6 +26,7 @@ _TESTS = {
     "probabilistic": "an error is beyond the probabilistic bound",
     "size": "the errors are too large overall",
     "bias": "the errors lean one way",
+    "fit": "the errors are systematic, where rounding's are not",
 }
 VACUOUS = "the bounds are so wide that an all-zero output would pass"
 
@@ -34,6 +42,18 @@ class CheckOutcome:
     informative: bool = False
     used: dict[str, float] = field(default_factory=dict)
     raised: Exception | None = None
+    # Of a failure: the gain or offset that it mostly is, and the output as the audit judges it.
+    pattern: str = ""
+    region: Region | None = None
+    # Of a pass: the smallest uniform gain that would have failed, and the smallest error of any
+    # one element, also as a share of the largest value. None if there is no such value.
+    gain: float | None = None
+    element: float | None = None
+    relative_element: float | None = None
+
+    @property
+    def passed(self) -> bool:
+        return not self.failure and not self.vacuous
 
 
 def bit_outcome(actual: Array, expected: Array, arithmetic: str) -> CheckOutcome:
@@ -43,7 +63,7 @@ def bit_outcome(actual: Array, expected: Array, arithmetic: str) -> CheckOutcome
             actual = np.where((actual != actual) & (expected != expected), expected, actual)
     difference = compare_arrays("", expected, actual)
     if difference.equal:
-        return CheckOutcome()
+        return _exact_pass(expected)
     failure, at = f"the bits are not those of {arithmetic}", difference.first_index
     if at is None or difference.note:
         return CheckOutcome(failure, (difference.summary(),))
@@ -54,27 +74,55 @@ def bit_outcome(actual: Array, expected: Array, arithmetic: str) -> CheckOutcome
     )
 
 
-def bounded_outcome(actual: Array, expected: Array, bounds: Bounded | Array) -> CheckOutcome:
+def bounded_outcome(region: Region, bounds: Bounded | Array, model: KernelModel) -> CheckOutcome:
+    actual, expected = region.actual, region.expected
     if not isinstance(bounds, Bounded):
         wrong = np.asarray(actual != expected)
         if not wrong.any():
-            return CheckOutcome()
+            return _exact_pass(expected)
         return CheckOutcome("integer results differ", where=locate(wrong).text)
     comparison = compare(actual, bounds)
-    if not comparison.failed:
-        vacuous = is_vacuous(bounds)
-        return CheckOutcome(
-            vacuous=vacuous, informative=not vacuous and bool(expected.any()), used=comparison.used
-        )
-    test, wrong = comparison.failed[0], comparison.shares > 1
-    details = _worst_element(actual, expected, bounds, comparison)
-    if not wrong.any():
-        return CheckOutcome(
-            _TESTS[test], (f"{test}: {comparison.used[test]:.3g} times its bound", *details)
-        )
-    return CheckOutcome(
-        _TESTS[test], details, f"{wrong.sum()} of {wrong.size} elements, {locate(wrong).text}"
-    )
+    # Without noise, the bound of a fit is a mean of the elements' bounds, and so no tighter.
+    fitted = expected.size >= FEWEST and (comparison.failed or bounds.noise.any())
+    systematic = SystematicErrors(region, bounds, model) if fitted else None
+    fits = systematic.unpredicted() if systematic else []
+    if not comparison.failed and not fits:
+        passed = _passed(expected, bounds.value, bounds.likely + np.abs(comparison.errors))
+        # Zeros are a gain of -100%.
+        vacuous = not (passed.gain or np.inf) < 1 and is_vacuous(bounds)
+        if passed.gain and systematic:
+            passed = replace(passed, gain=min(passed.gain, systematic.detectable_gain()))
+        informative = not vacuous and bool(expected.any())
+        return replace(passed, vacuous=vacuous, informative=informative, used=comparison.used)
+    test, wrong = (*comparison.failed, "fit")[0], comparison.shares > 1
+    details, where = _worst_element(actual, expected, bounds, comparison), ""
+    if wrong.any():
+        where = f"{wrong.sum()} of {wrong.size} elements, {locate(wrong).text}"
+    elif comparison.failed:
+        details = (f"{test}: {comparison.used[test]:.3g} times its bound", *details)
+    # A fit is worth telling if it is most of what is wrong.
+    pattern = next((str(fit) for fit in fits if fit.share > 0.5 or test == "fit"), "")
+    return CheckOutcome(_TESTS[test], details, where, pattern=pattern, region=region)
+
+
+def _exact_pass(expected: Array) -> CheckOutcome:
+    values = expected.astype(np.float64)
+    return _passed(expected, values, np.zeros(values.shape))
+
+
+def _passed(expected: Array, values: Array, reach: Array) -> CheckOutcome:
+    """With the smallest errors that would fail, if an element fails on moving beyond `reach`."""
+    finite, format = np.isfinite(values), FORMAT_OF.get(expected.dtype)
+    sizes, reach = np.abs(values[finite]), reach[finite]
+    if not sizes.size:
+        return CheckOutcome()
+    # Storing the faulty result rounds it once more.
+    moves = reach + (spacing(sizes + reach, format) / 2 if format else 1)
+    element, largest = float(moves.max()), float(sizes.max())
+    if not largest:
+        return CheckOutcome(element=element)
+    gain = float((moves / np.maximum(sizes - reach, 0)).min())
+    return CheckOutcome(gain=gain, element=element, relative_element=element / largest)
 
 
 def _worst_element(
@@ -104,5 +152,15 @@ def merged(outcomes: list[CheckOutcome]) -> CheckOutcome:
     vacuous = any(outcome.vacuous for outcome in outcomes)
     informative = not vacuous and any(outcome.informative for outcome in outcomes)
     return CheckOutcome(
-        vacuous=vacuous, informative=informative, used=largest_shares([o.used for o in outcomes])
+        vacuous=vacuous,
+        informative=informative,
+        used=largest_shares([o.used for o in outcomes]),
+        # The error may be in any one of the outputs.
+        gain=max(known(o.gain for o in outcomes), default=None),
+        element=max(known(o.element for o in outcomes), default=None),
+        relative_element=max(known(o.relative_element for o in outcomes), default=None),
     )
+
+
+def known(figures: Iterable[float | None]) -> list[float]:
+    return [figure for figure in figures if figure is not None]

@@ -7,6 +7,7 @@ import math
 import os
 import pickle
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from numbers import Integral
 from pathlib import Path
 from random import Random
@@ -24,13 +25,15 @@ from . import replay_files
 from .checks import Checker, Report, reported
 from .emulation import LENGTH_LIMITS
 from .examples import Call
-from .outcomes import VACUOUS, CheckOutcome
+from .outcomes import VACUOUS, CheckOutcome, known
 from .strategies import calls_of, chosen_kinds
 
 Kernel = Callable[..., Any]
 
 # Shrinking stops after this many more examples.
 _SHRINK_BUDGET = 400
+# Fits and causes need many elements, so a few more examples look for a failure with this many.
+_ENOUGH_ELEMENTS, _GROWING_EXAMPLES = 1000, 30
 
 
 def gate(
@@ -89,6 +92,11 @@ def gate(
             smallest = hypothesis.find(strategy, search.fails, settings=settings, random=random)
         except (NoSuchExample, Unsatisfiable):
             continue
+        growing = hypothesis.settings(
+            settings, max_examples=_GROWING_EXAMPLES, phases=[hypothesis.Phase.generate]
+        )
+        with suppress(NoSuchExample, Unsatisfiable):
+            hypothesis.find(strategy, search.has_large_failure, settings=growing, random=random)
         raise search.failure(smallest, failures) from search.outcome(smallest).raised
     return search.report()
 
@@ -108,7 +116,7 @@ def replay(file: str | os.PathLike[str], kernel: Kernel) -> None:
     """
     __tracebackhide__ = True
     checker, call = replay_files.load(Path(file))
-    checker.require(call, checker.run(kernel, call))
+    checker.require(call, lambda each: each.run(kernel, call))
 
 
 class _Search:
@@ -116,7 +124,10 @@ class _Search:
         self._checker, self._kernel = checker, kernel
         # Remembered, so that a kernel that fails only at times still gives Hypothesis one answer.
         self._outcomes: dict[bytes, CheckOutcome] = {}
-        self._first: CheckOutcome | None = None
+        # The first call that failed, and the failing call with the most elements in its result.
+        self._first: Call | None = None
+        self._largest: Call | None = None
+        self._most_elements = 0
         self._budget = _SHRINK_BUDGET
         self._refusal: RefnxError | None = None
 
@@ -139,8 +150,16 @@ class _Search:
             self._refusal = error
             hypothesis.reject()
         if outcome.failure and self._first is None:
-            self._first = outcome
+            self._first = call
+        if outcome.region and outcome.region.expected.size > self._most_elements:
+            self._largest, self._most_elements = call, outcome.region.expected.size
         return outcome.failure is not None
+
+    def has_large_failure(self, call: Call) -> bool:
+        if self._largest and self._most_elements < _ENOUGH_ELEMENTS:
+            self._budget = _SHRINK_BUDGET
+            self.fails(call)
+        return not self._largest or self._most_elements >= _ENOUGH_ELEMENTS
 
     def report(self) -> Report:
         __tracebackhide__ = True
@@ -152,13 +171,23 @@ class _Search:
             o.vacuous for o in outcomes
         ):
             raise AssertionError(f"{name}: the gate is vacuous: in every example, {VACUOUS}")
-        return reported(name, outcomes)
+        element = min(known(o.relative_element for o in outcomes), default=None)
+        return reported(name, outcomes, element)
 
     def failure(self, call: Call, folder: str | os.PathLike[str] | None) -> AssertionError:
-        outcome = self.outcome(call)
-        lines = self._checker.describe(call, outcome)
-        if self._first and self._first.where and self._first.where != outcome.where:
-            lines.append(f"  before shrinking: {self._first.where}")
+        cases = (call, self._first or call, self._largest or call)
+        outcome, first, largest = map(self.outcome, cases)
+
+        def passes(checker: Checker) -> bool:
+            return not any(checker.run(self._kernel, case).failure for case in cases)
+
+        lines = self._checker.describe(call, outcome, [])
+        if first.where and first.where != outcome.where:
+            lines.append(f"  before shrinking: {first.where}")
+        explanation = self._checker.explain(largest, passes)
+        if explanation and largest is not outcome:
+            lines.append(f"  a larger case that fails: {cases[-1]}")
+        lines += [f"  {line}" for line in explanation]
         try:
             path = replay_files.save(self._checker, call, folder)
             lines.append(f"  replay: refnx.testing.replay({str(path)!r}, kernel)")

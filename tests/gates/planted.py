@@ -173,11 +173,13 @@ def folded_batch_norm(x, weight, scale, offset, pad_first=False):
     return plain.conv2d(x * scale + offset, weight, None, 1, 1 - pad_first)
 
 
-def batch_norm_then_conv():
-    from onnx import TensorProto, helper
+def batch_norm_then_conv(dtype="float32"):
+    from onnx import helper
 
     def port(name, *shape):
-        return helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
+        return helper.make_tensor_value_info(
+            name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape
+        )
 
     nodes = [
         helper.make_node("Mul", ["x", "scale"], ["scaled"]),
@@ -341,6 +343,32 @@ def tf32_in_a_resblock(x, *weights, **options):
     return plain.resblock(x, *weights, conv2d=conv2d, **options)
 
 
+def bugs_in(dtype):
+    """A kernel may round a product's factors, and its result, to its own type or a finer one."""
+    own = "f16_result" if dtype == "float16" else "bf16"
+    return [name for name in BUGS if "tf32" not in name and own not in name]
+
+
+def in_narrow_type(name, dtype):
+    """The bug in a kernel that computes in f32 and rounds once, or in one that is narrow itself."""
+    op, kernel, options = BUGS[name]
+
+    def narrow(*arguments, **settings):
+        wide = arguments if "dtype" in options else widened(arguments)
+        with np.errstate(all="ignore"):
+            result = kernel(*wide, **settings).astype(dtype)
+        # What a kernel writes to its input must still show.
+        arguments[0][...] = wide[0]
+        return result
+
+    graph = op if isinstance(op, str) else batch_norm_then_conv(dtype)
+    return graph, narrow, options | {"dtype": dtype}
+
+
+def widened(arguments):
+    return [np.float32(x) if isinstance(x, np.ndarray) else x for x in arguments]
+
+
 def fails_gate(op, kernel, options):
     try:
         gate(op, kernel, **options)
@@ -393,3 +421,7 @@ if __name__ == "__main__":
     for name, fails in methods.items():
         caught, alarms = (sum(fails(*case) for case in cases) for cases in (BUGS.values(), correct))
         print(f"{name}: {caught} of {len(BUGS)} bugs, {alarms} of {len(correct)} correct kernels")
+    for dtype in ("float16", "bfloat16"):
+        missed = [name for name in bugs_in(dtype) if not fails_gate(*in_narrow_type(name, dtype))]
+        count = len(bugs_in(dtype))
+        print(f"gate in {dtype}: {count - len(missed)} of {count} bugs, not {missed}")

@@ -42,7 +42,8 @@ def test_the_summary_shows_how_much_of_each_bound_was_used(run):
     out = run(
         "from refnx.testing import gate\ndef test(): gate('matmul', lambda a, b: a @ b, examples=9)"
     )
-    assert "worst-case  probabilistic  size  bias" in out
+    assert "worst-case  probabilistic  size  bias  detectable-gain" in out
+    assert "e-08" in out
     assert "%" in next(
         line for line in out.splitlines() if line.endswith("test_it.py::test (matmul)")
     )

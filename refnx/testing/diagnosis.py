@@ -1,0 +1,65 @@
+"""Why a kernel failed, if it is only narrower than declared: what the audit makes of its result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ..judging.evidence import CLOSE, Evidence
+from ..judging.fits import FEWEST
+from ..judging.habits import stepped
+from ..judging.kernel_model import SHORT_NAMES, WINOGRAD_TILES
+from ..judging.ladder import Finding, judge
+from ..judging.region import Region
+from ..judging.replay import replay
+from ..operators.traits import Trait
+from .systematic import is_one_product
+
+Option = tuple[str, Any]
+
+_FLUSHING: Option = ("flush_to_zero", True)
+_WINOGRAD: list[Option] = [("algorithm", name) for name in WINOGRAD_TILES]
+# For each of the audit's causes, the options that may describe it, the tightest first.
+_OPTIONS: dict[str, list[Option]] = {
+    "flush-to-zero": [_FLUSHING],
+    "winograd": _WINOGRAD,
+    **{f"{name}-operands": [("operands", format.name)] for format, name in SHORT_NAMES.items()},
+    **{
+        f"{name}-accumulation": [("accumulator", format.name)]
+        for format, name in SHORT_NAMES.items()
+    },
+}
+# The bits of fewer elements could match a replay by chance.
+_FEWEST_CONFIRMED = 8
+
+
+def diagnose(region: Region, passes: Callable[[Option], bool]) -> list[str]:
+    """Lines for a failure. `passes` says whether the failing cases pass with one more option."""
+    if not region.format or not region.steps or region.expected.size < _FEWEST_CONFIRMED:
+        return []
+    finding = judge(region)
+    confirmed = bool(finding.causes) and finding.match in ("bit-exact", "close")
+    lines = [f"cause: {finding.causes[0]}. {finding.detail}"] if confirmed else []
+    if confirmed or region.expected.size >= FEWEST:
+        for name, value in filter(passes, _candidates(finding, region, confirmed)):
+            return [*lines, f"hint: it passes this case with {name}={value!r}"]
+    return lines
+
+
+def _candidates(finding: Finding, region: Region, confirmed: bool) -> Iterator[Option]:
+    """None for a fault, which an option's wide bounds would only hide."""
+    # Outside a product, many a small bug has errors like those of narrow arithmetic.
+    if finding.verdict == "precision" and (confirmed or is_one_product(region)):
+        for cause in finding.causes:
+            yield from _OPTIONS.get(cause, [])
+    if finding.verdict == "ok" and not finding.weak:
+        # What an audit allows any kernel, and a gate only one that declares it.
+        yield "elementary", "absolute"
+        if finding.match and not region.narrow:
+            yield _FLUSHING
+        if region.count(Trait.CONVOLUTION) and not region.narrow:
+            yield from _WINOGRAD
+    if finding.verdict != "fault" and region.narrow:
+        model = stepped(region)
+        if Evidence(region).share_left(replay(model, region), model) < CLOSE:
+            yield "accumulator", region.coarsest.name
