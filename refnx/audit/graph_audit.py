@@ -25,7 +25,7 @@ from ..judging.region import Region
 from ..judging.replay import replay
 from ..operators.registry import Scope
 from ..operators.traits import Trait
-from ..reports.content import VERDICTS
+from ..reports.content import FINDINGS
 from .dumps import Dump
 from .fused_kernels import fusions
 from .overflow import RangeWatch, differs
@@ -148,7 +148,10 @@ class GraphAudit:
         else:
             finding = judge(region, partial(self._fused_regions, region))
         result = NodeResult(finding, region.target, steps)
-        if _order(finding) >= _order(self.results[steps[-1].node].finding):
+        earlier = self.results[steps[-1].node]
+        if earlier.target not in steps[-1].node.outputs or _order(finding) >= _order(
+            earlier.finding
+        ):
             self.results[steps[-1].node] = result
         self._share(result)
 
@@ -165,7 +168,8 @@ class GraphAudit:
     def _fused_regions(self, region: Region) -> Iterator[Region]:
         at_hand = {**region.inputs, region.target: region.actual}
         for hidden in fusions(region.steps[-1], self._producer):
-            yield self.region(region.target, region.expected, at_hand, hidden)
+            if (fused := self.region(region.target, region.expected, at_hand, hidden)).shallow:
+                yield fused
 
     def _producer(self, name: str) -> Step | None:
         return self.plan.steps[self._producers[name]] if name and name not in self._given else None
@@ -188,4 +192,5 @@ class GraphAudit:
 
 
 def _order(finding: Finding) -> tuple[int, float]:
-    return VERDICTS.index(finding.verdict), finding.error or 0.0
+    """Of a node's several results, the worst speaks for it."""
+    return ("ok", "unjudged", *FINDINGS).index(finding.verdict), finding.error or 0.0

@@ -35,7 +35,7 @@ def blind_spot(evidence: Evidence, check: Check) -> BlindSpot:
     bounds = (region.narrow and evidence.correct.bounds) or check.bounds
     if region.holds_wider and not region.exact:
         wider = evidence.check(KernelModel(storage=F32))
-        if wider and wider.bounds:
+        if wider.bounds:
             bounds = bounds._make(
                 np.maximum(a, b) for a, b in zip(bounds, wider.bounds, strict=True)
             )

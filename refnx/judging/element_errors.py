@@ -112,12 +112,9 @@ class ElementErrors:
         return np.einsum("ij,ij->i", z, z).astype(np.float64), np.einsum("ij,ij->j", z, z)
 
     def drawn(self, count: int) -> Array:
-        """Flat places at random, and last that of the largest value."""
-        return (
-            np.append(_drawn(self.errors.size, count), self._largest_place)
-            if count
-            else _drawn(1, 0)
-        )
+        """About `count` flat places at random, and last that of the largest value."""
+        places = _grid(*self.errors.shape, count)
+        return np.append(places, self._largest_place) if count else places
 
     def suspects(self, count: int) -> Array:
         """The flat places of the worst error in each of `count` stretches, by three measures."""
@@ -140,5 +137,8 @@ class ElementErrors:
 
 
 @lru_cache(maxsize=256)
-def _drawn(size: int, count: int) -> Array:
-    return np.random.default_rng(0).choice(size, min(count, size), replace=False)
+def _grid(height: int, width: int, count: int) -> Array:
+    """Where a few rows cross a few columns, so that the places share most of what they read."""
+    rng, columns = np.random.default_rng(0), min(width, max(count // height, min(count, 4)))
+    rows = rng.choice(height, min(height, count // max(columns, 1)), replace=False)
+    return np.add.outer(rows * width, rng.choice(width, columns, replace=False)).ravel()

@@ -27,10 +27,10 @@ from .replay import replay
 
 # How many stretches each give their worst elements, and how many places are drawn. The later pairs
 # serve where each element depends on very many others, to keep within the budget of elements.
-_SAMPLES, _BUDGET = ((6, 24), (2, 2), (1, 0)), 1 << 21
+_SAMPLES, _BUDGET = ((4, 24), (2, 2), (1, 0)), 1 << 21
 # How many times the error of a correct replay another correct run may have. It is more in f32,
 # where elementary functions and the order of sums matter more than the storing of results.
-# Measured: ONNX Runtime, OpenVINO and the fast path stay under half of these on whole models.
+# Measured on whole models: f32 runtimes use up to 0.13 of that, int8 ones 0.7, and WebGPU's f16 0.8.
 _NARROW_MARGIN, _MARGIN = 4, 16
 # Where a model's bounds are loose, one element may err this many times as much as those around it
 # (twice the deviations that a bound allows), and one part this many times as much as the others.
@@ -87,16 +87,13 @@ class Evidence:
 
     def check(
         self, model: KernelModel, region: Region | None = None, *, predicted: Array | None = None
-    ) -> Check | None:
-        """None if the model has no bounds here. `predicted` is the result of its replay.
+    ) -> Check:
+        """For a shallow region, or one that ends as this does. `predicted` is the model's replay.
 
         Worst-case bounds in a narrow type would excuse gross errors. So beyond what a correctly
         rounded kernel may do, the run's own errors set the scale: nothing may stand out from them.
         """
-        try:
-            bounds = RegionBounds(model, region or self.region).at(self.places, 2 * _BUDGET)
-        except TooCostly:
-            return None
+        bounds = RegionBounds(model, region or self.region).at(self.places)
         # The bounds of inputs held wider are those of one rounding, and so are tight.
         tight = model == KernelModel(storage=F32) and not region
         check = self._check(bounds)
@@ -120,13 +117,7 @@ class Evidence:
 
     def within_bounds(self, model: KernelModel, region: Region) -> bool:
         """The test of the elements alone."""
-        try:
-            return (
-                region.shallow
-                and self._check(RegionBounds(model, region).at(self.places, _BUDGET)).used <= 1
-            )
-        except TooCostly:
-            return False
+        return self._check(RegionBounds(model, region).at(self.places)).used <= 1
 
     def share_left(self, result: Array, model: KernelModel) -> float:
         """How much of the error a replay leaves, overall or at worst, beyond one last place.

@@ -39,8 +39,6 @@ def agreement(region: Region) -> tuple[Agreement, Array]:
     low = high = region.expected.astype(np.float64)
     for model in _models(region):
         for y, exhaustive in branches(model, region):
-            if y.shape != wrong.shape:
-                return Agreement.UNKNOWN, wrong
             wrong = wrong & differing(y, region.actual)
             unsure = unsure | (not exhaustive) & differing(y, region.expected)
             if monotonic and region.expected.itemsize < 8:

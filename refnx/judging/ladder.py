@@ -59,14 +59,15 @@ def _ladder(evidence: Evidence, wider: Callable[[], Iterable[Region]]) -> Iterat
     """Every finding that fits, the tightest first."""
     region, correct = evidence.region, evidence.correct
     # A replay that gives the run's bits is tighter than any bound, unless so few could be chance.
-    subtle = region.narrow and evidence.errors.count >= 4 and region.expected.size >= FEWEST
-    if subtle and not (correct.passed and len(region.steps) == 1 and not evidence.weak):
-        yield from _confirmed(evidence, SUBTLE_CAUSES)
+    many = region.narrow and evidence.errors.count >= 4 and region.expected.size >= FEWEST
+    tight = correct.passed and len(region.steps) == 1 and not evidence.weak
+    first = SUBTLE_CAUSES if many and not tight else []
+    yield from _confirmed(evidence, first)
     if correct.passed:
         yield _ok(evidence, correct)
     if not evidence.weak:
         yield from _habits(evidence, (each for habit in HABITS for each in habit(evidence)))
-    yield from _confirmed(evidence, CAUSES)
+    yield from _confirmed(evidence, (cause for cause in CAUSES if cause not in first))
     if not evidence.weak:
         yield from _habits(evidence, fused_kernels(evidence, wider()))
     yield from _declared_storage(evidence, wider)
@@ -79,15 +80,15 @@ def _ladder(evidence: Evidence, wider: Callable[[], Iterable[Region]]) -> Iterat
 def _ok(evidence: Evidence, check: Check, detail: str = "") -> Finding:
     blind, match = blind_spot(evidence, check), "bounded" if detail else None
     if blind.gain is not None and not blind.gain < LOOSEST_GAIN:
-        amount = f"by {blind.gain:.0%}" if blind.gain < 1 else "altogether"
-        detail = f"Correct rounding could change this result {amount}, so a pass says too little."
+        gain = f"a gain of {blind.gain:.0%}" if blind.gain < 1 else "any gain"
+        detail = f"Rounding can move this result so far that {gain} might pass unseen."
         return Finding("unjudged", detail, limit=check.limit, blind_spot=blind)
     return Finding("ok", detail, match=match, limit=check.limit, blind_spot=blind)
 
 
 def _habits(evidence: Evidence, habits: Iterable[Habit]) -> Iterator[Finding]:
     for how, check in habits:
-        if check and check.passed:
+        if check.passed:
             yield _ok(evidence, check, f"It is within its error bound {how}.")
 
 
@@ -118,7 +119,11 @@ def _declared_storage(
 ) -> Iterator[Finding]:
     """A runtime that was told to work in a narrow type may show wider values than it passes on."""
     region = evidence.region
-    if (storage := region.storage) and evidence.errors.relative < 256 * 2.0**-storage.precision:
+    if (
+        not evidence.weak
+        and (storage := region.storage)
+        and evidence.errors.relative < 256 * 2.0**-storage.precision
+    ):
         for each in (region, *wider()):
             if evidence.within_bounds(KernelModel(storage=storage), each):
                 name = SHORT_NAMES[storage]

@@ -8,6 +8,7 @@ from typing import Any
 from softfloat.formats import F32, Format
 from softfloat.protocol import Array, Engine, Tensor
 
+from ..errors import OutOfMemory, RefnxError
 from ..execution.executor import Compute, Inputs, Step, execute
 from ..graph.values import FORMAT_OF
 from ..operators.traits import Trait
@@ -90,3 +91,13 @@ class Region:
 
         run = execute(self.steps, engine, self.inputs, replace=replace, compute=compute)
         return deque(run, maxlen=1)[0].outputs[self.target]
+
+    def attempt(self, engine: Engine, *hooks: Any) -> Any:
+        """As `evaluate`, but None if other roundings make a node fail, or change the shape."""
+        try:
+            result = self.evaluate(engine, *hooks)
+        except OutOfMemory:
+            raise
+        except RefnxError:
+            return None
+        return result if result.shape == self.expected.shape else None

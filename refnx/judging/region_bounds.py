@@ -72,8 +72,9 @@ class RegionBounds:
             best = bounds
             if (settled | (shares_of(actual, best) <= 1)).all():
                 break
-        assert best
-        return best
+        return best or Bounded.of(
+            Bounded(self._region.expected.astype(np.float64), np.inf, np.inf).records()
+        )
 
 
 def branches(model: KernelModel, region: Region) -> Iterator[tuple[Any, bool]]:
@@ -84,9 +85,10 @@ def branches(model: KernelModel, region: Region) -> Iterator[tuple[Any, bool]]:
     for branch in count():
         engine = engine_for(model, region.steps)
         engine.branch = branch
-        y = region.evaluate(engine, lambda name, x: _stored(model, region, name, x), bounded_step)
+        y = region.attempt(engine, lambda name, x: _stored(model, region, name, x), bounded_step)
         ways = np.inf if engine.ranked_close else 2**engine.close_calls
-        yield y, ways <= _MOST_BRANCHES
+        if y is not None:
+            yield y, ways <= _MOST_BRANCHES
         if branch + 1 >= min(ways, _MOST_BRANCHES):
             return
 

@@ -1,5 +1,7 @@
 """How kernels that round every step spell the functions that the reference rounds once."""
 
+import numpy as np
+from ..graph.values import to_array
 from collections.abc import Callable
 from math import e, log2, pi, sqrt
 
@@ -13,7 +15,9 @@ _P, _POLYNOMIAL = 0.3275911, (1.061405429, -1.453152027, 1.421413741, -0.2844967
 
 
 def _exp(x: Tensor) -> Tensor:
-    return x.constant(2).apply("pow", x * (x.constant(log2(e)) * 1))
+    """By exp2, as GPUs have it. Multiplying by 1 rounds a value as a step does."""
+    powers = np.exp2(to_array(x * (x.constant(log2(e)) * 1)))
+    return x.engine.from_bits(np.asarray(powers).view(x.format.storage), x.format) * 1
 
 
 def erf(x: Tensor, constant: Constant) -> Tensor:

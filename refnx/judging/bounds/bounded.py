@@ -34,6 +34,10 @@ class Bounded(NamedTuple):
 
     def records(self) -> Array:
         """One record for each element, so that NumPy can move the fields together."""
+        if all(type(field) is float and not field for field in self[1:]):
+            result = np.zeros(np.shape(self.value), _RECORD)
+            result["value"] = self.value
+            return result
         result = np.empty(np.shape(self.value), _RECORD)
         for name, field in zip(self._fields, self, strict=True):
             result[name] = field

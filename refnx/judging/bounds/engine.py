@@ -13,7 +13,7 @@ from softfloat.protocol import Array, Tensor
 from ...graph.values import DTYPE_OF
 from ..kernel_model import KernelModel, Order
 from . import arithmetic, functions, sums, winograd
-from .bounded import Bounded, chosen, finite_size, fits
+from .bounded import Bounded, chosen, finite_size
 from .precision import Precision, precision_of, spacing
 
 ROUNDINGS = {"floor": np.floor, "ceil": np.ceil, "round": np.rint}
@@ -139,14 +139,12 @@ class BoundsEngine:
 
     def held_as(self, x: Tensor, format: Format) -> Tensor:
         """For a kernel that may have read `x` rounded to `format`, or unrounded if that's wider."""
-        parts, wider = Bounded.of(x.data), format.precision > x.format.precision
+        parts, precision = Bounded.of(x.data), self.precision(format)
         size = finite_size(parts.value)
-        error = spacing(size + parts.worst, x.format if wider else format) / 2
-        if wider:
+        error = precision.unit * size + precision.floor
+        if format.precision > x.format.precision:
             # An infinity may have been finite in the wider type.
-            error = np.where(np.isinf(parts.value), np.inf, error)
-        else:
-            error = np.where((parts.worst == 0) & fits(size, self.precision(format)), 0, error)
+            error = np.where(np.isinf(parts.value), np.inf, spacing(size, x.format) / 2)
         noise = np.hypot(parts.noise, error / np.sqrt(3))
         return self.tensor(parts._replace(worst=parts.worst + error, noise=noise), x.format)
 

@@ -85,9 +85,11 @@ def matmul(
     steady = precision.unit * (peak * (size_bias > 0) + 2 * rescaled * products) * (terms > 0)
     result = result._replace(bias=result.bias + steady + share * (result.worst - inherited.worst))
 
-    fine = np.minimum(
-        grain(a.value, 1) * grain(b.value, 0), grain(bias.value[..., None], -1)[..., 0]
-    )
+    # The first few terms nearly always show that no sum can be exact.
+    fine = grain(a.value[:, :8], 1) * grain(b.value[:8], 0)
+    if (peak * precision.unit <= fine).any():
+        fine = grain(a.value, 1) * grain(b.value, 0)
+        fine = np.minimum(fine, grain(bias.value[..., None], -1)[..., 0])
     short = (peak * precision.unit <= fine) & _in_range(peak, fine, precision)
     lone = (additions == 0) & fits(inherited.value, precision)
     exact = (inherited.worst == 0) & (short | lone) & ((terms == 0) | (not rescaled))
