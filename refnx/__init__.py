@@ -1,7 +1,5 @@
 """A bit-exact reference interpreter for neural networks."""
 
-from __future__ import annotations
-
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 

@@ -1,4 +1,12 @@
-"""The ONNX Backend API. Options such as `arithmetic` and `engine` are the Interpreter's."""
+"""The ONNX Backend API.
+
+`model`, and the `options` arithmetic, engine, threads and seed, are as for `refnx.Interpreter`.
+The only `device` is "CPU".
+
+Example:
+    >>> refnx.backend.run_model("resblock", np.ones((1, 64, 8, 8), np.float32))["y"].shape
+    (1, 64, 8, 8)
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -39,13 +47,7 @@ def supports_device(device: str) -> bool:
 
 
 def prepare(model: ModelSource, device: str = "CPU", **options: Any) -> BackendRep:
-    """Load a model once, and return an object whose `run(inputs)` does what `run_model` does.
-
-    Args:
-        model: As for `refnx.Interpreter`.
-        device: "CPU".
-        **options: `arithmetic`, `engine`, `threads` and `seed`, as for `refnx.Interpreter`.
-    """
+    """Load a model once, and return an object whose `run(inputs)` does what `run_model` does."""
     if not supports_device(device):
         raise RefnxError(f"the only device is 'CPU', not {device!r}")
     if unknown := [name for name in options if name not in (*_OPTIONS, "rtol", "atol")]:
@@ -65,12 +67,7 @@ def is_compatible(model: ModelSource, device: str = "CPU", **options: Any) -> bo
 def run_model(model: ModelSource, inputs: Any, device: str = "CPU", **options: Any) -> Any:
     """Run a model once, and return its outputs as a tuple that names can index too.
 
-    Args:
-        inputs: A mapping by name, a list in the model's order, or one array.
-
-    Example:
-        >>> refnx.backend.run_model("resblock", np.ones((1, 64, 8, 8), np.float32))["y"].shape
-        (1, 64, 8, 8)
+    `inputs` is a mapping by name, a list in the model's order, or one array.
     """
     return prepare(model, device, **options).run(inputs)
 
@@ -84,17 +81,9 @@ def run_node(
     opset_version: int | None = None,
     **options: Any,
 ) -> Any:
-    """Run one node, as `run_model` runs a model.
+    """Run one `node` on `inputs`, as `run_model` runs a model.
 
-    Args:
-        inputs: A value for each input that the node names.
-        outputs_info: Ignored.
-        opset_version: By default, the newest that refnx knows.
-
-    Example:
-        >>> from onnx.helper import make_node
-        >>> refnx.backend.run_node(make_node("Neg", ["x"], ["y"]), [np.float32([2])])[0].item()
-        -2.0
+    `opset_version` defaults to the newest that refnx knows. `outputs_info` is ignored.
     """
     if not isinstance(node, onnx.NodeProto):
         raise RefnxError(f"node must be an onnx.NodeProto, not {type(node).__name__}")

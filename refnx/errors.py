@@ -1,8 +1,13 @@
-"""The error types, and helpers that put users' names into messages safely."""
+"""The error types, the log of notices, and helpers that word common refusals safely."""
 
+import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+log = logging.getLogger("refnx")
 
 
 class RefnxError(Exception):
@@ -30,6 +35,21 @@ def listed(names: Iterable[object], limit: int = 8) -> str:
     quoted = [repr(name) for name in names]
     rest = f" and {len(quoted) - limit} more" if len(quoted) > limit else ""
     return ", ".join(quoted[:limit]) + rest or "none"
+
+
+def one_of(name: str, value: object, *choices: object) -> None:
+    # An array is not hashable, and would be compared element by element.
+    if not isinstance(value, Hashable) or value not in choices:
+        raise RefnxError(f"{name} must be one of {listed(choices, len(choices))}, not {value!r}")
+
+
+def import_optional(module: str, package: str = "", needed_by: str = "it") -> Any:
+    """`package` is the name to install, if that is not the module's."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        package, cause = package or module, "" if error.name == module else f" ({printable(error)})"
+        raise RefnxError(f"{needed_by} needs {package}{cause}: pip install {package}") from None
 
 
 def refuse_lfs_pointer(start: bytes) -> None:

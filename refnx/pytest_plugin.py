@@ -1,7 +1,5 @@
 """The pytest plugin. It loads into every pytest run, so it imports nothing until it is used."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Generator
 from typing import Any

@@ -116,14 +116,15 @@ def resblock(
 ) -> Bits:
     """x + Conv2(SiLU(GN2(Conv1(SiLU(GN1(x)))))), with 3x3 convolutions padded by 1.
 
-    The gammas and betas are `group_norm`'s, and the weights and biases `conv2d`'s. Each stage is
-    rounded to `format`.
+    `gamma1`, `beta1`, `gamma2`, `beta2`, `groups` and `eps` are as for `group_norm`. `weight1`,
+    `bias1`, `weight2`, `bias2` and `arithmetic` are as for `conv2d`. Each stage is rounded to
+    `format`.
 
     Args:
         x: Patterns of shape [N, C, H, W].
         time_embedding: [C] or [N, C], added after Conv1.
         shortcut_weight: [M, C, 1, 1], a 1x1 convolution on the skip path, for a block that changes
-            the number of channels.
+            the number of channels. `shortcut_bias` is its bias.
 
     Raises:
         ValueError: If the shapes do not fit. The message names the stage.

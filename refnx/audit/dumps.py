@@ -13,10 +13,10 @@ import numpy as np
 
 from softfloat.protocol import Array
 
+from ..arguments import FileName
 from ..errors import RefnxError, about, listed
 from ..graph.ir import Model
 from ..graph.values import DTYPES, FORMAT_OF, native_order
-from ..inputs.samples import FileName
 from ..judging.metrics import identical
 from ..storage import manifest
 from ..storage.golden_folders import open_samples

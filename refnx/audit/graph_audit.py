@@ -15,9 +15,8 @@ from ..engines.native import NativeEngine
 from ..errors import about
 from ..execution.executor import Inputs, Step, Values
 from ..execution.plan import Plan
-from ..graph.containers import TENSORS
 from ..graph.ir import Node
-from ..graph.values import FORMAT_OF, dtype_of, to_array, to_value
+from ..graph.values import FORMAT_OF, TENSORS, dtype_of, to_array, to_value
 from ..judging.kernel_model import SHORT_NAMES, KernelModel
 from ..judging.region import Region
 from ..judging.replay import replay

@@ -13,9 +13,8 @@ from softfloat.protocol import Array, Engine, Tensor
 
 from ..errors import OutOfMemory, RefnxError
 from ..execution.executor import Step
-from ..graph.containers import TensorList
 from ..graph.ir import Graph, Node
-from ..graph.values import to_array
+from ..graph.values import TensorList, to_array
 from ..judging.bounds.bounded import Bounded
 from ..judging.bounds.engine import BoundsEngine
 from ..judging.kernel_model import KernelModel

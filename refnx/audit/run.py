@@ -10,17 +10,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..arguments import FileName, Progress, keeps_all, share_of
 from ..errors import RefnxError, about
 from ..execution.plan import Plan
-from ..execution.progress import Progress, share_of
 from ..frontends.sources import ModelSource, load_model
 from ..graph.ir import Model
-from ..inputs.samples import FileName, InputSource, Sample, samples
+from ..inputs.samples import InputSource, Sample, samples
 from ..reports.files import require_writable, write_reports
 from ..reports.report import AuditReport
 from ..runners.capture import capture
 from ..runners.registry import open_runner
-from ..storage.golden_folders import keeps_all
 from .dumps import Dump, in_memory, open_dumps
 from .extract import require_empty, write_case
 from .graph_audit import GraphAudit

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from softfloat.protocol import Array
 
+from ..arguments import Progress
 from ..errors import listed
 from ..execution.executor import Step
-from ..execution.progress import Progress
 from ..graph.ir import Model, Node
 from ..reports.content import FINDINGS, Chart, Content, NodeReport, Section, name_of
 from ..reports.outputs import OutputSummary, summarise

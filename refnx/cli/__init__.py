@@ -14,19 +14,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 
-from ..errors import InternalError, RefnxError, printable
+from ..errors import InternalError, RefnxError, log, printable
 from .arguments import parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """A command's function gets its options as keywords, named as in the Python API."""
     grammar = parser()
     options = vars(grammar.parse_args(argv))
     if options.pop("version"):
-        options = {"handler": ".display:version"}
-    if "handler" not in options:
+        options = {"command": "version"}
+    if "command" not in options:
         grammar.error("the following arguments are required: COMMAND")
-    module, _, function = options.pop("handler").partition(":")
     if "dims" in options:
         options["dims"] = dict(options["dims"])
     # A tensor's name may be beyond the terminal's encoding.
@@ -34,7 +32,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with _notices(), _sigterm_as_interrupt():
-            status: int = getattr(import_module(module, __name__), function)(**options)
+            # Imported only now, so that help comes at once.
+            command = getattr(import_module(".commands", __name__), options.pop("command"))
+            status: int = command(**options)
             sys.stdout.flush()
             return status
     except RefnxError as error:
@@ -58,7 +58,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 @contextmanager
 def _notices() -> Iterator[None]:
-    handler, log = logging.StreamHandler(sys.stderr), logging.getLogger("refnx")
+    handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(logging.Formatter("refnx: %(message)s"))
     # Each sample of a run would repeat the same notices.
     first_with: dict[str, logging.LogRecord] = {}

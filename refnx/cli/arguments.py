@@ -16,12 +16,12 @@ def parser() -> ArgumentParser:
     top.add_argument("--version", action="store_true", help=text)
     commands = top.add_subparsers(title="commands", metavar="COMMAND")
 
-    def command(name: str, module: str, summary: str) -> ArgumentParser:
+    def command(name: str, summary: str) -> ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        sub.set_defaults(handler=f".{module}:{name}")
+        sub.set_defaults(command=name)
         return sub
 
-    golden = command("golden", "goldens", "run a model, and store its bit-exact outputs")
+    golden = command("golden", "run a model, and store its bit-exact outputs")
     _model_and_inputs(golden)
     text = "exact (the default), stepwise, v100, a100 or h100"
     golden.add_argument("--arithmetic", default="exact", metavar="A", help=text)
@@ -29,23 +29,23 @@ def parser() -> ArgumentParser:
     _keep(golden)
     golden.add_argument("--out", metavar="DIR", help="default: the model's name, with .golden")
 
-    verify = command("verify", "goldens", "check a golden's hashes, and recompute it")
+    verify = command("verify", "check a golden's hashes, and recompute it")
     verify.add_argument("golden", metavar="DIR")
     verify.add_argument("--model", metavar="M", help="default: where the manifest says it is")
     _engine(verify)
 
-    diff = command("diff", "goldens", "show the ULP and relative error of each tensor")
+    diff = command("diff", "show the ULP and relative error of each tensor")
     diff.add_argument("a", metavar="A", help="a golden, or a file or folder of tensors")
     diff.add_argument("b", metavar="B", help="the same; errors are relative to A")
 
-    export = command("export", "goldens", "write a golden in a layout that other tools read")
+    export = command("export", "write a golden in a layout that other tools read")
     export.add_argument("golden", metavar="DIR")
     text = "ONNX's test data with the model, or little-endian files with an index"
     export.add_argument("--format", required=True, choices=["onnx-test", "raw"], help=text)
     export.add_argument("--out", required=True, metavar="DIR", help="a new or empty folder")
     export.add_argument("--model", metavar="M", help="default: where the manifest says it is")
 
-    run = command("run", "runners", "run a model on the fast path or a GPU, and store the tensors")
+    run = command("run", "run a model on the fast path or a GPU, and store the tensors")
     _model_and_inputs(run)
     run.add_argument("--on", default="fast", metavar="RUNNER", help=f"{RUNNERS} (default: fast)")
     _threads(run)
@@ -53,7 +53,7 @@ def parser() -> ArgumentParser:
     _keep(run)
     run.add_argument("--out", required=True, metavar="DIR", help="a new folder, or an earlier dump")
 
-    audit = command("audit", "audits", "find which node of a run is wrong, and why")
+    audit = command("audit", "find which node of a run is wrong, and why")
     _model_and_inputs(audit)
     source = audit.add_mutually_exclusive_group(required=True)
     text = "the tensors of a run, in any format that inputs may have"
@@ -69,7 +69,7 @@ def parser() -> ArgumentParser:
     text = "the mildest verdict that gives exit status 1 (default: precision)"
     audit.add_argument("--fail-on", choices=choices, default="precision", help=text)
 
-    forecast = command("forecast", "audits", "predict what fp16 will do to a model, and repair it")
+    forecast = command("forecast", "predict what fp16 will do to a model, and repair it")
     _model_and_inputs(forecast)
     forecast.add_argument("--to", choices=["fp16", "bf16"], default="fp16", help="default: fp16")
     text = "whose tensor cores to forecast (default: h100)"
@@ -81,11 +81,11 @@ def parser() -> ArgumentParser:
     _reports(forecast)
     _threads(forecast)
 
-    convert = command("convert", "conversion", "write an FFW model or a built-in as ONNX")
+    convert = command("convert", "write an FFW model or a built-in as ONNX")
     convert.add_argument("model", metavar="MODEL", help="an FFW2 or FFW3 file, or a built-in")
     convert.add_argument("--out", required=True, metavar="M.onnx", help="weights go in M.onnx.data")
 
-    vit = command("vit", "conversion", "write the backbone of ViTPose, HMR2 or WiLoR as ONNX")
+    vit = command("vit", "write the backbone of ViTPose, HMR2 or WiLoR as ONNX")
     text = "a PyTorch zip checkpoint or a safetensors file; no code in it is run"
     vit.add_argument("--checkpoint", required=True, metavar="F", help=text)
     vit.add_argument("--variant", required=True, choices=["tokens", "heatmaps", "wilor", "hmr2"])
@@ -97,7 +97,7 @@ def parser() -> ArgumentParser:
     vit.add_argument("--patch-padding", type=int, default=2, metavar="N", help=text)
     vit.add_argument("--out", required=True, metavar="M.onnx", help="weights go in M.onnx.data")
 
-    command("devices", "runners", "list the runners and adapters, and try each")
+    command("devices", "list the runners and adapters, and try each")
     return top
 
 

@@ -1,4 +1,4 @@
-"""The version, tables and progress. Names are shown as text, never read as markup."""
+"""Tables and progress. Names are shown as text, never read as markup."""
 
 import sys
 import time
@@ -10,17 +10,10 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from ..engines.library import description
 from ..errors import printable
-from ..version import installed_version
 
 # Seconds before a bar appears on a terminal, and between lines in a log.
 BAR_DELAY, LINE_INTERVAL = 1.0, 5.0
-
-
-def version() -> int:
-    print(f"refnx {installed_version() or '(not installed)'}\n{description()}")
-    return 0
 
 
 def print_written(path: object, count: int = 1) -> None:
@@ -43,21 +36,22 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 
 @contextmanager
-def showing_progress() -> Iterator[Callable[[int, int], None]]:
-    """Progress through the nodes on standard error, once a run proves long."""
+def showing_progress() -> Iterator[Callable[[int, int | None], None]]:
+    """Progress on standard error, once a job proves long: in nodes, or with no total in runs."""
     console, shown = Console(stderr=True), time.monotonic()
     columns = (bars.BarColumn(), bars.MofNCompleteColumn(), "nodes", bars.TimeElapsedColumn())
     bar = bars.Progress(*columns, console=console, transient=True)
     task = bar.add_task("")
 
-    def report(done: int, total: int) -> None:
+    def report(done: int, total: int | None) -> None:
         nonlocal shown
         waited = time.monotonic() - shown
-        if console.is_terminal and waited >= BAR_DELAY:
+        if total and console.is_terminal and waited >= BAR_DELAY:
             bar.update(task, completed=done, total=total)
             bar.start()
         elif waited >= LINE_INTERVAL:
-            print(f"refnx: {done} of {total} nodes", file=sys.stderr)
+            text = f"{done} of {total} nodes" if total else f"run {done} of the model"
+            print(f"refnx: {text}", file=sys.stderr)
             shown += waited
 
     try:

@@ -4,7 +4,7 @@ from softfloat.engine import SoftEngine
 from softfloat.protocol import Engine
 from softfloat.reductions import ARITHMETICS
 
-from ..errors import RefnxError
+from ..errors import one_of
 from .checked import CheckedEngine
 from .library import check_threads, falls_back
 from .native import NativeEngine
@@ -14,10 +14,8 @@ def make_engine(
     name: str, arithmetic: str, threads: int | None, *, checked: bool = False
 ) -> Engine:
     """With `checked`, the soft engine recomputes a sample of whatever the native one returns."""
-    if arithmetic not in list(ARITHMETICS):
-        raise RefnxError(f"unknown arithmetic {arithmetic!r}; choose from {', '.join(ARITHMETICS)}")
-    if name not in ("native", "soft"):
-        raise RefnxError(f"unknown engine {name!r}; choose native or soft")
+    one_of("arithmetic", arithmetic, *ARITHMETICS)
+    one_of("engine", name, "native", "soft")
     check_threads(threads)
     if name == "soft" or falls_back():
         return SoftEngine(arithmetic)

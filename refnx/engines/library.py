@@ -1,6 +1,5 @@
 """Opening the C library, choosing its instruction set, and describing arrays to it."""
 
-import logging
 import os
 import struct
 import sys
@@ -17,7 +16,7 @@ from softfloat.errors import OperandError
 from softfloat.protocol import Array
 from softfloat.views import Sizes, broadcast_strides
 
-from ..errors import RefnxError
+from ..errors import RefnxError, log
 
 MAX_THREADS = 1024
 _NOT_BUILT = "this installation has no C library"
@@ -25,8 +24,6 @@ _ONE_THREAD = "built without OpenMP, so it computes on one thread"
 _REMEDY = "install a C compiler, then refnx again"
 
 _ADDRESS = struct.Struct("P")
-
-log = logging.getLogger("refnx")
 
 
 class Library:

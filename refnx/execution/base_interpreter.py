@@ -1,8 +1,8 @@
 """What the reference and the fast interpreter share."""
 
-import operator
 from collections.abc import Sequence
 
+from ..arguments import checked_integer
 from ..errors import RefnxError, about, listed
 from ..frontends.sources import ModelSource, load_model
 from .plan import Plan
@@ -12,8 +12,7 @@ class BaseInterpreter:
     """Loads a model, and checks that all its nodes are supported."""
 
     def __init__(self, model: ModelSource, seed: int, *, containers: bool) -> None:
-        with about("seed", TypeError):
-            self._seed = operator.index(seed)
+        self._seed = checked_integer(seed, "seed")
         loaded = load_model(model)
         self._graph, self._opsets = loaded.graph, loaded.opsets
         with about(loaded):

@@ -8,8 +8,7 @@ from typing import Any
 
 from softfloat.protocol import Array, Engine
 
-from ..graph.containers import TENSORS
-from ..graph.values import to_value
+from ..graph.values import TENSORS, to_value
 from ..operators.registry import Scope
 from ..operators.traits import Trait
 from .executor import Replace, Step, Values, execute

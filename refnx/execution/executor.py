@@ -10,9 +10,8 @@ from softfloat.protocol import Array, Engine
 
 from ..errors import RefnxError, about, internal_errors, listed
 from ..graph import limits
-from ..graph.containers import TENSORS, Anything
 from ..graph.ir import Graph, Node
-from ..graph.values import to_array, to_value
+from ..graph.values import TENSORS, Anything, to_array, to_value
 from ..operators.registry import Context, Operator, Scope
 from ..operators.schemas import Rules
 from ..operators.traits import Trait

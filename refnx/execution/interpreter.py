@@ -9,10 +9,9 @@ import numpy as np
 from ..engines import make_engine
 from ..errors import RefnxError, about
 from ..frontends.sources import ModelSource
-from ..graph.containers import Absent, Anything, TensorList
 from ..graph.feeds import checked_feeds
 from ..graph.ir import Graph, Port
-from ..graph.values import to_array, to_value
+from ..graph.values import Absent, Anything, TensorList, to_array, to_value
 from ..operators.registry import Scope
 from .base_interpreter import BaseInterpreter
 
@@ -46,7 +45,7 @@ class Interpreter(BaseInterpreter):
         threads: int | None = None,
         seed: int = 0,
     ) -> None:
-        self._engine = make_engine(str(engine), str(arithmetic), threads)
+        self._engine = make_engine(engine, arithmetic, threads)
         super().__init__(model, seed, containers=True)
         graph = self._graph
         # Sequences, optionals and random values are checked one tensor at a time.

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from softfloat.protocol import Array
 
-from ..errors import OutOfMemory, RefnxError, about, internal_errors, listed
+from ..errors import OutOfMemory, RefnxError, about, internal_errors, listed, one_of
 from ..execution.base_interpreter import BaseInterpreter
 from ..frontends.sources import ModelSource
 from ..graph.feeds import checked_feeds
@@ -31,13 +31,8 @@ class Interpreter(BaseInterpreter):
     The first run with each set of input shapes plans the graph and packs the weights.
 
     Args:
-        model: As for `refnx.Interpreter`.
-        threads: How many to compute on. Results do not depend on it.
+        model, threads, seed: As for `refnx.Interpreter`, and so are the errors.
         algorithm: For 3x3 convolutions: "auto", "direct", "winograd2", "winograd4" or "winograd6".
-        seed: What random operators draw from.
-
-    Raises:
-        RefnxError: The model cannot be read, or has an unsupported operator.
 
     Example:
         >>> model = refnx.fast.Interpreter("resblock")
@@ -53,8 +48,7 @@ class Interpreter(BaseInterpreter):
         algorithm: str = "auto",
         seed: int = 0,
     ) -> None:
-        if not isinstance(algorithm, str) or algorithm not in ALGORITHMS:
-            raise RefnxError(f"algorithm must be one of {listed(ALGORITHMS)}, not {algorithm!r}")
+        one_of("algorithm", algorithm, *ALGORITHMS)
         self._kernels, self._algorithm = TunedKernels(threads), algorithm
         super().__init__(model, seed, containers=False)
         self._programs: dict[object, Program] = {}

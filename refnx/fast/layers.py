@@ -33,10 +33,10 @@ def conv2d(
 
     Args:
         x: [N, C, H, W].
-        weight: [M, C / groups, KH, KW].
+        weight: [M, C / `groups`, KH, KW].
         bias: [M].
         stride: One integer, or one for rows and one for columns. So are `padding` and `dilation`.
-        algorithm: As for `Interpreter`. Winograd spreads an infinity or NaN over a whole tile.
+        algorithm, threads: As for `Interpreter`. Winograd spreads an infinity or NaN over a tile.
 
     Example:
         >>> ones = np.ones((1, 1, 3, 3), np.float32)
@@ -59,9 +59,9 @@ def group_norm(
 
     Args:
         x: f32 [N, C, ...]. C is a multiple of `groups`.
-        gamma: The scales, [C].
-        beta: The offsets, [C].
+        gamma, beta: The scales and the offsets, [C].
         eps: Added to the variance.
+        threads: As for `Interpreter`.
 
     Example:
         >>> x, one = np.float32([[[1, 3]]]), np.float32([1])
@@ -72,7 +72,7 @@ def group_norm(
 
 
 def silu(x: ArrayLike, *, threads: int | None = None) -> Array:
-    """Compute x * sigmoid(x) for an f32 array of any shape. NaN stays NaN.
+    """Compute x * sigmoid(x) for an f32 array `x` of any shape, on `threads`. NaN stays NaN.
 
     Example:
         >>> refnx.fast.silu(np.float32([0, 30])).round(3).tolist()
@@ -103,10 +103,10 @@ def resblock(
     """Apply `group_norm`, `silu` and a 3x3 `conv2d` twice, and add x: a diffusion model's block.
 
     Args:
-        x: f32 [N, C, H, W]. The next eight are the arguments of the two norms and convolutions.
+        x, gamma1, beta1, gamma2, beta2, groups, eps: As for `group_norm`, with x [N, C, H, W].
+        weight1, bias1, weight2, bias2, algorithm, threads: As for `conv2d`.
         time_embedding: [N, M], added to the first convolution's result.
-        shortcut_weight: [M, C, 1, 1], which convolves x before it is added. Needed if M is not C.
-        shortcut_bias: [M].
+        shortcut_weight, shortcut_bias: A 1x1 convolution of the x that is added, if M is not C.
 
     Example:
         >>> x, one = np.ones((1, 32, 4, 4), np.float32), np.ones(32, np.float32)

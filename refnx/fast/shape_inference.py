@@ -14,9 +14,8 @@ from ..errors import RefnxError
 from ..execution.constant_folding import Constants
 from ..execution.executor import Inputs, Step, Values
 from ..execution.plan import Plan
-from ..graph.containers import TENSORS
 from ..graph.ir import Node
-from ..graph.values import dtype_of, to_array, to_value
+from ..graph.values import TENSORS, dtype_of, to_array, to_value
 from ..operators.registry import Scope
 from ..operators.traits import Trait
 

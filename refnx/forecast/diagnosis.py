@@ -1,7 +1,5 @@
 """A model's separate problems in the narrow type, and the nodes that must stay f32 for them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from ..graph.ir import Node

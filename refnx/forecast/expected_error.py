@@ -1,7 +1,5 @@
 """The output errors to expect of a converted graph, with each kind of accumulator."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from softfloat.protocol import Array

@@ -1,7 +1,5 @@
 """Following a narrow run beside the f32 one: the error of each node, and decisions that flip."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator

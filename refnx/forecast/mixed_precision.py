@@ -1,7 +1,5 @@
 """The graph in the target's type, but for the nodes that are kept in f32."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """A model's f32 run: the types and ranges of its tensors, and the work of its nodes."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

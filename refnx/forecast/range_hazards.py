@@ -4,8 +4,6 @@ A hazard's effect alone is put into the f32 run, and the outputs tell what it co
 cannot hide another, and an infinity that a Softmax or a Tanh absorbs raises no alarm.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass

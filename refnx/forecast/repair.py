@@ -1,7 +1,5 @@
 """The repaired model as a file, and what it keeps in f32."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from pathlib import Path
 

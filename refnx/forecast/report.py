@@ -1,7 +1,5 @@
 """A forecast's results as a report."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """The function under `refnx forecast`."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -13,9 +11,10 @@ import numpy as np
 from softfloat.formats import BF16, F16
 from softfloat.tensor_cores import TENSOR_CORES
 
-from ..errors import RefnxError, about
+from ..arguments import FileName
+from ..errors import RefnxError, about, one_of
 from ..frontends.sources import ModelSource, load_model
-from ..inputs.samples import FileName, InputSource, samples
+from ..inputs.samples import InputSource, samples
 from ..judging.kernel_model import KernelModel
 from ..reports.files import require_writable, write_reports
 from ..reports.report import AuditReport
@@ -72,13 +71,16 @@ def run_forecast(
         >>> refnx.run_forecast("resblock", dims={"H": 4, "W": 4}).report.verdict
         'ok'
     """
-    kernel = _kernel_model(to, gpu)
+    one_of("the type", to, *_TYPES)
+    one_of("the GPU", gpu, *TENSOR_CORES)
+    if _TYPES[to] not in TENSOR_CORES[gpu].formats:
+        raise RefnxError(f"the {gpu} has no tensor cores for {to}")
     if not isinstance(budget, int | float) or not 0 < budget < math.inf:
         raise RefnxError(f"the budget must be a positive number, not {budget!r}")
     require_writable(repair, json=json, html=html, sources=(model, inputs))
     loaded = load_model(model)
     read = [sample() for sample in samples(loaded, inputs, seed, dims or {})]
-    runs = count(1)
+    kernel, runs = KernelModel(storage=_TYPES[to]), count(1)
 
     def on_run() -> None:
         if progress:
@@ -104,12 +106,3 @@ def run_forecast(
             gpu=gpu, budget=budget, seeded=any(sample.rules for sample in read),
         )  # fmt: skip
     return Forecast(write_reports(content, json=json, html=html), written)
-
-
-def _kernel_model(to: str, gpu: str) -> KernelModel:
-    for what, name, known in (("type", to, _TYPES), ("GPU", gpu, TENSOR_CORES)):
-        if not isinstance(name, str) or name not in known:
-            raise RefnxError(f"unknown {what} {name!r}; choose from {', '.join(known)}")
-    if _TYPES[to] not in TENSOR_CORES[gpu].formats:
-        raise RefnxError(f"the {gpu} has no tensor cores for {to}")
-    return KernelModel(storage=_TYPES[to])

@@ -5,8 +5,6 @@ measured with that part alone narrowed, and the parts with the most error for th
 Only real runs on every sample decide that the budget is met.
 """
 
-from __future__ import annotations
-
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Sequence

@@ -1,7 +1,5 @@
 """What a node does with f32 values, and whether ONNX lets it do that in a narrow type."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,11 +1,8 @@
 """FastFace's FFW files, which hold ArcFace IResNets. docs/reference/fast.md gives their meaning."""
 
-import hashlib
 import struct
 from collections import deque
-from dataclasses import replace
 from math import prod
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,11 +23,6 @@ _LARGEST_TENSOR = 1 << 28
 # Without the batch.
 _Shape = tuple[int, ...]
 _Tensor = tuple[str, _Shape]
-
-
-def read_file(path: Path, source: Path | str) -> Model:
-    data = path.read_bytes()
-    return replace(parse(data), source=source, sha256=lambda: hashlib.sha256(data).hexdigest())
 
 
 def parse(data: bytes) -> Model:

@@ -10,6 +10,7 @@ import numpy as np
 from softfloat.protocol import Array
 
 from ..graph.ir import Graph, Model, Node, Port
+from ..storage.tensor_files.numpy_files import encode_npy
 
 
 class Builder:
@@ -48,8 +49,7 @@ def _hash(graph: Graph, opset: int) -> str:
     """Of the graph's content, so that no change in protobuf's encoding can alter it."""
 
     def describe(array: Array) -> list[Any]:
-        data = array.view(f"u{array.itemsize}").astype(f"<u{array.itemsize}", "C", copy=False)
-        return [array.dtype.name, array.shape, hashlib.sha256(np.ravel(data).data).hexdigest()]
+        return [array.dtype.name, array.shape, hashlib.sha256(encode_npy(array)[1]).hexdigest()]
 
     content = {
         "opset": opset,

@@ -2,6 +2,7 @@
 
 import hashlib
 import struct
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +22,10 @@ from .onnx_functions import Function, Reference, inlined
 _PROTOBUF_LIMIT = 1 << 31
 
 
-def read_file(path: Path, source: Path | str) -> Model:
+def read_file(path: Path, source: Path | str, fetch: Callable[[Path], object] | None) -> Model:
     if path.stat().st_size >= _PROTOBUF_LIMIT:
         raise RefnxError("an ONNX file cannot hold 2 GB; larger weights go in external data")
-    read_tensor = TensorReader(path)
+    read_tensor = TensorReader(path, fetch)
 
     def sha256() -> str:
         with about(path), path.open("rb") as file:
@@ -33,7 +34,9 @@ def read_file(path: Path, source: Path | str) -> Model:
                 digest.update(piece)
         return digest.hexdigest()
 
-    return Model(*_graph_and_opsets(parse(path.read_bytes()), read_tensor), source, sha256)
+    graph, opsets = _graph_and_opsets(parse(path.read_bytes()), read_tensor)
+    files = (path, *(path.parent / name for name in read_tensor.files))
+    return Model(graph, opsets, source, sha256, files=files)
 
 
 def read_message(proto: onnx.ModelProto) -> Model:

@@ -1,6 +1,7 @@
 """From a Model to an ONNX message or file."""
 
 import os
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -22,27 +23,29 @@ _INLINE_BYTES = 1024
 _ALIGNMENT = 4096
 
 
-def data_path(path: Path) -> Path:
+def _data_path(path: Path) -> Path:
     return path.parent / f"{path.name}.data"
 
 
-class FileWriter:
+def overwrites(path: Path, files: Sequence[Path]) -> bool:
+    """Whether writing a model at `path` would replace one of the files."""
+    return any(new.exists() and any(map(new.samefile, files)) for new in (path, _data_path(path)))
+
+
+class FileWriter(ExitStack):
     """Streams weights to PATH.data: `add` each, then `finish`. Nothing shows before that."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._data_path = path, data_path(path)
-        self._stack = ExitStack()
+        super().__init__()
+        self._path, self._data_path = path, _data_path(path)
         self._tensors: list[onnx.TensorProto] = []
 
     def __enter__(self) -> Self:
         with about(self._path):
             if self._path.is_dir() or self._data_path.is_dir():
                 raise RefnxError("a folder is in the way")
-            self._data = self._stack.enter_context(atomic_file(self._data_path))
+            self._data = self.enter_context(atomic_file(self._data_path))
         return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._stack.close()
 
     def add(self, name: str, array: Array) -> None:
         tensor = numpy_helper.from_array(array, name)

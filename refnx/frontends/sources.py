@@ -1,16 +1,18 @@
 """Loading a model from a path, a built-in's name, a Hugging Face name or memory."""
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
+from hashlib import sha256
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import onnx
 
-from ..errors import RefnxError, about, listed, printable
+from ..arguments import checked_path
+from ..errors import RefnxError, about, import_optional, listed, printable
 from ..graph.ir import Model
-from ..storage.onnx_tensors import relative_location
-from ..storage.paths import checked_path
+from ..storage.tensor_files.formats import first_bytes
 from . import ffw, onnx_reader
 from .builtin import BUILT_INS
 from .vit.output_metrics import POSE_METRICS
@@ -41,7 +43,7 @@ def _find(source: ModelSource) -> Model:
     path = checked_path(source, "model")
     with about(printable(source if isinstance(source, str) else path)):
         if isinstance(source, str) and source.startswith(HUB):
-            return _read_file(download(source), source)
+            return _download(source)
         if not path.is_file():
             if path.is_dir():
                 inside = listed(sorted(file.name for file in path.glob("*.onnx")))
@@ -51,67 +53,32 @@ def _find(source: ModelSource) -> Model:
         return _read_file(path, path)
 
 
-def _read_file(path: Path, source: Path | str) -> Model:
-    return (ffw.read_file if _is_ffw(path) else onnx_reader.read_file)(path, source)
+def _read_file(
+    path: Path, source: Path | str, fetch: Callable[[Path], object] | None = None
+) -> Model:
+    if not first_bytes(path).startswith(ffw.MAGIC):
+        return onnx_reader.read_file(path, source, fetch)
+    model = ffw.parse(data := path.read_bytes())
+    return replace(model, source=source, sha256=lambda: sha256(data).hexdigest(), files=(path,))
 
 
-def _is_ffw(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(len(ffw.MAGIC)) == ffw.MAGIC
-
-
-def download(name: str) -> Path:
-    """The file and its external data, in the Hugging Face cache."""
+def _download(name: str) -> Model:
+    """The file and its external data go to the Hugging Face cache."""
     parts = name.removeprefix(HUB).split("/")
     if len(parts) < 3 or not all(parts) or ".." in parts:
         raise RefnxError(f"expected {HUB}owner/repo/path")
-    try:
-        from huggingface_hub import hf_hub_download
-    except ImportError:
-        raise RefnxError("downloads need huggingface_hub: pip install huggingface_hub") from None
+    hub = import_optional("huggingface_hub", needed_by="a download")
 
-    def fetch(*file: str) -> Path:
+    def fetch(file: Path) -> Path:
         try:
-            return Path(hf_hub_download("/".join(parts[:2]), "/".join(file)))
+            within = "/".join([*parts[2:-1], *file.parts])
+            return Path(hub.hf_hub_download("/".join(parts[:2]), within))
         except Exception as error:
             # The client's errors share no base class, and differ between its versions.
             reason = next(iter(str(error).splitlines()), type(error).__name__)
-            raise RefnxError(f"cannot download {file[-1]!r}: {printable(reason)}") from error
+            raise RefnxError(f"cannot download {file.name!r}: {printable(reason)}") from error
 
-    path = fetch(*parts[2:])
-    for location in _locations(path):
-        fetch(*parts[2:-1], *location.parts)
-    return path
-
-
-def files_of(path: Path) -> list[Path]:
-    """A model's file, and those beside it that hold its weights."""
-    return [path, *(path.parent / location for location in _locations(path))]
-
-
-def _locations(path: Path) -> list[Path]:
-    return [] if _is_ffw(path) else external_files(onnx_reader.parse(path.read_bytes()))
-
-
-def external_files(proto: onnx.ModelProto) -> list[Path]:
-    """The files that hold the model's external data, relative to its folder."""
-    locations: set[str] = set()
-    pending: list[Any] = [proto.graph, *proto.functions]
-    while pending:
-        match pending.pop():
-            case onnx.TensorProto(data_location=onnx.TensorProto.EXTERNAL) as tensor:
-                locations.update(e.value for e in tensor.external_data if e.key == "location")
-            case onnx.SparseTensorProto() as sparse:
-                pending += [sparse.values, sparse.indices]
-            case onnx.GraphProto() as graph:
-                pending += [*graph.initializer, *graph.sparse_initializer, *graph.node]
-            case onnx.FunctionProto() as function:
-                pending += function.node
-            case onnx.NodeProto() as node:
-                for a in node.attribute:
-                    pending += [a.t, a.sparse_tensor, a.g, *a.tensors, *a.graphs]
-    with about("its external data"):
-        return sorted(set(map(relative_location, locations)))
+    return _read_file(fetch(Path(parts[-1])), name, fetch)
 
 
 def location(model: Model, folder: Path) -> str | None:

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
+from ..arguments import FileName, checked_path
 from ..errors import RefnxError, about, listed
 from ..judging.metrics import Difference, compare_arrays
 from ..storage.golden_folders import open_samples
-from ..storage.paths import FileName, checked_path
 from ..storage.tensor_files.tensors import UNNAMED, Tensors
 
 

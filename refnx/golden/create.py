@@ -11,19 +11,17 @@ import numpy as np
 
 from softfloat.protocol import Array, Engine
 
+from ..arguments import FileName, Progress, checked_path, checked_seed, keeps_all, share_of
 from ..engines import make_engine
 from ..errors import RefnxError, about, listed
 from ..execution.plan import Plan
-from ..execution.progress import Progress, share_of
 from ..frontends.sources import ModelSource, load_model, location
-from ..graph.containers import TENSORS
 from ..graph.ir import Graph, Port
-from ..graph.values import to_array
-from ..inputs.samples import InputSource, about_sample, checked_seed, samples
+from ..graph.values import TENSORS, to_array
+from ..inputs.samples import InputSource, about_sample, samples
 from ..operators.corrections import numerics
-from ..storage.golden_folders import Writer, keeps_all
+from ..storage.golden_folders import Writer
 from ..storage.manifest import joint_digest
-from ..storage.paths import FileName, checked_path
 
 
 @dataclass(frozen=True)
@@ -68,7 +66,6 @@ def write_golden(
         'small.golden'
     """
     everything, seed, folder = keeps_all(keep), checked_seed(seed), checked_path(out, "out")
-    require_callable(progress)
     running = make_engine(engine, arithmetic, threads, checked=True)
     loaded = load_model(model)
     with about(loaded):
@@ -80,8 +77,9 @@ def write_golden(
         # Hashing a large model takes nearly as long as running it, and can use the idle cores.
         model_sha256 = cache(loaded.sha256) if threads == 1 else hasher.submit(loaded.sha256).result
         for index, load in enumerate(pending):
+            report = share_of(progress, index, len(pending))
             with about_sample(index, len(pending)):
-                sample, report = load(), share_of(progress, index, len(pending))
+                sample = load()
                 for name, array in sample.feeds.items():
                     writer.add(name, "input", array, sample.rules.get(name))
                 for name, array in results(plan, running, sample.feeds, wanted, report, seed):
@@ -96,11 +94,6 @@ def write_golden(
                 model_sha256=model_sha256(),
             )
     return Golden(folder, joint_digest(writer.digests))
-
-
-def require_callable(progress: Progress | None) -> None:
-    if progress is not None and not callable(progress):
-        raise RefnxError(f"progress must be a function, not {type(progress).__name__}")
 
 
 def with_random_inputs(plan: Plan) -> Graph:

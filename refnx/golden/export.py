@@ -8,16 +8,17 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import EncodeError
 
-from ..errors import RefnxError, about, listed
+from ..arguments import FileName, checked_path
+from ..errors import RefnxError, about, listed, one_of
 from ..frontends import ffw
 from ..frontends.onnx_writer import to_message
-from ..frontends.sources import HUB, ModelSource, download, files_of
+from ..frontends.sources import ModelSource
 from ..graph.ir import Model
-from ..storage import manifest, npy
+from ..storage import manifest
 from ..storage.atomic import AtomicFolder
 from ..storage.golden_folders import read_tensor, sample_folders
-from ..storage.paths import FileName, checked_path
 from ..storage.tensor_files.json_files import RAW_INDEX
+from ..storage.tensor_files.numpy_files import encode_npy
 from .verify import Models
 
 _MODEL = Path("model.onnx")
@@ -40,8 +41,7 @@ def export(
         >>> np.fromfile("small.raw/output_0_y.bin", "<f4").size
         1024
     """
-    if format not in ("onnx-test", "raw"):
-        raise RefnxError(f"format must be 'onnx-test' or 'raw', not {format!r}")
+    one_of("format", format, "onnx-test", "raw")
     folders, target = sample_folders(checked_path(golden, "golden")), checked_path(out, "out")
     with AtomicFolder(target) as exported:
         if format == "onnx-test":
@@ -59,7 +59,7 @@ def _write_raw(exported: AtomicFolder, subfolder: Path, folder: Path) -> None:
         legible = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")[-80:]
         file = f"{entry.role}_{counts[entry.role]}_{legible}".rstrip("_") + ".bin"
         counts[entry.role] += 1
-        exported.write(subfolder / file, npy.encode(read_tensor(folder, name, entry))[1])
+        exported.write(subfolder / file, encode_npy(read_tensor(folder, name, entry))[1])
         index[name] = {"role": entry.role, "file": file, "dtype": entry.dtype, "shape": entry.shape}
     text = json.dumps({"tensors": index}, indent=2) + "\n"
     exported.write(subfolder / RAW_INDEX, text.encode())
@@ -95,15 +95,11 @@ def _write_test_data(
 
 
 def _write_model(exported: AtomicFolder, model: Model, given: ModelSource | None) -> None:
-    source = model.source
-    if isinstance(source, str) and source.startswith(HUB):
-        source = download(source)
-    data = source.read_bytes() if isinstance(source, Path) else given
+    data = model.files[0].read_bytes() if model.files else given
     if not isinstance(data, bytes) or data.startswith(ffw.MAGIC):
         proto = given if isinstance(given, onnx.ModelProto) else to_message(model)
         data = proto.SerializeToString()
     exported.write(_MODEL, data)
-    if isinstance(source, Path):
-        # Loading the model has shown that these lie within its folder.
-        for path in files_of(source)[1:]:
-            exported.write(path.relative_to(source.parent), path)
+    # Loading the model has shown that these lie within its folder.
+    for path in model.files[1:]:
+        exported.write(path.relative_to(model.files[0].parent), path)

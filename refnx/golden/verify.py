@@ -7,11 +7,11 @@ from typing import Any
 
 from softfloat.protocol import Array, Engine
 
+from ..arguments import FileName, Progress, checked_path, share_of
 from ..engines import make_engine
 from ..errors import RefnxError, about, printable
 from ..execution.executor import Inputs
 from ..execution.plan import Plan
-from ..execution.progress import Progress, share_of
 from ..frontends.builtin import BUILT_INS
 from ..frontends.sources import HUB, ModelSource, load_model
 from ..graph.feeds import checked_feeds
@@ -19,11 +19,11 @@ from ..graph.ir import Model, Node
 from ..graph.values import to_value
 from ..judging.metrics import compare_arrays
 from ..operators.corrections import Correction, corrections_since, numerics
-from ..storage import manifest, npy, seeded
+from ..storage import manifest, seeded
 from ..storage.golden_folders import file_problem, read_tensor, sample_folders
 from ..storage.manifest import Manifest, digest_of
-from ..storage.paths import FileName, checked_path
-from .create import require_callable, results, with_random_inputs
+from ..storage.tensor_files.numpy_files import encode_npy, npy_sha256
+from .create import results, with_random_inputs
 
 
 @dataclass(frozen=True)
@@ -50,9 +50,7 @@ def verify(
     Args:
         golden: Its folder.
         model: The model, if it is not where the manifest says.
-        engine: `native` or `soft`.
-        threads: The default is all cores.
-        progress: Called after each node, with the number done and the total.
+        engine, threads, progress: As for `write_golden`.
 
     Returns:
         A result that is true if the golden verified, with its `digest` and a list of `problems`.
@@ -67,7 +65,6 @@ def verify(
         []
     """
     top, models = checked_path(golden, "golden"), Models(model)
-    require_callable(progress)
     folders, digests, problems = sample_folders(top), [], []
     several = folders != [top]
     has_list = several and manifest.is_in(top, manifest.SAMPLES)
@@ -150,7 +147,7 @@ def _recompute(
     hooks = {"replace": restore} if reach else {}
     for name, array in results(plan, engine, feeds, set(pending), progress, content.seed, **hooks):
         entry = pending.pop(name, None)
-        computed = (array.dtype.name, list(array.shape), npy.sha256(npy.encode(array)))
+        computed = (array.dtype.name, list(array.shape), npy_sha256(encode_npy(array)))
         if entry is None or computed == (entry.dtype, entry.shape, entry.sha256):
             continue
         difference = compare_arrays(name, stored(name), array).summary()
@@ -211,7 +208,7 @@ def _wrongly_seeded(content: Manifest, feeds: Mapping[str, Array]) -> Iterator[s
             yield f"tensor {name!r} is listed as seeded, but is no input or has no seed"
             continue
         drawn = seeded.draw(entry.seeded, content.seed, name, feeds[name].shape, feeds[name].dtype)
-        if npy.sha256(npy.encode(drawn)) != entry.sha256:
+        if npy_sha256(encode_npy(drawn)) != entry.sha256:
             yield f"input {name!r} is not what seed {content.seed} gives"
 
 

@@ -1,7 +1,5 @@
 """A model as plain data, whatever it was read from."""
 
-from __future__ import annotations
-
 import heapq
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -52,7 +50,7 @@ class Node:
         for graph in self.subgraphs():
             yield from graph.captured()
 
-    def subgraphs(self) -> list[Graph]:
+    def subgraphs(self) -> list["Graph"]:
         return [value for value in self.attributes.values() if isinstance(value, Graph)]
 
     def __str__(self) -> str:
@@ -115,6 +113,8 @@ class Model:
     sha256: Callable[[], str]
     # The sizes that named dimensions get when inputs are seeded.
     default_dims: dict[str, int] = field(default_factory=dict)
+    # Its file on this machine, if any, then those beside it that hold its weights.
+    files: tuple[Path, ...] = ()
     # What reports should say of an output beyond its errors, by the output's name.
     output_metrics: Mapping[str, OutputMetric] = field(default_factory=dict)
 

@@ -4,6 +4,7 @@ Floats of 8 bits or fewer are arrays too, since they are only ever moved or conv
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -14,7 +15,27 @@ from softfloat.protocol import Array, Engine, Tensor
 
 from ..errors import RefnxError
 
+
+@dataclass(frozen=True)
+class TensorList:
+    """An ONNX sequence. `size` counts the elements of all its tensors."""
+
+    items: tuple["Value", ...]
+    size: int
+
+    @staticmethod
+    def of(*items: "Value") -> "TensorList":
+        return TensorList(items, sum(item.size for item in items))
+
+
+class Absent:
+    """An optional that holds nothing. One that holds something is that thing itself."""
+
+
 Value: TypeAlias = Tensor | Array
+Anything: TypeAlias = Value | TensorList | Absent
+# For isinstance: a Value.
+TENSORS = (Tensor, np.ndarray)
 
 FORMAT_OF: dict[np.dtype[Any], Format] = {
     np.dtype(getattr(ml_dtypes, name, name)): format for name, format in STORED_FORMATS.items()

@@ -1,7 +1,5 @@
 """A model's inputs, gathered from arrays and files, or drawn from a seed."""
 
-import logging
-import operator
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -16,14 +14,13 @@ from numpy.typing import ArrayLike
 
 from softfloat.protocol import Array
 
-from ..errors import RefnxError, about, listed
+from ..arguments import FileName, checked_integer, checked_path, checked_seed
+from ..errors import RefnxError, about, listed, log
 from ..graph.feeds import as_array, checked_feeds, require_known
 from ..graph.ir import Graph, Model, Port
 from ..graph.limits import require_size
 from ..storage import seeded
 from ..storage.golden_folders import open_samples
-from ..storage.paths import FileName as FileName
-from ..storage.paths import checked_path
 from ..storage.tensor_files.tensors import UNNAMED, Tensors
 from .seeded_inputs import Sizes, rule_for
 from .type_conversion import to_input_type
@@ -32,8 +29,6 @@ _Item: TypeAlias = Mapping[str, ArrayLike] | FileName
 InputSource: TypeAlias = _Item | Iterable[_Item] | None
 # Some inputs of one sample: for each, its array, or the file and the key that hold it.
 _Part: TypeAlias = Mapping[str, "ArrayLike | _InFile"]
-
-log = logging.getLogger("refnx")
 
 
 @dataclass(frozen=True)
@@ -71,7 +66,7 @@ def samples(
     seed, items = checked_seed(seed), _items(inputs)
     if not isinstance(dims, Mapping | None):
         raise RefnxError(f"dims must map names to sizes, but got a {type(dims).__name__}")
-    dims = {name: _integer(size, f"dimension {name!r}") for name, size in (dims or {}).items()}
+    dims = {name: checked_integer(n, f"dimension {name!r}") for name, n in (dims or {}).items()}
     series: dict[frozenset[str], list[_Part]] = defaultdict(list)
     for item in items:
         for part in _parts(model.graph, item):
@@ -96,15 +91,6 @@ def samples(
 def about_sample(index: int, count: int) -> AbstractContextManager[None]:
     """Name the sample in errors, if there are several."""
     return about(f"sample {index}") if count > 1 else nullcontext()
-
-
-def checked_seed(seed: int | None) -> int | None:
-    return None if seed is None else _integer(seed, "seed")
-
-
-def _integer(value: int, argument: str) -> int:
-    with about(argument, TypeError):
-        return operator.index(value)
 
 
 def _items(inputs: InputSource) -> list[Any]:

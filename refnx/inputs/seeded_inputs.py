@@ -4,25 +4,22 @@ These are guesses from names and from the graph. A golden records what was chose
 guesses never change how an old one verifies.
 """
 
-import logging
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from ..errors import RefnxError, about, listed
+from ..errors import RefnxError, about, listed, log
 from ..graph.ir import Graph, Model, Node, Port
+from ..graph.limits import MAX_RANK
 from ..graph.values import FORMAT_OF
 from ..operators.registry import Operator, find, traits_of
 from ..operators.traits import Trait
 
 _DEFAULT_SIZE = 32
-_MOST_AXES = 64
 # The operators whose result has the shape of their first input, and those where it has the values.
 _SAME_SHAPE = Trait.ELEMENTWISE | Trait.QUANTISATION
 _SAME_VALUES = Trait.MOVES_DATA | Trait.CAST
-
-log = logging.getLogger("refnx")
 
 
 class Sizes:
@@ -54,8 +51,8 @@ class Sizes:
         with about(f"input {port.name!r}"):
             if port.dtype is None or port.shape is None:
                 raise RefnxError("the model does not give its type and rank, so it needs a file")
-            if len(port.shape) > _MOST_AXES:
-                raise RefnxError(f"it has {len(port.shape)} axes, and NumPy allows {_MOST_AXES}")
+            if len(port.shape) > MAX_RANK:
+                raise RefnxError(f"it has {len(port.shape)} axes, and NumPy allows {MAX_RANK}")
         pairs = enumerate(zip(port.shape, _dim_names(port), strict=True))
         return tuple(
             size if isinstance(size, int) else self._size(name, port, axis)

@@ -1,6 +1,5 @@
 """Converting an array to its input's type, where that keeps its meaning."""
 
-import logging
 from typing import Any
 
 import numpy as np
@@ -8,18 +7,16 @@ import numpy as np
 import softfloat
 from softfloat.protocol import Array
 
-from ..errors import RefnxError
+from ..errors import RefnxError, log
 from ..graph.ir import Port
-from ..graph.values import DTYPES, FORMAT_OF, native_order
+from ..graph.values import DTYPES, FORMAT_OF
 
 _BLOCK = 1 << 18
-
-log = logging.getLogger("refnx")
 
 
 def to_input_type(port: Port, array: Array) -> Array:
     """Floats are rounded to nearest even, and must not overflow. All else must keep its value."""
-    array, dtype = native_order(array), port.dtype
+    dtype = port.dtype
     if dtype is None or array.dtype == dtype or array.dtype.name not in DTYPES:
         return array
     mismatch = f"expected {dtype}, got {array.dtype}"
@@ -48,8 +45,7 @@ def _converted(array: Array, dtype: np.dtype[Any]) -> Array:
     if dtype in FORMAT_OF and array.dtype in FORMAT_OF:
         # The hardware's conversion would follow whatever rounding mode is set.
         bits, to = softfloat.to_bits(array), FORMAT_OF[dtype]
-        return softfloat.from_bits(
-            softfloat.convert(bits, to=to, format=FORMAT_OF[array.dtype]), format=to
-        ).view(dtype)
+        rounded = softfloat.convert(bits, to=to, format=FORMAT_OF[array.dtype])
+        return softfloat.from_bits(rounded, format=to).view(dtype)
     with np.errstate(all="ignore"):
         return array.astype(dtype)

@@ -9,11 +9,11 @@ from softfloat.formats import F64
 from softfloat.protocol import Number, Tensor
 from softfloat.views import broadcast_shape
 
-from ..errors import RefnxError
+from ..errors import RefnxError, one_of
 from ..graph.ir import Node
 from ..graph.values import Value, constant_like
 from .arithmetic import binary, maximum
-from .checks import checked_axis, integer_array, one_of, require_shape
+from .checks import checked_axis, integer_array, require_shape
 from .elements import choose, clipped, flattened, joined, moved_axis
 from .registry import Context, operator
 from .traits import Trait

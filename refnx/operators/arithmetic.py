@@ -10,9 +10,9 @@ import numpy as np
 from softfloat.formats import F64
 from softfloat.protocol import Array, Engine, Tensor
 
-from ..errors import RefnxError
+from ..errors import RefnxError, one_of
 from ..graph.values import Value, constant_like, numbers
-from .checks import integer_array, one_of, reshaped
+from .checks import integer_array, reshaped
 from .elements import choose, clipped
 from .logic import compare
 from .registry import Context, operator

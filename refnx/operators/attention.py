@@ -11,10 +11,10 @@ from softfloat.protocol import Array, Number, Tensor
 from softfloat.recipes import widened
 from softfloat.views import broadcast, broadcast_shape
 
-from ..errors import RefnxError
+from ..errors import RefnxError, one_of
 from ..graph.limits import require_size
 from ..graph.values import Value, move, numbers
-from .checks import checked_indices, integer_array, one_of, require_shape, reshaped
+from .checks import checked_indices, integer_array, require_shape, reshaped
 from .elements import choose, joined, stacked, taken
 from .indexing import padded_to
 from .registry import Context, operator

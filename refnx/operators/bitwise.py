@@ -7,9 +7,9 @@ import numpy as np
 
 from softfloat.protocol import Array
 
-from ..errors import RefnxError
+from ..errors import RefnxError, one_of
 from ..storage.onnx_tensors import dtype_of_code
-from .checks import checked_axis, integer_array, one_of, scalar
+from .checks import checked_axis, integer_array, scalar
 from .registry import operator
 from .traits import Trait
 

@@ -12,11 +12,10 @@ from softfloat.protocol import Array, Engine, Tensor
 from softfloat.recipes import widened
 from softfloat.rounding import Rounding
 
-from ..errors import RefnxError
+from ..errors import RefnxError, one_of
 from ..graph.ir import Node
 from ..graph.values import FORMAT_OF, PACKED_BITS, Value, dtype_of, to_array, to_value
 from ..storage.onnx_tensors import dtype_of_code
-from .checks import one_of
 from .registry import Context, operator
 from .traits import Trait
 

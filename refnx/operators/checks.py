@@ -15,11 +15,6 @@ from ..graph.values import Value, numbers
 from .elements import Same, with_shape
 
 
-def one_of(name: str, value: object, *choices: object) -> None:
-    if value not in choices:
-        raise RefnxError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
-
-
 def require_shape(name: str, x: Value | None, *shape: int | str | EllipsisType) -> None:
     """An input that is left out passes. A string stands for any size, and `...` for any axes."""
     if x is None or x.shape == shape:

@@ -10,9 +10,8 @@ from softfloat.protocol import Array
 
 from ..errors import RefnxError
 from ..graph import limits
-from ..graph.containers import TENSORS, Anything, TensorList
 from ..graph.ir import Graph, Port
-from ..graph.values import Value, to_value
+from ..graph.values import TENSORS, Anything, TensorList, Value, to_value
 from .checks import checked_axis, checked_lengths, require_shape, scalar
 from .elements import moved_axis, stacked
 from .indexing import padded_to

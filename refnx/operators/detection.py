@@ -9,9 +9,9 @@ import numpy as np
 
 from softfloat.protocol import Array, Tensor
 
-from ..errors import RefnxError
+from ..errors import RefnxError, one_of
 from ..graph.limits import require_size
-from .checks import checked_indices, one_of, require_shape, reshaped, scalar
+from .checks import checked_indices, require_shape, reshaped, scalar
 from .elements import as_rows, choose, clipped, exact_values, sort_keys, stacked
 from .registry import operator
 from .traits import Trait

@@ -6,7 +6,7 @@ import numpy as np
 
 from softfloat.protocol import Array, Tensor
 
-from ..errors import RefnxError
+from ..errors import RefnxError, one_of
 from ..graph.limits import require_size
 from ..graph.values import Value, constant_like, move
 from .checks import (
@@ -15,7 +15,6 @@ from .checks import (
     checked_indices,
     checked_lengths,
     integers,
-    one_of,
     require_shape,
     reshaped,
     scalar,

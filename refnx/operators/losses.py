@@ -6,8 +6,9 @@ import numpy as np
 
 from softfloat.protocol import Array, Tensor
 
+from ..errors import one_of
 from .activations import log_softmax
-from .checks import checked_indices, one_of, require_shape, reshaped
+from .checks import checked_indices, require_shape, reshaped
 from .elements import choose
 from .indexing import element_index
 from .registry import operator

@@ -7,10 +7,10 @@ from softfloat import recipes
 from softfloat.protocol import Number, Tensor
 from softfloat.recipes import per_channel, widened
 
-from ..errors import RefnxError
+from ..errors import RefnxError, one_of
 from ..graph.limits import require_size
 from .casts import cast
-from .checks import checked_axes, checked_axis, one_of, reshaped
+from .checks import checked_axes, checked_axis, reshaped
 from .elements import as_rows, choose, flattened, moved_axis
 from .indexing import padded
 from .registry import Context, operator

@@ -10,9 +10,9 @@ import numpy as np
 from softfloat.products import matmul
 from softfloat.protocol import Array, Tensor
 
-from ..errors import RefnxError
+from ..errors import RefnxError, one_of
 from ..graph.limits import require_size
-from .checks import checked_lengths, one_of, require_shape
+from .checks import checked_lengths, require_shape
 from .elements import choose, clipped, filled, stacked
 from .registry import OPERATORS, operator
 from .traits import Trait

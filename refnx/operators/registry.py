@@ -22,9 +22,8 @@ from softfloat.protocol import Array, Engine, Tensor
 from softfloat.recipes import widened
 
 from ..errors import RefnxError, listed
-from ..graph.containers import Absent, Anything, TensorList
 from ..graph.ir import Graph, Node
-from ..graph.values import dtype_of
+from ..graph.values import Absent, Anything, TensorList, dtype_of
 from .traits import Trait
 
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -14,10 +14,10 @@ from softfloat.protocol import Array, Tensor
 from softfloat.recipes import widened
 from softfloat.rounding import round_rational
 
-from ..errors import RefnxError
+from ..errors import RefnxError, one_of
 from ..graph.limits import require_size
 from ..graph.values import Value, constant_like, move, to_value
-from .checks import checked_axes, finite, integers, one_of
+from .checks import checked_axes, finite, integers
 from .elements import (
     along,
     choose,

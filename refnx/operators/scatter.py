@@ -9,10 +9,10 @@ import numpy as np
 from softfloat.protocol import Array, Tensor
 from softfloat.recipes import widened
 
-from ..errors import RefnxError
+from ..errors import RefnxError, one_of
 from ..graph.limits import require_size
 from ..graph.values import Value, move, numbers
-from .checks import checked_axis, checked_shape, integers, one_of, require_shape, reshaped
+from .checks import checked_axis, checked_shape, integers, require_shape, reshaped
 from .elements import filled, joined, moved_axis, with_shape
 from .indexing import element_index, tuple_index
 from .reductions import row_max, row_mean, row_min, row_product, row_sum

@@ -11,10 +11,9 @@ from softfloat.protocol import Tensor
 from softfloat.views import broadcast_shape
 
 from ..errors import RefnxError, listed
-from ..graph.containers import TENSORS
 from ..graph.ir import Node
 from ..graph.limits import require_size
-from ..graph.values import dtype_of
+from ..graph.values import TENSORS, dtype_of
 
 
 @dataclass(frozen=True)

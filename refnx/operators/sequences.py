@@ -5,10 +5,9 @@ import numpy as np
 from softfloat.protocol import Array
 
 from ..errors import RefnxError
-from ..graph.containers import Absent, Anything, TensorList
 from ..graph.ir import Port
 from ..graph.limits import ITERATIONS
-from ..graph.values import Value, dtype_of
+from ..graph.values import Absent, Anything, TensorList, Value, dtype_of
 from .checks import checked_axis, integers, scalar
 from .elements import joined, moved_axis, stacked
 from .registry import operator

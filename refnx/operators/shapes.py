@@ -8,12 +8,11 @@ import numpy as np
 from softfloat.protocol import Array
 from softfloat.views import broadcast_shape
 
-from ..errors import RefnxError
-from ..graph.containers import Anything
+from ..errors import RefnxError, one_of
 from ..graph.ir import Node
 from ..graph.limits import require_size
-from ..graph.values import Value, move
-from .checks import checked_axes, checked_axis, checked_shape, integers, one_of, require_shape
+from ..graph.values import Anything, Value, move
+from .checks import checked_axes, checked_axis, checked_shape, integers, require_shape
 from .elements import flattened, joined, with_shape
 from .registry import Context, operator
 from .traits import Trait

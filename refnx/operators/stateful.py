@@ -6,10 +6,10 @@ from softfloat import products
 from softfloat.protocol import Tensor
 from softfloat.recipes import widened
 
-from ..errors import RefnxError
+from ..errors import RefnxError, one_of
 from ..graph.limits import require_size
 from .attention import merge_heads, split_heads
-from .checks import one_of, require_shape
+from .checks import require_shape
 from .elements import filled, joined, taken
 from .indexing import padded
 from .products import conv

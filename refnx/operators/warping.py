@@ -11,10 +11,10 @@ from softfloat.products import matmul
 from softfloat.protocol import Array, Tensor
 from softfloat.recipes import widened
 
-from ..errors import RefnxError
+from ..errors import RefnxError, one_of
 from ..graph.ir import Node
 from ..graph.limits import require_size
-from .checks import integers, one_of, require_shape, reshaped
+from .checks import integers, require_shape, reshaped
 from .elements import along, clipped, from_ratios, stacked, taken, weighted_sum
 from .indexing import boundary_indices, padded
 from .products import conv

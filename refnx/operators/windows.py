@@ -10,9 +10,8 @@ import numpy as np
 from softfloat.protocol import Array
 from softfloat.windows import Window
 
-from ..errors import RefnxError
+from ..errors import RefnxError, one_of
 from ..graph.limits import require_size
-from .checks import one_of
 
 
 def explicit_window(

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from ..arguments import FileName
 from ..errors import RefnxError, about
-from ..inputs.samples import FileName
 from ..storage.atomic import write_file
 from ..storage.manifest import NAME, SAMPLES
 from .content import Content

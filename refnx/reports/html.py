@@ -1,14 +1,12 @@
 """A report as one HTML file that needs nothing else."""
 
-from __future__ import annotations
-
 import math
 from importlib.resources import files
 from typing import Any
 
 import numpy as np
 
-from ..errors import RefnxError, printable
+from ..errors import import_optional, printable
 from .content import VERDICTS, Chart, Content
 from .terminal import headline, rows
 
@@ -18,11 +16,7 @@ _DECADES = 12
 
 
 def require_jinja() -> Any:
-    try:
-        import jinja2
-    except ImportError:
-        raise RefnxError("an HTML report needs Jinja2: pip install jinja2") from None
-    return jinja2
+    return import_optional("jinja2", needed_by="an HTML report")
 
 
 def html(report: Content) -> str:

@@ -1,7 +1,5 @@
 """How far a run's outputs are from the reference's, end to end."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Small summaries of one tensor's errors, for drawing."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import ml_dtypes

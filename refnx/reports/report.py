@@ -1,7 +1,5 @@
 """The report that users hold. Every name here without an underscore is public."""
 
-from __future__ import annotations
-
 from rich.table import Table
 
 from .content import Content

@@ -1,7 +1,5 @@
 """A report in one screen of text."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 

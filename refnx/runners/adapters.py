@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import RefnxError, about
-from .base import import_optional, runtime_errors
+from ..errors import RefnxError, about, import_optional
+from .base import runtime_errors
 
 PROVIDERS = {
     "cpu": "CPUExecutionProvider",

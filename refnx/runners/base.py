@@ -5,7 +5,6 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -101,14 +100,6 @@ class CompilingRunner(Runner):
         exposed = replace(graph, outputs=(*graph.outputs, *map(Port, extra)))
         write_model(replace(self.model, graph=exposed), path)
         return path
-
-
-def import_optional(module: str, package: str) -> Any:
-    try:
-        return import_module(module)
-    except ImportError as error:
-        cause = "" if error.name == module else f" ({printable(error)})"
-        raise RefnxError(f"it needs {package}{cause}: pip install {package}") from None
 
 
 @contextmanager

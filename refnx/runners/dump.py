@@ -1,20 +1,18 @@
 """A runner's results, stored in a golden's layout."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from ..arguments import FileName, checked_path, keeps_all
+from ..errors import log
 from ..frontends.sources import ModelSource, load_model, location
 from ..inputs.samples import InputSource, about_sample, samples
-from ..storage.golden_folders import Writer, keeps_all
-from ..storage.paths import FileName, checked_path
+from ..storage.golden_folders import Writer
 from .capture import capture, warnings_of
 from .registry import open_runner
-
-log = logging.getLogger("refnx")
 
 
 @dataclass(frozen=True)
@@ -38,7 +36,7 @@ def run(
     """Run a model on the fast path or another runtime, and store its tensors as a dump.
 
     Args:
-        model: As for `write_golden`, and so are `inputs`, `seed`, `dims` and `threads`.
+        model, inputs, seed, dims, threads: As for `write_golden`.
         out: A new or empty folder, or an earlier dump.
         on: `fast`, `cpu`, `cuda`, `directml`, `webgpu` or `openvino`, with any options, as in
             `directml:1`.
@@ -54,12 +52,8 @@ def run(
         >>> refnx.run("resblock", "fast.dump", dims={"H": 4, "W": 4}).records[0]["device"]
         'CPU'
     """
-    expose, folder, loaded, records = (
-        keeps_all(keep),
-        checked_path(out, "out"),
-        load_model(model),
-        [],
-    )
+    expose, folder, loaded = keeps_all(keep), checked_path(out, "out"), load_model(model)
+    records = []
     pending, model_sha256 = samples(loaded, inputs, seed, dims), cache(loaded.sha256)
     with (
         Writer(folder, len(pending), kind="dump") as writer,

@@ -1,6 +1,5 @@
 """ONNX Runtime's providers. Each silent fallback to the CPU is refused or reported."""
 
-import logging
 import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -15,15 +14,13 @@ from onnx import TensorProto, helper
 
 from softfloat.protocol import Array
 
-from ..errors import RefnxError, listed
+from ..errors import RefnxError, listed, log
 from ..graph.ir import Model
 from ..graph.values import PACKED_BITS
 from ..storage.onnx_tensors import TensorReader
 from ..storage.tensor_files.tensors import npy_type
 from .adapters import PROVIDERS, onnx_runtime, select_adapter
 from .base import CompilingRunner, RunnerSpec, runtime_errors
-
-log = logging.getLogger("refnx")
 
 _CPU = PROVIDERS["cpu"]
 # The output types that its `run` cannot turn into arrays.

@@ -10,15 +10,15 @@ import numpy as np
 
 from softfloat.protocol import Array
 
-from ..errors import RefnxError, listed
+from ..errors import RefnxError, import_optional, listed
 from ..graph.ir import Model
-from .base import CompilingRunner, RunnerSpec, import_optional, runtime_errors
+from .base import CompilingRunner, RunnerSpec, runtime_errors
 
 
 class OpenVino(CompilingRunner):
     def __init__(self, spec: RunnerSpec, model: Model, threads: int | None) -> None:
         super().__init__(spec, model, threads)
-        self._module = import_optional("openvino", "openvino")
+        self._module = import_optional("openvino")
         with runtime_errors():
             self._core = self._module.Core()
             capabilities = self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..engines.library import check_threads
-from ..errors import RefnxError, about, listed
+from ..errors import RefnxError, about, listed, one_of
 from ..frontends.graph_builder import Builder
 from ..frontends.sources import ModelSource, load_model
 from ..graph.ir import Port
@@ -30,8 +30,7 @@ RUNNERS: dict[str, tuple[type[Runner], tuple[str, ...]]] = {
 
 def parse(text: str) -> RunnerSpec:
     name, _, rest = str(text).partition(":")
-    if name not in RUNNERS:
-        raise RefnxError(f"there is no runner {name!r}; choose from {', '.join(RUNNERS)}")
+    one_of("the runner", name, *RUNNERS)
     options, known = rest.split(",") if rest else [], RUNNERS[name][1]
     numbers = [int(option) for option in options if option.isdecimal() and name in GPUS]
     flags = [option for option in options if option in known]

@@ -10,11 +10,11 @@ from softfloat.protocol import Array
 
 from ..errors import RefnxError, about
 from ..graph.values import DTYPES
-from . import manifest, npy
+from . import manifest
 from .atomic import AtomicFolder, current, is_empty
 from .manifest import Entry, Manifest
 from .tensor_files.formats import numbered_samples, open_file, open_folder
-from .tensor_files.numpy_files import read_npy
+from .tensor_files.numpy_files import encode_npy, npy_sha256, read_npy
 from .tensor_files.tensors import Stored, Tensors, npy_type
 
 
@@ -34,8 +34,8 @@ class Writer(AtomicFolder):
         return Path(str(len(self.digests)) if self._count > 1 else "")
 
     def add(self, name: str, role: str, array: Array, seeded: dict[str, Any] | None = None) -> None:
-        encoded = npy.encode(array)
-        sha256 = npy.sha256(encoded)
+        encoded = encode_npy(array)
+        sha256 = npy_sha256(encoded)
         # A file is named by its content, so adding it cannot harm an old golden.
         file = f"{sha256[:32]}.npy"
         if not (self.hidden / self.subfolder / file).exists():
@@ -138,10 +138,3 @@ def _open(path: Path, runner: str) -> list[Tensors]:
     entries = manifest.read(path).tensors.items()
     stored = {n: Stored(partial(read_tensor, path, n, entry), entry.role) for n, entry in entries}
     return [Tensors(path, stored)]
-
-
-def keeps_all(keep: str) -> bool:
-    """Whether the `keep` option asks for the intermediate tensors too."""
-    if keep not in ("outputs", "all"):
-        raise RefnxError(f"keep must be 'outputs' or 'all', not {keep!r}")
-    return keep == "all"

@@ -2,6 +2,7 @@
 
 import mmap
 import os
+from collections.abc import Callable
 from math import lcm, prod
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -12,7 +13,7 @@ from onnx import TensorProto, helper
 from softfloat.protocol import Array
 
 from ..errors import RefnxError, about
-from ..graph.limits import element_count
+from ..graph.limits import MAX_RANK, element_count
 from ..graph.values import DTYPES, PACKED_BITS, native_order
 
 # From the installed onnx's side, which may not know the newest types.
@@ -42,7 +43,7 @@ def field_bytes(message: Any, name: str) -> bytes:
     return bytes(alone.SerializeToString())
 
 
-def relative_location(location: str | bytes) -> Path:
+def _relative_location(location: str | bytes) -> Path:
     """The file that external data names, as a path that cannot leave the model's folder."""
     if not isinstance(location, str) or "\0" in location:
         raise RefnxError("its name is damaged")
@@ -54,11 +55,12 @@ def relative_location(location: str | bytes) -> Path:
 
 
 class TensorReader:
-    """Reads the tensors of the model at `path`. External data is mapped, not loaded."""
+    """Reads the tensors of the model at `path`. External data is mapped, after any `fetch`."""
 
-    def __init__(self, path: Path | None) -> None:
-        self._path = path
-        self._files: dict[str, memoryview] = {}
+    def __init__(self, path: Path | None, fetch: Callable[[Path], object] | None = None) -> None:
+        self._path, self._fetch = path, fetch
+        # The external files, by their paths from the model's folder.
+        self.files: dict[Path, memoryview] = {}
         # The bytes of each external tensor, in the order of reading.
         self.external: list[memoryview] = []
 
@@ -68,7 +70,7 @@ class TensorReader:
             if min(shape, default=0) < 0:
                 raise RefnxError(f"its shape {list(shape)} has a negative size")
             # NumPy's limits, which hold for an empty array too.
-            if len(shape) > 64 or element_count(shape) * dtype.itemsize >= 1 << 63:
+            if len(shape) > MAX_RANK or element_count(shape) * dtype.itemsize >= 1 << 63:
                 raise RefnxError("its shape has more axes or elements than an array can have")
             width = PACKED_BITS.get(dtype, 8 * dtype.itemsize)
             size = -(-prod(shape) * width // 8)
@@ -87,20 +89,22 @@ class TensorReader:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = entries.get("location", "")
         with about(f"external data {location!r}"):
-            if location not in self._files:
-                self._files[location] = _mapped(self._confined(location))
+            if (name := _relative_location(location)) not in self.files:
+                self.files[name] = _mapped(self._confined(name))
             with about("its offset and length", ValueError):
                 start, length = int(entries.get("offset") or 0), int(entries.get("length") or size)
-            whole, end = self._files[location], start + length
+            whole, end = self.files[name], start + length
             if not 0 <= start <= end <= len(whole):
                 raise RefnxError(f"the file has {len(whole)} bytes, but needs {start} to {end}")
         self.external.append(whole[start:end])
         return self.external[-1]
 
-    def _confined(self, location: str) -> Path:
+    def _confined(self, name: Path) -> Path:
         if self._path is None:
             raise RefnxError("a model in memory has no folder to find it in; pass the model's path")
-        path = self._path.parent / relative_location(location)
+        if self._fetch:
+            self._fetch(name)
+        path = self._path.parent / name
         # A link may lead to where the model's own link leads, as in the Hugging Face cache.
         homes = (self._path.parent.resolve(), self._path.resolve().parent)
         if not any(map(Path(os.path.realpath(path)).is_relative_to, homes)):

@@ -1,30 +1,26 @@
 """The backbone for applications: on a GPU while that works, and otherwise on the CPU."""
 
-import logging
 import os
 import threading
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
-from typing import Self
 
 from numpy.typing import ArrayLike
 
 from softfloat.protocol import Array
 
+from ..arguments import FileName, checked_path
 from ..engines.library import check_threads
-from ..errors import RefnxError, about
+from ..errors import RefnxError, about, log
 from ..frontends.vit.graph import Options
 from ..graph.feeds import checked_feeds
 from ..runners.adapters import adapters, onnx_runtime
 from ..runners.base import Runner
 from ..runners.registry import GPUS, open_runner, parse, try_runner
-from ..storage.paths import FileName, checked_path
 from ..version import installed_version
 from .cache import Cache, default_folder
 from .probe import require_finite
-
-log = logging.getLogger("refnx")
 
 # ViT-H's mixed weights take 1.3 GB. A card sold as 3 GB reports a little under 3,072 MB.
 _LEAST_MEGABYTES = 2900
@@ -40,7 +36,7 @@ class Result:
     cache_key: str
 
 
-class Backbone:
+class Backbone(AbstractContextManager["Backbone"]):
     """Runs a checkpoint on a GPU, or on the CPU once a GPU fails. Calls from threads take turns.
 
     Args:
@@ -86,7 +82,7 @@ class Backbone:
         return self._device_and_key[1]
 
     def run(self, x: ArrayLike, /) -> Result:
-        """Run the variant on its input, `image` or `tokens`, which must be finite float32.
+        """Run the variant on `x`, its `image` or `tokens`, which must be finite float32.
 
         Returns:
             The `outputs` by name, the `device` that computed them, and their `cache_key`.
@@ -109,9 +105,6 @@ class Backbone:
         """Free the GPU's memory."""
         with self._lock:
             self._runner.close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()

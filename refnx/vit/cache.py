@@ -10,10 +10,10 @@ from pathlib import Path
 
 import platformdirs
 
+from ..arguments import require_file
 from ..errors import RefnxError, about
 from ..frontends.sources import load_model
 from ..frontends.vit import graph
-from ..frontends.vit.checkpoint import require_file
 from ..frontends.vit.graph import Options
 from ..graph.ir import Model
 from ..operators.corrections import numerics

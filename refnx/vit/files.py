@@ -1,13 +1,12 @@
 """From a checkpoint to an ONNX file."""
 
 import shutil
-from pathlib import Path
 
+from ..arguments import FileName, checked_path
 from ..errors import RefnxError, about
-from ..frontends.onnx_writer import FileWriter
+from ..frontends.onnx_writer import FileWriter, overwrites
 from ..frontends.vit.checkpoint import open_checkpoint
 from ..frontends.vit.graph import Network, Options
-from ..storage.paths import FileName, checked_path
 
 # Bytes for the graph itself, the padding between weights and a probe's tensors.
 _MARGIN = 32 << 20
@@ -41,7 +40,7 @@ def build(
     with about(source):
         network = Network(tensors, options)
     with about(path):
-        if any(p.exists() and p.samefile(source) for p in (path, Path(f"{path}.data"))):
+        if overwrites(path, [source]):
             raise RefnxError("writing it would replace the checkpoint")
         home = next(folder for folder in (*path.absolute().parents, path) if folder.exists())
         needed, free = network.size + _MARGIN, shutil.disk_usage(home).free

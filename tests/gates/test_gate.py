@@ -148,7 +148,7 @@ def test_an_f16_product_with_one_term_dropped():
         ("matmul", {"dtype": "int8"}, "dtype must be"),
         ("matmul", {"algorithm": "fft"}, "algorithm must be one of"),
         ("matmul", {"kinds": ["odd"]}, "kinds must be among"),
-        ("matmul", {"bit_exact": "close"}, "unknown arithmetic"),
+        ("matmul", {"bit_exact": "close"}, "arithmetic must be one of"),
         (
             "group_norm",
             {"groups": 4, "channels": 6, "examples": 1, "kinds": "normal"},

@@ -119,7 +119,7 @@ def test_unsupported_operators_are_listed_at_once():
         (["--model", "absent.onnx"], "absent.onnx: no such file"),
         (["--model", "."], "a folder, not a model's file. Its ONNX files: 'm.onnx'"),
         (["--model", "hf://nothing"], "expected hf://owner/repo/path"),
-        (["--arithmetic", "fuzzy"], "unknown arithmetic"),
+        (["--arithmetic", "fuzzy"], "arithmetic must be one of"),
         (["--threads", "0"], "threads must lie between"),
         (["--dim", "batch=2"], "no free dimension 'batch'"),
     ],

@@ -97,7 +97,7 @@ def lost(results):
         ({"broken": (CUDA,)}, "cuda", "did not start"),
         ({"unsupported": ("Conv", "Add", "Swish", "GroupNormalization")}, "cuda", "takes none"),
         ({"tamper": lost}, "directml", r"device has been \x1b[2Jsuspended"),
-        ({}, "gpu", "no runner 'gpu'"),
+        ({}, "gpu", "'openvino', not 'gpu'"),
         ({}, "cpu:0", "takes no options"),
         ({}, "cuda:0,1", "an adapter's number and one of 'tf32'"),
     ],

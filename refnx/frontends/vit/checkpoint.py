@@ -11,9 +11,10 @@ import numpy as np
 
 from softfloat.protocol import Array
 
-from ...errors import RefnxError, about, refuse_lfs_pointer
+from ...errors import RefnxError, about
 from ...graph.values import DTYPES, native_order
-from ...storage.tensor_files import safetensors_files
+from ...storage.tensor_files.formats import first_bytes
+from ...storage.tensor_files.safetensors_files import shapes_and_readers
 from .pickles import Name, PickledTensor, read_pickle
 
 _STORAGES = {
@@ -41,10 +42,7 @@ Checkpoint: TypeAlias = dict[str, Weight]
 def open_checkpoint(path: Path) -> Checkpoint:
     """The tensors at the top of the file or under `state_dict`. None is read yet."""
     with about(path):
-        require_file(path)
-        with path.open("rb") as file:
-            start = file.read(32)
-        refuse_lfs_pointer(start)
+        start = first_bytes(path)
         # A safetensors file starts with a length, whose bytes may look like any signature.
         if start[8:9] != b"{" and path.suffix != ".safetensors":
             if start.startswith(b"PK"):
@@ -55,14 +53,7 @@ def open_checkpoint(path: Path) -> Checkpoint:
                     "load it and save it again with a later PyTorch"
                 )
             raise RefnxError("it is neither a PyTorch zip checkpoint nor a safetensors file")
-    tensors, shapes = safetensors_files.open_safetensors(path), safetensors_files.shapes(path)
-    return {name: Weight(shapes[name], stored.read) for name, stored in tensors.stored.items()}
-
-
-def require_file(path: Path) -> None:
-    """Opening a pipe or a device could block."""
-    if not path.is_file():
-        raise RefnxError("not a file" if path.exists() else "no such file")
+    return {name: Weight(*found) for name, found in shapes_and_readers(path).items()}
 
 
 def _open_zip(path: Path) -> Checkpoint:

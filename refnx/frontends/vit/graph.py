@@ -10,7 +10,7 @@ from onnx import TensorProto
 from softfloat.formats import F16, F32, Format
 from softfloat.rounding import round_rational
 
-from ...errors import RefnxError
+from ...errors import RefnxError, one_of
 from ...graph.ir import Model, Node, Port
 from ..graph_builder import f32_port
 from .checkpoint import Checkpoint
@@ -36,10 +36,8 @@ class Options:
     patch_padding: int = 2
 
     def __post_init__(self) -> None:
-        if self.variant not in VARIANTS:
-            raise RefnxError(f"no variant {self.variant!r}; choose from {', '.join(VARIANTS)}")
-        if self.precision not in ("mixed", "f32"):
-            raise RefnxError(f"precision must be 'mixed' or 'f32', not {self.precision!r}")
+        one_of("variant", self.variant, *VARIANTS)
+        one_of("precision", self.precision, "mixed", "f32")
         if self.heads is not None and (type(self.heads) is not int or self.heads < 1):
             raise RefnxError(f"heads must be a positive integer, not {self.heads!r}")
         # More would add a row and a column of tokens.

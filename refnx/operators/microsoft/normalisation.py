@@ -11,8 +11,8 @@ from softfloat.protocol import Array, Number, Tensor
 from softfloat.recipes import DEFAULT_EPS, per_channel, widened
 from softfloat.views import broadcast
 
-from ...errors import RefnxError
-from ..checks import checked_indices, one_of, require_shape
+from ...errors import RefnxError, one_of
+from ..checks import checked_indices, require_shape
 from ..elements import taken
 from ..normalisation import trailing_rms
 from ..registry import operator

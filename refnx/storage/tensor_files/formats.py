@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
+from ...arguments import require_file
 from ...errors import RefnxError, about, refuse_lfs_pointer
 from . import raw
 from .json_files import RAW_INDEX, open_polygraphy, open_raw_index
 from .numpy_files import PICKLED, open_npz, read_npy
 from .protobuf import open_pb
-from .safetensors_files import open_safetensors
+from .safetensors_files import shapes_and_readers
 from .tensors import UNNAMED, Stored, Tensors
 
 _ONE_TENSOR = (".npy", ".pb", *raw.SUFFIXES)
@@ -19,15 +20,19 @@ _MANY_TENSORS = (".npz", ".safetensors", ".json")
 _NUMBERED = re.compile(r"(?:test_data_set_)?([0-9]+)")
 
 
+def first_bytes(path: Path) -> bytes:
+    """Enough of a file to tell its format."""
+    require_file(path)
+    with path.open("rb") as file:
+        refuse_lfs_pointer(start := file.read(32))
+    return start
+
+
 def open_file(path: Path, runner: str = "") -> list[Tensors]:
     """The samples in a file. Its first bytes tell the format where they can, else its suffix."""
     suffix = path.suffix.lower()
     with about(path):
-        if path.exists() and not path.is_file():
-            raise RefnxError("not a file")
-        with path.open("rb") as file:
-            start = file.read(32)
-        refuse_lfs_pointer(start)
+        start = first_bytes(path)
     if start.startswith(np.lib.format.MAGIC_PREFIX):
         return [Tensors(path, {UNNAMED: Stored(partial(read_npy, path))})]
     if suffix in raw.SUFFIXES:
@@ -35,7 +40,8 @@ def open_file(path: Path, runner: str = "") -> list[Tensors]:
     if suffix == ".pb":
         return [open_pb(path)]
     if suffix == ".safetensors":
-        return [open_safetensors(path)]
+        found = shapes_and_readers(path).items()
+        return [Tensors(path, {name: Stored(read) for name, (_, read) in found})]
     if start.startswith(b"PK"):
         return [open_npz(path)]
     if suffix == ".json" or start.lstrip().startswith((b"[", b"{")):

@@ -9,6 +9,7 @@ import numpy as np
 
 from softfloat.protocol import Array
 
+from ...arguments import require_file
 from ...errors import RefnxError, about
 from ...graph.values import native_order
 
@@ -17,9 +18,7 @@ SUFFIXES = (".bin", ".raw", ".dat")
 
 def read_bytes(path: Path) -> Array:
     with about(path):
-        # Reading a pipe could wait for ever.
-        if not path.is_file():
-            raise RefnxError("no such file")
+        require_file(path)
         return np.fromfile(path, np.uint8)
 
 

@@ -1,6 +1,6 @@
 """Safetensors files, through their own library."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -8,18 +8,13 @@ from typing import Any
 
 from softfloat.protocol import Array
 
-from ...errors import RefnxError, about, printable
-from .tensors import Stored, Tensors
+from ...errors import RefnxError, about, import_optional, printable
 
 
-def open_safetensors(path: Path) -> Tensors:
+def shapes_and_readers(path: Path) -> dict[str, tuple[tuple[int, ...], Callable[[], Array]]]:
     with _opened(path) as file:
-        return Tensors(path, {n: Stored(partial(_read, path, n)) for n in file.offset_keys()})
-
-
-def shapes(path: Path) -> dict[str, tuple[int, ...]]:
-    with _opened(path) as file:
-        return {name: tuple(file.get_slice(name).get_shape()) for name in file.offset_keys()}
+        shapes = {name: tuple(file.get_slice(name).get_shape()) for name in file.offset_keys()}
+    return {name: (shape, partial(_read, path, name)) for name, shape in shapes.items()}
 
 
 def _read(path: Path, name: str) -> Array:
@@ -37,12 +32,9 @@ def _read(path: Path, name: str) -> Array:
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
     with about(path):
+        library = import_optional("safetensors", needed_by="reading it")
         try:
-            from safetensors import SafetensorError, safe_open
-        except ImportError:
-            raise RefnxError("reading it needs safetensors: pip install safetensors") from None
-        try:
-            with safe_open(path, "numpy") as file:
+            with library.safe_open(path, "numpy") as file:
                 yield file
-        except SafetensorError as error:
+        except library.SafetensorError as error:
             raise RefnxError(f"the file is truncated or damaged ({printable(error)})") from None
