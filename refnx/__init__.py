@@ -9,12 +9,12 @@ if TYPE_CHECKING:
     from .audit.run import run_audit
     from .execution.interpreter import Interpreter
     from .forecast.run import run_forecast
-    from .frontends.convert import convert
+    from .frontends.sources import convert
     from .golden.compare import diff
     from .golden.create import write_golden
     from .golden.export import export
     from .golden.verify import verify
-    from .runners.dump import run
+    from .runners.capture import run
     from .runners.registry import devices
 
 __all__ = [
@@ -35,11 +35,11 @@ __all__ = [
 # Imported on first use, so that `refnx --help` does not wait for NumPy and onnx.
 _HOMES = {
     "Interpreter": ".execution.interpreter",
-    "convert": ".frontends.convert",
+    "convert": ".frontends.sources",
     "devices": ".runners.registry",
     "diff": ".golden.compare",
     "export": ".golden.export",
-    "run": ".runners.dump",
+    "run": ".runners.capture",
     "run_forecast": ".forecast.run",
     "run_audit": ".audit.run",
     "verify": ".golden.verify",

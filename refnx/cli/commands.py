@@ -6,13 +6,12 @@ from typing import Any
 
 import refnx
 
-from ..engines.library import description
+from ..engines.library import description, installed_version
 from ..errors import RefnxError, printable
 from ..judging.metrics import Difference
 from ..reports.content import VERDICTS
 from ..runners.registry import parse
 from ..storage.golden_folders import open_samples, sample_folders
-from ..version import installed_version
 from .display import print_table, print_written, show, showing_progress
 
 

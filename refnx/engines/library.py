@@ -4,6 +4,7 @@ import os
 import struct
 import sys
 from functools import cache, lru_cache
+from importlib import metadata
 from itertools import count, takewhile
 from numbers import Integral
 from pathlib import Path
@@ -110,6 +111,11 @@ def falls_back() -> bool:
     return True
 
 
+def installed_version() -> str | None:
+    """None in a source tree that is not installed."""
+    return next((found.version for found in metadata.distributions(name="refnx-onnx")), None)
+
+
 def description() -> str:
     """What this installation computes with."""
     if not _path():
@@ -124,10 +130,8 @@ def _path() -> Path | None:
     if chosen := os.environ.get("REFNX_LIBRARY"):
         return Path(chosen)
     # An editable install keeps the sources and the built files in different folders.
-    return next(
-        (p for home in sys.modules["refnx"].__path__ for p in Path(home).glob("lib/librefnx.*")),
-        None,
-    )
+    homes = map(Path, sys.modules["refnx"].__path__)
+    return next((path for home in homes for path in home.glob("lib/librefnx.*")), None)
 
 
 @cache

@@ -1,4 +1,4 @@
-"""The reference interpreter."""
+"""The reference interpreter, and what the fast one shares with it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -6,14 +6,46 @@ from typing import Any
 
 import numpy as np
 
+from ..arguments import checked_integer
 from ..engines import make_engine
-from ..errors import RefnxError, about
-from ..frontends.sources import ModelSource
+from ..errors import RefnxError, about, listed
+from ..frontends.sources import ModelSource, load_model
 from ..graph.feeds import checked_feeds
 from ..graph.ir import Graph, Port
 from ..graph.values import Absent, Anything, TensorList, to_array, to_value
 from ..operators.registry import Scope
-from .base_interpreter import BaseInterpreter
+from .plan import Plan
+
+
+class BaseInterpreter:
+    """Loads a model, and checks that all its nodes are supported."""
+
+    def __init__(self, model: ModelSource, seed: int, *, containers: bool) -> None:
+        self._seed = checked_integer(seed, "seed")
+        loaded = load_model(model)
+        self._graph, self._opsets = loaded.graph, loaded.opsets
+        with about(loaded):
+            self._plan = Plan(loaded.graph, loaded.opsets, containers=containers)
+        self._defined = loaded.graph.defined()
+
+    @property
+    def input_names(self) -> list[str]:
+        """The inputs that must be fed."""
+        return [port.name for port in self._graph.required_inputs()]
+
+    @property
+    def output_names(self) -> list[str]:
+        """The model's outputs, in the order in which `run` returns them."""
+        return [port.name for port in self._graph.outputs]
+
+    def _requested(self, output_names: Sequence[str] | None) -> list[str]:
+        if isinstance(output_names, str):
+            raise RefnxError(f"output_names is a list or None: try [{output_names!r}]")
+        with about("output_names", TypeError):
+            names = [] if output_names is None else list(output_names)
+        if unknown := [n for n in names if not isinstance(n, str) or n not in self._defined]:
+            raise RefnxError(f"the model has no tensor {listed(unknown)}")
+        return names or self.output_names
 
 
 class Interpreter(BaseInterpreter):
@@ -22,9 +54,9 @@ class Interpreter(BaseInterpreter):
     Args:
         model: A path to an ONNX or FFW file, a built-in's name, `hf://owner/repo/path`, an
             onnx.ModelProto, or a file's bytes.
-        arithmetic: How sums and dot products round. "exact" rounds each once.
+        arithmetic: How sums round: "exact" (once each), "stepwise", "v100", "a100" or "h100".
         engine: "native", or "soft", which gives the same bits slowly from integers alone.
-        threads: How many to compute on. Results do not depend on it.
+        threads: How many to compute on, by default all cores. Results do not depend on it.
         seed: What random operators draw from, alike in every run.
 
     Raises:

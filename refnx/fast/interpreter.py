@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from softfloat.protocol import Array
 
 from ..errors import OutOfMemory, RefnxError, about, internal_errors, listed, one_of
-from ..execution.base_interpreter import BaseInterpreter
+from ..execution.interpreter import BaseInterpreter
 from ..frontends.sources import ModelSource
 from ..graph.feeds import checked_feeds
 from ..graph.ir import Node

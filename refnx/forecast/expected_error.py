@@ -10,10 +10,10 @@ from ..judging.replay import ReplayEngine
 from ..reports.outputs import OutputSummary, summarise
 from .mixed_precision import MixedGraph
 from .profile import Profile
-from .type_rules import WIDE
+from .type_rules import FLOAT32
 
 
-def expected(
+def expected_errors(
     profile: Profile, mixed: MixedGraph, gpu: str, threads: int | None
 ) -> tuple[dict[str, float], list[OutputSummary]]:
     """The error with each kernel, and the outputs of the first one's worst sample."""
@@ -23,15 +23,15 @@ def expected(
         "tensor_cores": replace(profile.kernel, order=TENSOR_CORES[gpu]),
     }
     plan, errors, summaries = mixed.plan(), dict[str, float](), []
+    samples = range(len(profile.samples))
     for key, kernel in kernels.items():
         engine = ReplayEngine(kernel, threads)
-        runs = [profile.outputs(plan, index, engine) for index in range(len(profile.samples))]
+        runs = [profile.outputs(i, profile.run(plan, i, engine=engine)) for i in samples]
         each = [profile.error(index, outputs) for index, outputs in enumerate(runs)]
         worst = each.index(max(each))
         if not errors and (outputs := runs[worst]):
-            summaries = [
-                _summary(profile, n, x, outputs[n]) for n, x in profile.expected[worst].items()
-            ]
+            pairs = profile.expected[worst].items()
+            summaries = [_summary(profile, name, x, outputs[name]) for name, x in pairs]
         errors[key] = each[worst]
     return errors, summaries
 
@@ -39,7 +39,7 @@ def expected(
 def _summary(profile: Profile, name: str, expected: Array, actual: Array) -> OutputSummary:
     """With ULPs of the narrow type, although the output comes back in f32."""
     summary = summarise(name, expected, actual, profile.model.output_metrics)
-    if expected.dtype != WIDE:
+    if expected.dtype != FLOAT32:
         return summary
     ours, theirs = (profile.narrowed(x) for x in (expected, actual))
     return replace(summary, max_ulps=summarise(name, ours, theirs).max_ulps)

@@ -1,6 +1,6 @@
-"""Tensors that the target's range may harm, and the experiment that shows whether it does.
+"""Tensors that leave the narrow type's range, and the experiment that shows whether that matters.
 
-A hazard's effect alone is put into the f32 run, and the outputs tell what it costs. So one problem
+A hazard's effect alone is put into the f32 run, and the outputs show the error. So one problem
 cannot hide another, and an infinity that a Softmax or a Tanh absorbs raises no alarm.
 """
 
@@ -18,9 +18,8 @@ from ..execution.executor import Step
 from ..graph.ir import Node
 from ..graph.values import to_array, to_value
 from ..operators.traits import Trait
-from .perturbed_runs import Change
-from .profile import Profile
-from .type_rules import WIDE
+from .profile import Change, Profile
+from .type_rules import FLOAT32
 
 # A tensor comes close if other inputs, this many times as large, would overflow it.
 MARGIN = 4
@@ -43,59 +42,61 @@ def find_range_hazards(profile: Profile) -> list[Hazard]:
     limit = profile.limits.largest / MARGIN
 
     def underflowed(x: Array, _: Any) -> Array:
-        rounded = profile.narrowed(x).astype(WIDE)
-        return np.where(np.abs(x) < profile.limits.smallest_normal, rounded, x)
+        return np.where(np.abs(x) < profile.limits.smallest_normal, profile.rounded(x), x)
 
     def saturated(x: Array, _: Any) -> Array:
         return profile.saturated(x)
 
-    def beyond(size: float, x: Array, _: Any) -> Array:
-        return np.where(np.abs(x) > size, np.copysign(WIDE.type(np.inf), x), x)
+    def infinite_above(size: float, x: Array, _: Any) -> Array:
+        return np.where(np.abs(x) > size, np.copysign(FLOAT32.type(np.inf), x), x)
 
-    def consider(step: Step, name: str, overflow: Change, own: bool) -> Iterator[Hazard]:
+    infinite = partial(infinite_above, profile.limits.largest)
+
+    def hazards(step: Step, name: str, overflow: Change, report_close: bool) -> Iterator[Hazard]:
         peaks = profile.peaks[name]
         worst = max(peaks, key=peaks.__getitem__)
         if peaks[worst] > profile.limits.largest:
             samples = every if name in profile.graph.weights else [worst]
             yield Hazard(step.node, name, "overflow", dict.fromkeys(samples, overflow))
-        elif peaks[worst] > limit and own:
-            yield Hazard(step.node, name, "close", {worst: partial(beyond, limit)})
-        if name in profile.tiny:
+        elif peaks[worst] > limit and report_close:
+            yield Hazard(step.node, name, "close", {worst: partial(infinite_above, limit)})
+        if name in profile.underflowing:
             yield Hazard(step.node, name, "underflow", dict.fromkeys(every, underflowed))
 
     for step in profile.plan.steps:
         node = step.node
-        if node not in profile.narrowable:
+        if node not in profile.convertible:
             continue
-        for name in (node.inputs[index] for index in profile.narrowable[node]):
+        for name in (node.inputs[index] for index in profile.convertible[node]):
             # The others arrive through a Cast, or as constants that the converter saturates.
-            if name not in seen and profile.producers.get(name) not in profile.narrowable:
+            if name not in seen and profile.producers.get(name) not in profile.convertible:
                 seen.add(name)
                 constant = name in profile.graph.weights
-                overflow = saturated if constant else partial(beyond, profile.limits.largest)
-                found += consider(step, name, overflow, own=not constant)
-        for name in profile.wide(node.outputs) if node not in profile.movers else ():
+                overflow = saturated if constant else infinite
+                found += hazards(step, name, overflow, report_close=not constant)
+        for name in profile.in_f32(node.outputs) if node not in profile.data_movers else ():
             if Trait.FILL in step.traits:
-                found += consider(step, name, saturated, own=False)
+                found += hazards(step, name, saturated, report_close=False)
             elif Trait.CAST in step.traits:
-                found += consider(step, name, partial(beyond, profile.limits.largest), own=True)
+                found += hazards(step, name, infinite, report_close=True)
             else:
-                own = profile.peak(node.inputs) <= limit
-                found += consider(step, name, partial(_overflowed, profile, step, name), own)
+                # Only the node where the values first grow large is close to overflow.
+                first = profile.peak(node.inputs) <= limit
+                found += hazards(step, name, partial(_overflowed, profile, step, name), first)
     return found
 
 
 def _overflowed(profile: Profile, step: Step, name: str, x: Array, inputs: Sequence[Any]) -> Array:
     """x, with the infinities that the narrow node gives even if its inputs are in range."""
     engine, narrow = profile.engine, list(inputs)
-    for index in profile.narrowable[step.node]:
+    for index in profile.convertible[step.node]:
         value: Tensor = inputs[index]
         narrow[index] = to_value(engine, profile.narrowed(profile.saturated(to_array(value))))
-    result = to_array(step.run(engine, narrow)[name]).astype(WIDE)
+    result = to_array(step.run(engine, narrow)[name]).astype(FLOAT32)
     return np.where(~np.isfinite(result) & (np.abs(x) > profile.limits.largest), result, x)
 
 
-def cost_of(profile: Profile, group: Sequence[Hazard], enough: float = np.inf) -> float:
+def output_error(profile: Profile, group: Sequence[Hazard], enough: float = np.inf) -> float:
     """The output error that they cause together, in the worst sample or the first over `enough`."""
     worst = 0.0
     for sample in sorted({sample for hazard in group for sample in hazard.changes}):
@@ -103,26 +104,26 @@ def cost_of(profile: Profile, group: Sequence[Hazard], enough: float = np.inf) -
         for hazard in group:
             if sample in hazard.changes:
                 changes[hazard.tensor].append(hazard.changes[sample])
-        outputs = profile.outputs(profile.plan, sample, changes=changes)
+        outputs = profile.outputs(sample, profile.run(profile.plan, sample, changes))
         worst = max(worst, profile.error(sample, outputs))
         if worst > enough or worst == np.inf:
             break
     return worst
 
 
-def harmful(profile: Profile, hazards: Sequence[Hazard], limit: float) -> dict[Hazard, float]:
-    """Those that cost more than `limit` alone. Most cost nothing, so they are cleared in groups."""
+def significant(profile: Profile, hazards: Sequence[Hazard], limit: float) -> dict[Hazard, float]:
+    """Those that alone cause an error over `limit`. Most cause none, so they are bisected."""
 
-    def among(group: Sequence[Hazard]) -> dict[Hazard, float]:
-        cost = cost_of(profile, group, limit if len(group) > 1 else np.inf)
-        if cost <= limit:
+    def bisect(group: Sequence[Hazard]) -> dict[Hazard, float]:
+        error = output_error(profile, group, limit if len(group) > 1 else np.inf)
+        if error <= limit:
             return {}
         half = len(group) // 2
-        return among(group[:half]) | among(group[half:]) if half else {group[0]: cost}
+        return bisect(group[:half]) | bisect(group[half:]) if half else {group[0]: error}
 
     kinds = defaultdict(list)
     for hazard in hazards:
         kinds[hazard.cause].append(hazard)
-    # Like nodes tend to share their fate, so they stand together.
-    found = [among(sorted(group, key=lambda s: s.node.op)) for group in kinds.values()]
-    return {hazard: cost for part in found for hazard, cost in part.items()}
+    # Nodes of one operator tend to have the same outcome, so bisection keeps them together.
+    found = [bisect(sorted(group, key=lambda s: s.node.op)) for group in kinds.values()]
+    return {hazard: error for part in found for hazard, error in part.items()}

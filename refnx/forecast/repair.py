@@ -3,9 +3,11 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ..arguments import FileName
 from ..errors import about
 from ..frontends import onnx_reader
 from ..frontends.onnx_writer import to_message, write_model
+from ..frontends.sources import is_ffw
 from ..reports.content import name_of
 from ..storage.atomic import write_file
 from .mixed_precision import MixedGraph
@@ -29,24 +31,25 @@ class Repair:
 
 
 def write_repair(
-    profile: Profile, mixed: MixedGraph, error: float, budget: float, path: Path
+    profile: Profile, mixed: MixedGraph, error: float, budget: float, out: FileName
 ) -> Repair:
-    model = replace(profile.model, graph=mixed.graph)
+    path, model = Path(out), replace(profile.model, graph=mixed.graph)
     if sum(array.nbytes for array in mixed.graph.weights.values()) > _SINGLE_FILE_BYTES:
         write_model(model, path)
     else:
         proto = to_message(model)
-        if isinstance(model.source, Path):
+        if isinstance(model.source, Path) and not is_ffw(model.source):
             # Applications keep labels and sample rates there.
             with about(model.source):
                 original = onnx_reader.parse(model.source.read_bytes())
             proto.metadata_props.extend(original.metadata_props)
             proto.doc_string, proto.model_version = original.doc_string, original.model_version
         write_file(path, proto.SerializeToString())
-    kept = {node for node in mixed.wide if profile.wide([*node.reads(), *node.outputs])}
+    kept = {node for node in mixed.f32_nodes if profile.in_f32([*node.reads(), *node.outputs])}
     constants = profile.constant_nodes
     kept |= {constants[name] for node in kept for name in node.reads() if name in constants}
     names = [name_of(node) for node in profile.model.graph.nodes if node in kept]
-    total = profile.work.total()
-    narrow = 1 - sum(profile.work[node] for node in mixed.wide) / total if total else None
+    counts = profile.multiply_adds
+    in_f32, total = sum(counts[node] for node in mixed.f32_nodes), counts.total()
+    narrow = 1 - in_f32 / total if total else None
     return Repair(path, error, error <= budget, names, narrow)

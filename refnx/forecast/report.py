@@ -12,7 +12,7 @@ from ..reports.outputs import OutputSummary
 from .diagnosis import Diagnosis
 from .integer_flips import flipping_constant
 from .profile import Profile
-from .range_hazards import Hazard, cost_of
+from .range_hazards import Hazard, output_error
 from .repair import Repair
 from .search import Selection
 
@@ -39,7 +39,7 @@ def content_of(
     target = profile.type_name
     details = {
         hazard: _detail(profile, hazard, diagnosis)
-        for hazard in (*diagnosis.problems, *diagnosis.close, *diagnosis.harmless)
+        for hazard in (*diagnosis.problems, *diagnosis.close, *diagnosis.insignificant)
     }
     by_node = defaultdict(list)
     for hazard in details:
@@ -51,7 +51,7 @@ def content_of(
     ]
     labels = {"wide": "wide accumulator", "narrow": f"{target} accumulator", "tensor_cores": gpu}
     lines = [
-        f"{name}: " + ", ".join(f"{labels[key]} {_error(x)}" for key, x in errors.items())
+        f"{name}: " + ", ".join(f"{labels[key]} {_shown(x)}" for key, x in errors.items())
         for name, errors in list(expected.items())[: 2 if selection.kept else 1]
     ]
     close = sorted(diagnosis.close, key=lambda hazard: -profile.peak([hazard.tensor]))
@@ -72,7 +72,7 @@ def content_of(
         model=str(profile.model),
         nodes=nodes,
         outputs=outputs,
-        notes=list(_notes(profile, nodes, diagnosis, expected["repaired"], budget, seeded)),
+        notes=list(_notes(profile, diagnosis, expected["repaired"], budget, seeded)),
         sections=sections,
         columns={"peak": "largest value", "headroom": "headroom", "error": "relative L2"},
         charts=[
@@ -82,7 +82,7 @@ def content_of(
     )
 
 
-def _error(error: float) -> str:
+def _shown(error: float) -> str:
     return "not finite" if error == math.inf else f"{error:.2g}"
 
 
@@ -104,9 +104,7 @@ def _detail(profile: Profile, hazard: Hazard, diagnosis: Diagnosis) -> str:
         text = f"{100 * min(diagnosis.errors[name], 1):.2g}% of its results change."
         if hazard in diagnosis.problems and (constant := flipping_constant(profile, hazard)):
             text += f" {_rounding_of(profile, constant)}, which is enough to flip them."
-    if hazard not in diagnosis.problems:
-        return f"{text} The outputs do not feel it."
-    return text
+    return text if hazard in diagnosis.problems else f"{text} This does not affect the outputs."
 
 
 def _rounding_of(profile: Profile, name: str) -> str:
@@ -121,15 +119,15 @@ def _node(
     details: Mapping[Hazard, str],
     rounding: Collection[Node],
 ) -> NodeReport:
-    costs = {s: diagnosis.problems[s] for s in details if s in diagnosis.problems}
-    causes = list(dict.fromkeys(s.cause for s in sorted(costs, key=lambda s: -costs[s])))
-    verdict, detail = "range" if costs else "ok", " ".join(details.values())
-    if node in rounding and not costs:
+    alone = {s: diagnosis.problems[s] for s in details if s in diagnosis.problems}
+    causes = list(dict.fromkeys(s.cause for s in sorted(alone, key=lambda s: -alone[s])))
+    verdict, detail = "range" if alone else "ok", " ".join(details.values())
+    if node in rounding and not alone:
         verdict, causes = "precision", ["rounding"]
         detail += " Its rounding is among those that take the outputs over the budget."
     if node.subgraphs():
         verdict, detail = "unjudged", "Subgraphs are left in f32."
-    peak = profile.peak(node.outputs) if profile.wide(node.outputs) else None
+    peak = profile.peak(node.outputs) if profile.in_f32(node.outputs) else None
     errors = [diagnosis.errors[name] for name in node.outputs if name in diagnosis.errors]
     return NodeReport(
         name=name_of(node),
@@ -143,7 +141,7 @@ def _node(
             "peak": peak,
             "headroom": profile.limits.largest / peak if peak else None,
             "error": max(errors, default=None) if peak is not None or any(errors) else None,
-            "error_alone": max(costs.values(), default=None),
+            "error_alone": max(alone.values(), default=None),
         },
     )
 
@@ -151,7 +149,7 @@ def _node(
 def _causes(
     profile: Profile, diagnosis: Diagnosis, selection: Selection, details: Mapping[Hazard, str]
 ) -> Section:
-    """Like problems are measured together. An error beyond 1 has lost all, and counts as 1."""
+    """Problems of one cause and operator are measured together. An error over 1 counts as 1."""
     groups = defaultdict(list)
     for hazard in diagnosis.problems:
         groups[hazard.cause, hazard.node.op].append(hazard)
@@ -159,20 +157,19 @@ def _causes(
     for (cause, op), group in groups.items():
         worst = max(group, key=diagnosis.problems.__getitem__)
         error = diagnosis.problems[worst]
-        error = cost_of(profile, group) if len(group) > 1 and error < math.inf else error
+        error = output_error(profile, group) if len(group) > 1 and error < math.inf else error
         names = list(dict.fromkeys(name_of(hazard.node) for hazard in group))
         where = f"{len(names)} {op} nodes, such as " if len(names) > 1 else f"{op} "
         text = f"{cause} at {where}{name_of(worst.node)}. {details[worst]}"
         causes.append({"cause": cause, "op": op, "nodes": names, "error": error, "detail": text})
     text = "rounding in all the other nodes"
-    causes.append(
-        {"cause": "rounding", "op": None, "nodes": [], "error": selection.before, "detail": text}
-    )
+    error = selection.before
+    causes.append({"cause": "rounding", "op": None, "nodes": [], "error": error, "detail": text})
     causes.sort(key=lambda cause: -cause["error"])
     total = sum(min(cause["error"], 1) ** 2 for cause in causes)
     for entry in causes:
         entry["share"] = min(entry["error"], 1) ** 2 / total if total else 0.0
-    lines = [f"{c['share']:.0%} (alone: {_error(c['error'])}) {c['detail']}" for c in causes]
+    lines = [f"{c['share']:.0%} (alone: {_shown(c['error'])}) {c['detail']}" for c in causes]
     return Section("share of error", lines if groups else [], {"causes": causes})
 
 
@@ -181,32 +178,26 @@ def _repair(repair: Repair | None, target: str, budget: float) -> Section:
         return Section(data={"repair": None})
     wrote = f"wrote {repair.path}, with {len(repair.kept)} of its nodes in f32"
     if repair.narrow_work is not None:
-        wrote += f" and {repair.narrow_work:.1%} of the products' work in {target}"
+        wrote += f" and {repair.narrow_work:.1%} of the multiply-adds in {target}"
     if repair.met:
         result = f"its error of {repair.error:.2g} meets the budget of {budget:g}"
     else:
-        result = f"the budget of {budget:g} cannot be met: the best found is {_error(repair.error)}"
-    return Section(
-        "repair", [wrote, result], {"repair": asdict(repair) | {"path": str(repair.path)}}
-    )
+        result = f"the budget of {budget:g} cannot be met: the best found is {_shown(repair.error)}"
+    data = asdict(repair) | {"path": str(repair.path)}
+    return Section("repair", [wrote, result], {"repair": data})
 
 
 def _notes(
-    profile: Profile,
-    nodes: Sequence[NodeReport],
-    diagnosis: Diagnosis,
-    errors: Mapping[str, float],
-    budget: float,
-    seeded: bool,
+    profile: Profile, diagnosis: Diagnosis, errors: Mapping[str, float], budget: float, seeded: bool
 ) -> Iterator[str]:
     target = profile.type_name
     if seeded:
         yield "Inputs came from a seed. Real ones may give other ranges: pass some with --inputs."
     if errors["wide"] <= budget < errors["narrow"]:
         yield f"A GPU that accumulates in {target} will exceed the budget of {budget:g}."
-    if count := len({hazard.node for hazard in diagnosis.harmless}):
+    if count := len({hazard.node for hazard in diagnosis.insignificant}):
         yield f"Overflows or flips do no harm in {count} of the nodes, as with masks."
-    left = (n for n in profile.graph.nodes if n not in profile.narrowable)
-    if ops := Counter(n.op for n in left if profile.wide([*n.reads(), *n.outputs])):
+    left = (n for n in profile.graph.nodes if n not in profile.convertible)
+    if ops := Counter(n.op for n in left if profile.in_f32([*n.reads(), *n.outputs])):
         kinds = ", ".join(f"{count} {op}" for op, count in ops.most_common())
         yield f"These cannot be converted to {target} in this model, and stay f32: {kinds}."

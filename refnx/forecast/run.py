@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import count
-from pathlib import Path
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from ..judging.kernel_model import KernelModel
 from ..reports.files import require_writable, write_reports
 from ..reports.report import AuditReport
 from .diagnosis import diagnose
-from .expected_error import expected
+from .expected_error import expected_errors
 from .mixed_precision import MixedGraph
 from .profile import Profile
 from .repair import Repair, write_repair
@@ -27,8 +26,8 @@ from .report import content_of
 from .search import search
 
 # A problem is what uses a tenth of the budget by itself, within these limits. Below the first, a
-# few subnormals cost no more than any rounding does.
-_NOTICEABLE = (1e-4, 1e-2)
+# few subnormals cause no more error than any rounding does.
+_SIGNIFICANT = (1e-4, 1e-2)
 _TYPES = {"fp16": F16, "bf16": BF16}
 
 
@@ -88,18 +87,14 @@ def run_forecast(
 
     with about(loaded), np.errstate(all="ignore"):
         profile = Profile(loaded, [sample.feeds for sample in read], kernel, threads, on_run)
-        if not profile.narrowable:
-            raise RefnxError(
-                f"it has no f32 node that its opset allows in {to}, outside of subgraphs"
-            )
-        diagnosis = diagnose(profile, min(max(budget / 10, _NOTICEABLE[0]), _NOTICEABLE[1]))
+        if not profile.convertible:
+            raise RefnxError(f"outside subgraphs, it has no f32 node that its opset allows in {to}")
+        diagnosis = diagnose(profile, min(max(budget / 10, _SIGNIFICANT[0]), _SIGNIFICANT[1]))
         selection = search(profile, diagnosis.kept, budget)
         mixed = MixedGraph(profile, selection.kept)
-        plain, outputs = expected(profile, MixedGraph(profile, ()), gpu, threads)
-        repaired = expected(profile, mixed, gpu, threads)[0] if selection.kept else plain
-    written = (
-        write_repair(profile, mixed, selection.error, budget, Path(repair)) if repair else None
-    )
+        plain, outputs = expected_errors(profile, MixedGraph(profile, ()), gpu, threads)
+        repaired = expected_errors(profile, mixed, gpu, threads)[0] if selection.kept else plain
+    written = write_repair(profile, mixed, selection.error, budget, repair) if repair else None
     with np.errstate(all="ignore"):
         content = content_of(
             profile, diagnosis, selection, outputs, {"plain": plain, "repaired": repaired}, written,

@@ -11,7 +11,7 @@ from softfloat.formats import Format
 from ..execution.executor import Step
 from ..operators.traits import Trait
 
-WIDE = np.dtype(np.float32)
+FLOAT32 = np.dtype(np.float32)
 # An attribute sets the type of their result.
 TYPED_BY_ATTRIBUTE = Trait.CAST | Trait.FILL
 # Nothing else in them depends on the type of their input.
@@ -37,7 +37,7 @@ def narrow_inputs(step: Step, dtypes: Dtypes, opset: int, format: Format) -> lis
     if step.bodies or Trait.RANDOM in step.traits or sets_type or holds_containers:
         return None
     read, made = (
-        [index for index, name in enumerate(names) if name and dtypes[name] == WIDE]
+        [index for index, name in enumerate(names) if name and dtypes[name] == FLOAT32]
         for names in (node.inputs, node.outputs)
     )
     try:

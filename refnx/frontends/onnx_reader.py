@@ -174,10 +174,8 @@ def _attribute(proto: AttributeProto, read_tensor: TensorReader) -> Any:
             return next(iter(_floats(field_bytes(proto, "f"))), 0.0)
         case AttributeProto.FLOATS:
             return _floats(field_bytes(proto, "floats"))
-        case AttributeProto.INT:
-            return proto.i
-        case AttributeProto.INTS:
-            return list(proto.ints)
+        case AttributeProto.INT | AttributeProto.INTS:
+            return onnx.helper.get_attribute_value(proto)
         case AttributeProto.STRING:
             return _text(proto.s)
         case AttributeProto.STRINGS:

@@ -1,4 +1,4 @@
-"""Loading a model from a path, a built-in's name, a Hugging Face name or memory."""
+"""Loading and converting a model: a path, a built-in's name, a Hugging Face name or a message."""
 
 import os
 from collections.abc import Callable
@@ -9,12 +9,13 @@ from typing import TypeAlias
 
 import onnx
 
-from ..arguments import checked_path
+from ..arguments import FileName, checked_path
 from ..errors import RefnxError, about, import_optional, listed, printable
 from ..graph.ir import Model
 from ..storage.tensor_files.formats import first_bytes
 from . import ffw, onnx_reader
 from .builtin import BUILT_INS
+from .onnx_writer import overwrites, write_model
 from .vit.output_metrics import POSE_METRICS
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto | Model
@@ -25,6 +26,28 @@ HUB = "hf://"
 def load_model(source: ModelSource) -> Model:
     """A string is a built-in's name if it is one; `./resblock` is a file."""
     return replace(_find(source), output_metrics=POSE_METRICS)
+
+
+def convert(model: ModelSource, out: FileName) -> Path:
+    """Write any model that refnx reads as ONNX, with the same results, and return its Path.
+
+    Args:
+        model: As for `Interpreter`.
+        out: The file to write. The larger weights go beside it, in OUT.data.
+
+    Raises:
+        RefnxError: The model cannot be read, or `out` cannot be written. Nothing is half written.
+
+    Example:
+        >>> refnx.convert("resblock", "resblock.onnx").name
+        'resblock.onnx'
+    """
+    path, loaded = checked_path(out, "out"), load_model(model)
+    with about(path):
+        if overwrites(path, loaded.files):
+            raise RefnxError("a model cannot be converted over itself, or over its own weights")
+    write_model(loaded, path)
+    return path
 
 
 def _find(source: ModelSource) -> Model:
@@ -53,10 +76,14 @@ def _find(source: ModelSource) -> Model:
         return _read_file(path, path)
 
 
+def is_ffw(path: Path) -> bool:
+    return first_bytes(path).startswith(ffw.MAGIC)
+
+
 def _read_file(
     path: Path, source: Path | str, fetch: Callable[[Path], object] | None = None
 ) -> Model:
-    if not first_bytes(path).startswith(ffw.MAGIC):
+    if not is_ffw(path):
         return onnx_reader.read_file(path, source, fetch)
     model = ffw.parse(data := path.read_bytes())
     return replace(model, source=source, sha256=lambda: sha256(data).hexdigest(), files=(path,))

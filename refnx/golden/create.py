@@ -46,15 +46,12 @@ def write_golden(
     """Run a model on the reference, and store its inputs and outputs as a golden.
 
     Args:
-        model: A path, a built-in's name, `hf://owner/repo/path`, a ModelProto or its bytes.
+        model, arithmetic, engine, threads: As for `Interpreter`.
         out: A new or empty folder, or an earlier golden. Several samples go into subfolders.
         inputs: Arrays by name, or `FILE` or `NAME=FILE`, or a list of these. Items that give the
             same inputs are successive samples.
         seed: Draws the inputs that are not given, and random operators' values.
         dims: The sizes of free dimensions, by name, for seeded or raw inputs.
-        arithmetic: How sums round: `exact`, `stepwise`, `v100`, `a100` or `h100`.
-        engine: `native`, or the far slower `soft`. Both give the same bits.
-        threads: The default is all cores.
         keep: `outputs`, or `all` to store the intermediate tensors too.
         progress: Called after each node, with the number done and the total.
 
@@ -100,9 +97,8 @@ def with_random_inputs(plan: Plan) -> Graph:
     """The plan's graph, with what its random nodes make as further inputs that may be left out."""
     graph, names = plan.graph, plan.random_outputs
     defaults = dict.fromkeys(names, np.empty(0))
-    return replace(
-        graph, inputs=(*graph.inputs, *map(Port, names)), weights=graph.weights | defaults
-    )
+    inputs = (*graph.inputs, *map(Port, names))
+    return replace(graph, inputs=inputs, weights=graph.weights | defaults)
 
 
 def results(

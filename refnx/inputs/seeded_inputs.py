@@ -17,6 +17,8 @@ from ..operators.registry import Operator, find, traits_of
 from ..operators.traits import Trait
 
 _DEFAULT_SIZE = 32
+# PyTorch names a derived size by its formula.
+_FORMULA = re.compile(r"(?:([0-9]+)\*)?((?!past)[A-Za-z]\w*)(?: ([-+] [0-9]+))?")
 # The operators whose result has the shape of their first input, and those where it has the values.
 _SAME_SHAPE = Trait.ELEMENTWISE | Trait.QUANTISATION
 _SAME_VALUES = Trait.MOVES_DATA | Trait.CAST
@@ -67,10 +69,7 @@ class Sizes:
     def _guess(self, name: str, port: Port, axis: int) -> int:
         if name in self._model.default_dims:
             return self._model.default_dims[name]
-        # PyTorch names a derived size by its formula.
-        if formula := re.fullmatch(
-            r"(?:([0-9]+)\*)?((?!past)[A-Za-z]\w*)(?: ([-+] [0-9]+))?", name
-        ):
+        if formula := _FORMULA.fullmatch(name):
             factor, base, offset = formula.groups()
             if base != name:
                 shift = int((offset or "0").replace(" ", ""))
@@ -113,11 +112,8 @@ def rule_for(model: Model, port: Port, inputs: Mapping[str, tuple[int, ...]]) ->
         return {"kind": "constant", "value": 1} if factor else {"kind": "floats"}
     if name == "use_cache_branch":
         return {"kind": "constant", "value": 0}
-    if (
-        few
-        and re.search(r"(^|_)(len|length)s?$", name)
-        and (length := _length(model.graph, inputs))
-    ):
+    is_length = few and re.search(r"(^|_)(len|length)s?$", name)
+    if is_length and (length := _length(model.graph, inputs)):
         return {"kind": "constant", "value": length}
     shapes, limits = _shapes(model, inputs), []
     for node, operator, index in _readers(model, port.name, _SAME_VALUES):
@@ -137,10 +133,8 @@ def _length(graph: Graph, inputs: Mapping[str, tuple[int, ...]]) -> int | None:
     """That of the first sequence: its first free axis after the batch, else its second axis."""
     for port in graph.inputs:
         if len(shape := inputs.get(port.name, ())) > 1:
-            free = (
-                size for size, name in zip(shape[1:], _dim_names(port)[1:], strict=False) if name
-            )
-            return next(free, shape[1])
+            axes = zip(shape[1:], _dim_names(port)[1:], strict=False)
+            return next((size for size, name in axes if name), shape[1])
     return None
 
 

@@ -143,9 +143,8 @@ def power(context: Context, x: Value, exponent: Value) -> Value:
     if not isinstance(x, Tensor):
         if not isinstance(exponent, Tensor):
             return _integer_power(numbers(x), numbers(exponent))
-        return engine.to_integer(
-            _f64(engine, integer_array(x)).apply("pow", exponent.to(F64)), x.dtype
-        )
+        base = _f64(engine, integer_array(x))
+        return engine.to_integer(base.apply("pow", exponent.to(F64)), x.dtype)
     if isinstance(exponent, Tensor) and exponent.format == x.format:
         return x.apply("pow", exponent)
     wide = _f64(engine, exponent)

@@ -46,10 +46,7 @@ def _layout(
 @operator("Pack", since=29, attributes_of=_layout)
 def pack(x: Array, *, axis: int = -1, output_type: int = 2, **shared: Any) -> Array:
     """Each group of codes is a number, lowest digit first. Their bits run on, lowest first."""
-    word, (radix, place_values, width) = (
-        dtype_of_code(output_type),
-        _layout(**shared),
-    )
+    word, (radix, place_values, width) = dtype_of_code(output_type), _layout(**shared)
     rows = _rows(x, axis, "uint8")
     one_of("output_type", word.name, "uint8", "uint32")
     if rows.size and int(rows.max()) >= radix:

@@ -27,6 +27,10 @@ def packed_range(dtype: np.dtype[Any]) -> tuple[int, int]:
     return packed.integer_range(PACKED_BITS[dtype], dtype.name.startswith("int"))
 
 
+def result_type(like: Value, code: int | None) -> np.dtype[Any]:
+    return dtype_of(like) if code is None else dtype_of_code(code)
+
+
 def decoded(engine: Engine, x: Value) -> Value:
     """A storage-only type as f32 or int8. Any other is left as it is."""
     if isinstance(x, Tensor) or x.dtype not in PACKED_BITS:

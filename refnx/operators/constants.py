@@ -10,8 +10,7 @@ from softfloat.protocol import Array, Tensor
 from ..errors import RefnxError
 from ..graph.limits import require_size
 from ..graph.values import Value, dtype_of, move, to_array, to_value
-from ..storage.onnx_tensors import dtype_of_code
-from .casts import converted
+from .casts import converted, result_type
 from .checks import checked_axis, checked_shape, integers, require_shape, reshaped
 from .elements import along, exact_values
 from .registry import Context, operator
@@ -80,9 +79,7 @@ def range_(
 def eye_like(context: Context, like: Value, *, dtype: int | None = None, k: int = 0) -> Value:
     require_shape("the input", like, "rows", "columns")
     ones = np.eye(like.shape[0], like.shape[1], k, bool)
-    return converted(
-        context.engine, ones, dtype_of(like) if dtype is None else dtype_of_code(dtype)
-    )
+    return converted(context.engine, ones, result_type(like, dtype))
 
 
 @operator("OneHot", since=11, widen=False)

@@ -1,6 +1,7 @@
 """Operators that run subgraphs."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -73,19 +74,15 @@ def loop(
     if len(body.outputs) <= len(carried):
         raise RefnxError(f"its body needs {len(carried) + 1} outputs or more")
     keep_going = np.array(True) if condition is None else condition
-    if (
-        trips is not None
-        and scalar(keep_going)
-        and (condition is None or _forwards_condition(body))
-    ):
+    runs_to_count = condition is None or _forwards_condition(body)
+    if trips is not None and scalar(keep_going) and runs_to_count:
         limits.ITERATIONS.require(scalar(trips))
     state, scanned = list(carried), _ScanOutputs(body.outputs[1 + len(carried) :])
     for index in count() if trips is None else range(scalar(trips)):
         if condition is not None and not scalar(keep_going):
             break
-        keep_going, *results = context.run(
-            body, [np.array(index, np.int64), keep_going, *state], index
-        )
+        iteration = np.array(index, np.int64)
+        keep_going, *results = context.run(body, [iteration, keep_going, *state], index)
         if not isinstance(keep_going, np.ndarray):
             raise RefnxError("its body's first output must be a boolean")
         state = results[: len(carried)]
@@ -118,12 +115,8 @@ def scan(
     if not 0 <= states < len(inputs) or len(body.outputs) < states:
         raise RefnxError(f"num_scan_inputs {num_scan_inputs} does not fit its inputs and body")
     state, scanned = list(inputs[:states]), _ScanOutputs(body.outputs[states:])
-    sources = [
-        moved_axis(x, checked_axis(axis, x.ndim), 0)[::step]
-        for x, axis, step in _axes_and_steps(
-            inputs[states:], scan_input_axes, scan_input_directions
-        )
-    ]
+    scans = _axes_and_steps(inputs[states:], scan_input_axes, scan_input_directions)
+    sources = [moved_axis(x, checked_axis(axis, x.ndim), 0)[::step] for x, axis, step in scans]
     length, *others = {x.shape[0] for x in sources}
     if others:
         raise RefnxError(f"its inputs have different lengths: {[x.shape[0] for x in sources]}")
@@ -133,10 +126,8 @@ def scan(
         state = list(map(_tensor, results[:states]))
         scanned.add(results[states:])
     outputs = _axes_and_steps(scanned.stacks(context), scan_output_axes, scan_output_directions)
-    return (
-        *state,
-        *(moved_axis(y[::step], 0, checked_axis(axis, y.ndim)) for y, axis, step in outputs),
-    )
+    stacks = (moved_axis(y[::step], 0, checked_axis(axis, y.ndim)) for y, axis, step in outputs)
+    return (*state, *stacks)
 
 
 def _axes_and_steps(
@@ -167,15 +158,10 @@ def scan_of_batch(
     for i, x in enumerate(inputs):
         require_shape(f"input {i + 1}", x, batch, *["steps"] * (i >= states), ...)
     ends = [longest] * batch if lengths is None else checked_lengths(lengths, batch, longest)
+    run = partial(scan, context, body=body, num_scan_inputs=num_scan_inputs)
     for n, length in enumerate(ends):
         own = [x[n, ...] if i < states else x[n, :length] for i, x in enumerate(inputs)]
-        results = scan(
-            context,
-            *own,
-            body=body,
-            num_scan_inputs=num_scan_inputs,
-            scan_input_directions=directions,
-        )
+        results = run(*own, scan_input_directions=directions)
         samples.append([*results[:states], *(padded_to(y, 0, longest) for y in results[states:])])
     return tuple(stacked(parts, 0) for parts in zip(*samples, strict=True))
 

@@ -40,9 +40,7 @@ def non_max_suppression(
     a, b = (a - b / 2, a + b / 2) if center_point_box else (a, b)
     low, high = a.apply("minimum", b), a.apply("maximum", b)
     areas, keys = (high - low)[..., 0] * (high - low)[..., 1], sort_keys(scores, descending=True)
-    threshold = (
-        boxes.constant(0) if iou_threshold is None else reshaped("a threshold", iou_threshold)
-    )
+    threshold = reshaped("a threshold", iou_threshold or boxes.constant(0))
     passing = np.ones(scores.shape, bool)
     if score_threshold is not None:
         passing = reshaped("a threshold", score_threshold).compare("less", scores)
@@ -59,9 +57,8 @@ def non_max_suppression(
     for n, label in np.argwhere(passing.any(-1)).tolist():
         ranked = np.flatnonzero(passing[n, label])
         ranked = ranked[keys[n, label, ranked].argsort(kind="stable")]
-        kept = _greedy(
-            ranked, 0 if max_boxes is None else max(scalar(max_boxes), 0), partial(overlaps, n)
-        )
+        most = 0 if max_boxes is None else max(scalar(max_boxes), 0)
+        kept = _greedy(ranked, most, partial(overlaps, n))
         selected += [(n, label, box) for box in kept]
     return np.array(selected, np.int64).reshape(-1, 3)
 

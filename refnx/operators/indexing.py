@@ -41,9 +41,8 @@ def slice_(
     if 0 in strides:
         raise RefnxError("a step cannot be zero")
     index = [slice(None)] * x.ndim
-    for axis, start, end, step in zip(
-        chosen, integers(starts), integers(ends), strides, strict=True
-    ):
+    bounds = integers(starts), integers(ends)
+    for axis, start, end, step in zip(chosen, *bounds, strides, strict=True):
         # Going backward from before the first element, ONNX starts at it, and Python is empty.
         index[axis] = slice(max(start, -x.shape[axis]), end, step)
     return move(lambda data: data[(*index, ...)], x)
@@ -184,9 +183,8 @@ def pad(
         first = min(max(before, 0), added)
         widths[axis] = first, added - first
     if mode == "constant":
-        return padded(
-            x, widths, reshaped("the fill", fill) if fill is not None and fill.size else None
-        )
+        value = reshaped("the fill", fill) if fill is not None and fill.size else None
+        return padded(x, widths, value)
     require_size(size + sum(width) for size, width in zip(x.shape, widths, strict=True))
     for axis, (before, after) in enumerate(widths):
         if before or after:

@@ -132,10 +132,8 @@ def batch_normalization(
         centred = moved_axis(rows.reshape(*moved_axis(image, 1, 0).shape), 0, 1)
         var, rest = shaped(second[:, 0], "variance"), image.constant(1) - momentum
         for old, new in ((mean, first), (variance, second)):
-            blended = (
-                reshaped("a statistic", old, *new.shape).to(image.format) * momentum + new * rest
-            )
-            running.append(blended[:, 0].to(old.format))
+            kept = reshaped("a statistic", old, *new.shape).to(image.format) * momentum
+            running.append((kept + new * rest)[:, 0].to(old.format))
     else:
         centred = image - shaped(mean, "mean")
     y = centred / (var + epsilon).apply("sqrt") * shaped(scale, "scale") + shaped(bias, "bias")

@@ -134,9 +134,8 @@ def _conv_geometry(
     given = dict(zip(("strides", "dilations", "pads"), lists[1:], strict=True), auto_pad=auto_pad)
     window = window_of(given, shape[2:], lists[0])
     result = (*shape[:1], *filters, *require_window(shape, window))
-    return window, max(
-        element_count(result), element_count((*shape[:2], *window.padded(shape[2:])))
-    )
+    padded = (*shape[:2], *window.padded(shape[2:]))
+    return window, max(element_count(result), element_count(padded))
 
 
 def _channels(node: Node, weight: tuple[int, ...]) -> dict[int, int]:

@@ -181,9 +181,8 @@ def qlinear_conv(
     total = conv_integer(context, x, weight, x_zero, weight_zero, **shared)
     if bias is not None:
         if (bias.dtype, bias.shape) != (total.dtype, weight.shape[:1]):
-            raise RefnxError(
-                f"bias must be int32 [{len(weight)}], got {bias.dtype} {list(bias.shape)}"
-            )
+            given = f"{bias.dtype} {list(bias.shape)}"
+            raise RefnxError(f"bias must be int32 [{len(weight)}], got {given}")
         total = total + _per_axis(bias, total.shape, 1)
     scale = _single(x_scale) * _per_axis(weight_scale, total.shape, 1)
     return _requantised(total, scale, y_scale, y_zero)

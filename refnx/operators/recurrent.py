@@ -36,22 +36,18 @@ def _scaled_tanh(x: Tensor, *, alpha: float, beta: float) -> Tensor:
 
 
 # These two are no longer operators of their own.
-_ACTIVATIONS_ONLY: dict[str, Callable[..., Tensor]] = {
-    "Affine": _affine,
-    "ScaledTanh": _scaled_tanh,
-}
+_RETIRED: dict[str, Callable[..., Tensor]] = {"Affine": _affine, "ScaledTanh": _scaled_tanh}
 
 
 def _activations(names: Sequence[str], **values: Iterator[float]) -> Iterator[Activation]:
     spelled = {name.lower(): name for name in _ACTIVATIONS}
     for given in names:
         one_of("an activation", name := spelled.get(given.lower(), given), *_ACTIVATIONS)
-        chosen = {
-            key: x for key in _ACTIVATIONS[name] if (x := next(values[key], None)) is not None
-        }
+        found = {key: next(values[key], None) for key in _ACTIVATIONS[name]}
+        chosen = {key: x for key, x in found.items() if x is not None}
         if name == "ScaledTanh" and len(chosen) < 2:
             raise RefnxError("ScaledTanh needs an alpha and a beta")
-        yield partial(_ACTIVATIONS_ONLY.get(name) or OPERATORS["", name][0].function, **chosen)
+        yield partial(_RETIRED.get(name) or OPERATORS["", name][0].function, **chosen)
 
 
 @dataclass(frozen=True)
@@ -114,16 +110,14 @@ def _recurrence(
     if len(functions) < directions * len(defaults):
         raise RefnxError(f"it needs {directions * len(defaults)} activations")
 
-    outputs, finals = [], []
+    tokens, outputs, finals = x.reshape(length * batch, width), [], []
     for index, reverse in enumerate(backward):
         own = functions[index * len(defaults) :]
         weights = r[index].transpose(1, 0)
         # Every step reads them, and a product reads contiguous columns faster.
         weights = weights.move(np.ascontiguousarray) if length > 16 else weights
         cell = _Cell(weights, b[index, rows:], peepholes and peepholes[index], own, clip)
-        projected = matmul(
-            x.reshape(length * batch, width), w[index].transpose(1, 0), b[index, :rows]
-        )
+        projected = matmul(tokens, w[index].transpose(1, 0), b[index, :rows])
         projected = projected.reshape(length, batch, rows)
         state: Sequence[Tensor] = [start[index] for start in starts]
         ys = []

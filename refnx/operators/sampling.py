@@ -13,10 +13,10 @@ from softfloat.recipes import widened
 from ..errors import RefnxError
 from ..graph.ir import Node
 from ..graph.limits import require_size
-from ..graph.values import FORMAT_OF, Value, dtype_of
+from ..graph.values import FORMAT_OF, Value
 from ..storage import seeded
 from ..storage.onnx_tensors import dtype_of_code
-from .casts import converted
+from .casts import converted, result_type
 from .checks import checked_shape, reshaped, scalar
 from .cumulative import prefix_scan
 from .elements import choose, sort_keys
@@ -41,10 +41,6 @@ def _uniform(context: Context, shape: Sequence[int]) -> Tensor:
     return _unit_interval(context, _bits(context, shape, 24))
 
 
-def _type(like: Value, code: int | None) -> np.dtype[Any]:
-    return dtype_of(like) if code is None else dtype_of_code(code)
-
-
 def _as_float(x: Tensor, dtype: np.dtype[Any]) -> Tensor:
     if dtype not in FORMAT_OF:
         raise RefnxError(f"it cannot give {dtype}")
@@ -59,7 +55,7 @@ def _distribution(name: str) -> Callable[[_Sampler], _Sampler]:
             return _as_float(draw(context, shape, **rest), dtype_of_code(dtype))
 
         def like(context: Context, x: Value, *, dtype: int | None = None, **rest: Any) -> Tensor:
-            return _as_float(draw(context, x.shape, **rest), _type(x, dtype))
+            return _as_float(draw(context, x.shape, **rest), result_type(x, dtype))
 
         of_shape.__doc__, like.__doc__ = draw.__doc__, f"As {name}."
         operator(name, Trait.RANDOM, attributes_of=draw)(of_shape)
@@ -93,7 +89,7 @@ def random_normal(
 def bernoulli(context: Context, p: Tensor, *, dtype: int | None = None, seed: float = 0.0) -> Value:
     """u < p, in f32."""
     hits = _uniform(context, p.shape).compare("less", p.to(F32))
-    return converted(context.engine, np.asarray(hits), _type(p, dtype))
+    return converted(context.engine, np.asarray(hits), result_type(p, dtype))
 
 
 @operator("Multinomial", Trait.RANDOM | Trait.DISCONTINUOUS)
@@ -104,9 +100,8 @@ def multinomial(
     if logits.ndim != 2 or not logits.shape[1]:
         raise RefnxError(f"expected [batch, classes], got {list(logits.shape)}")
     totals = prefix_scan((logits - logits.max()).apply("exp"), Tensor.__add__)
-    thresholds = (
-        _uniform(context, (logits.shape[0], sample_size)).to(totals.format) * totals[:, -1:]
-    )
+    u = _uniform(context, (logits.shape[0], sample_size))
+    thresholds = u.to(totals.format) * totals[:, -1:]
     # Prefix sums that round separately need not ascend, and a binary search needs them to.
     rows = zip(np.maximum.accumulate(sort_keys(totals), -1), sort_keys(thresholds), strict=True)
     found = np.array([row.searchsorted(threshold, "right") for row, threshold in rows], np.int64)

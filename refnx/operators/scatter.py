@@ -120,10 +120,8 @@ def tensor_scatter(
     batch, capacity, length = cache.shape[0], cache.shape[axis], update.shape[axis]
     if not axis or length > capacity:
         raise RefnxError(f"{list(update.shape)} does not fit {list(cache.shape)} along axis {axis}")
-    first = (
-        np.zeros(batch, np.int64) if starts is None else reshaped("write_indices", starts, batch)
-    )
-    positions = numbers(first)[:, None] + np.arange(length)
+    starts = np.zeros(batch, np.int64) if starts is None else starts
+    positions = numbers(reshaped("write_indices", starts, batch, 1)) + np.arange(length)
     positions = positions % max(capacity, 1) if mode == "circular" else positions
     if (positions < 0).any():
         raise RefnxError("a write index is negative")
@@ -149,10 +147,8 @@ def max_unpool(
     """Moves data onto zeros. The indices are row-major positions in the output."""
     space = explicit_window(x.shape[2:], kernel_shape, **shared).transposed_sizes(x.shape[2:])
     shape = [*x.shape[:2], *space] if output_shape is None else integers(output_shape)
-    flat = scatter_elements(
-        _zeros(x, prod(checked_shape(shape))), indices.ravel(), x.reshape(x.size)
-    )
-    return with_shape(flat, shape)
+    blank = _zeros(x, prod(checked_shape(shape)))
+    return with_shape(scatter_elements(blank, indices.ravel(), x.reshape(x.size)), shape)
 
 
 @operator("Col2Im", since=18, attributes_of=explicit_window)

@@ -127,9 +127,8 @@ def stft(
     frames = signal.move(lambda data: sliding_window_view(data, n, 1).swapaxes(2, 3))
     frames = frames[:, :: scalar(step)]
     require_size(frames.shape)
-    return dft(
-        frames if window is None else frames * reshaped("window", window, n, 1), onesided=onesided
-    )
+    weighted = frames if window is None else frames * reshaped("window", window, n, 1)
+    return dft(weighted, onesided=onesided)
 
 
 def _cosine_sum(

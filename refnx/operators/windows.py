@@ -44,9 +44,8 @@ def with_total_padding(window: Window, totals: Sequence[int], auto_pad: str) -> 
 
 def window_of(attributes: Mapping[str, Any], space: Sequence[int], kernel: Sequence[int]) -> Window:
     """A convolution's or a pool's, from its attributes: with auto_pad, and before ceil_mode."""
-    given = {
-        k: attributes[k] for k in ("auto_pad", "dilations", "pads", "strides") if k in attributes
-    }
+    names = attributes.keys() & {"auto_pad", "dilations", "pads", "strides"}
+    given = {name: attributes[name] for name in names}
     window, auto_pad = explicit_window(space, kernel, **given), given.get("auto_pad", "")
     if auto_pad.startswith("SAME"):
         axes = zip(space, window.strides, window.spans, strict=True)

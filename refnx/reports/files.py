@@ -5,12 +5,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ..arguments import FileName
-from ..errors import RefnxError, about
+from ..errors import RefnxError, about, import_optional
 from ..storage.atomic import write_file
 from ..storage.manifest import NAME, SAMPLES
 from .content import Content
 from .html import html as html_of
-from .html import require_jinja
 from .report import AuditReport
 
 
@@ -41,7 +40,7 @@ def require_writable(
                 raise RefnxError("that would overwrite a file that is read, or another result")
             taken.add(str(real))
     if html:
-        require_jinja()
+        import_optional("jinja2", needed_by="an HTML report")
 
 
 def _files_of(source: object) -> Iterator[str]:

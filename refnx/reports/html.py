@@ -15,12 +15,8 @@ _WIDTH, _HEIGHT = 1000, 220
 _DECADES = 12
 
 
-def require_jinja() -> Any:
-    return import_optional("jinja2", needed_by="an HTML report")
-
-
 def html(report: Content) -> str:
-    jinja2 = require_jinja()
+    jinja2 = import_optional("jinja2")
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

@@ -3,7 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -34,9 +34,7 @@ class OnnxRuntime(CompilingRunner):
         super().__init__(spec, model, threads)
         self._module, self._provider = onnx_runtime(spec.name), PROVIDERS[spec.name]
         self._adapter = None if spec.name == "cpu" else select_adapter(spec.name, spec.adapter)
-        self._lock: AbstractContextManager[Any] = (
-            _DIRECTML if spec.name == "directml" else nullcontext()
-        )
+        self._lock: Any = _DIRECTML if spec.name == "directml" else nullcontext()
         self._placement: Counter[str] = Counter()
         self._on_cpu: dict[str, None] = {}
 
@@ -45,16 +43,15 @@ class OnnxRuntime(CompilingRunner):
         # Errors arrive as exceptions too.
         options.log_severity_level = 4
         options.intra_op_num_threads = self.threads or 0
-        reports_placement = hasattr(
-            self._module.InferenceSession, "get_provider_graph_assignment_info"
-        )
+        open_session = self._module.InferenceSession
+        reports_placement = hasattr(open_session, "get_provider_graph_assignment_info")
         if reports_placement:
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         elif self._adapter:
             options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
         providers = self._providers(options)
         with self._lock, runtime_errors():
-            session = self._module.InferenceSession(path, options, providers, enable_fallback=0)
+            session = open_session(path, options, providers, enable_fallback=0)
         session.disable_fallback()
         if self._provider not in session.get_providers():
             raise RefnxError(f"{self._provider} did not start, and the CPU would stand in for it")
@@ -98,9 +95,8 @@ class OnnxRuntime(CompilingRunner):
 
     def call(self, compiled: Any, feeds: Mapping[str, Array]) -> Sequence[object]:
         as_bits = any(npy_type(array.dtype) != array.dtype for array in feeds.values())
-        as_bits |= any(
-            kind in port.type for port in compiled.get_outputs() for kind in _NOT_IN_NUMPY
-        )
+        outputs = compiled.get_outputs()
+        as_bits |= any(kind in port.type for port in outputs for kind in _NOT_IN_NUMPY)
         values = {name: self._value(name, x) if as_bits else x for name, x in feeds.items()}
         with self._lock, runtime_errors():
             results = (compiled.run_with_ort_values if as_bits else compiled.run)(None, values)

@@ -59,13 +59,15 @@ class OpenVino(CompilingRunner):
                 tensor.data[...] = array.view(tensor.data.dtype)
                 request.set_tensor(port, tensor)
             request.infer(share_outputs=True)
+        return list(map(self._array, request.output_tensors))
+
+    def _array(self, tensor: Any) -> Array | None:
         # It hands bf16 over as the bits of an f16 array, and narrower types as packed bytes.
-        return [
-            np.array(tensor.data).view(ml_dtypes.bfloat16)
-            if tensor.element_type == self._module.Type.bf16
-            else (np.array(tensor.data) if _is_plain(tensor) else None)
-            for tensor in request.output_tensors
-        ]
+        kind = tensor.element_type
+        if kind.bitwidth < (16 if kind.is_real() else 8):
+            return None
+        array: Array = np.array(tensor.data)
+        return array.view(ml_dtypes.bfloat16) if kind == self._module.Type.bf16 else array
 
     def record(self) -> dict[str, Any]:
         return {
@@ -73,8 +75,3 @@ class OpenVino(CompilingRunner):
             "device": self._core.get_property("CPU", "FULL_DEVICE_NAME").strip(),
             "placement": dict(self._placement),
         }
-
-
-def _is_plain(tensor: Any) -> bool:
-    kind = tensor.element_type
-    return bool(kind.bitwidth >= (16 if kind.is_real() else 8))

@@ -170,9 +170,8 @@ class AtomicFolder(ExitStack):
         path = self.folder / name
         if path.is_dir() or (name.suffix == ".json" and name not in old and path.exists()):
             raise RefnxError(f"{name} is in the way, and is left alone")
-        if os.path.lexists(path.parent) and not (
-            path.parent.is_dir() and os.access(path.parent, os.W_OK)
-        ):
+        writable = os.path.isdir(path.parent) and os.access(path.parent, os.W_OK)
+        if os.path.lexists(path.parent) and not writable:
             raise RefnxError(f"{name.parent} is in the way, and is left alone")
 
 

@@ -44,17 +44,15 @@ class Writer(AtomicFolder):
 
     def commit(self, **provenance: Any) -> None:
         """The keywords are the manifest's fields that say how the tensors were made."""
-        content = Manifest(
-            digest=manifest.digest_of(self.tensors), tensors=self.tensors, **provenance
-        )
+        digest = manifest.digest_of(self.tensors)
+        content = Manifest(digest=digest, tensors=self.tensors, **provenance)
         self.write(self.subfolder / manifest.NAME, content.text().encode())
         self.tensors = {}
         self.digests.append(content.digest)
         if len(self.digests) < self._count:
             return
         if self._count > 1:
-            text = manifest.samples_text(self.digests)
-            self.write(Path(manifest.SAMPLES), text.encode())
+            self.write(Path(manifest.SAMPLES), manifest.samples_text(self.digests).encode())
         self.publish()
 
 

@@ -86,9 +86,8 @@ def is_in(folder: Path, name: str = NAME) -> bool:
 def read(folder: Path) -> Manifest:
     if not is_in(folder):
         with about(folder):
-            raise RefnxError(
-                f"not a golden: it has no {NAME}" if folder.exists() else "no such folder"
-            )
+            problem = f"not a golden: it has no {NAME}" if folder.exists() else "no such folder"
+            raise RefnxError(problem)
     with about(folder / NAME):
         content = _versioned(current(folder, NAME), _KEYS)
         model, tensors = field(content, "model", dict), field(content, "tensors", dict)

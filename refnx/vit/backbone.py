@@ -11,14 +11,13 @@ from numpy.typing import ArrayLike
 from softfloat.protocol import Array
 
 from ..arguments import FileName, checked_path
-from ..engines.library import check_threads
+from ..engines.library import check_threads, installed_version
 from ..errors import RefnxError, about, log
 from ..frontends.vit.graph import Options
 from ..graph.feeds import checked_feeds
 from ..runners.adapters import adapters, onnx_runtime
 from ..runners.base import Runner
 from ..runners.registry import GPUS, open_runner, parse, try_runner
-from ..version import installed_version
 from .cache import Cache, default_folder
 from .probe import require_finite
 
@@ -149,9 +148,8 @@ class Backbone(AbstractContextManager["Backbone"]):
 
     def _use(self, runner: Runner, device: str, options: Options) -> None:
         record = runner.record()
-        key = self._cache.key(
-            options, device, record["device"], record["versions"], installed_version()
-        )
+        versions = record["versions"], installed_version()
+        key = self._cache.key(options, device, record["device"], *versions)
         self._runner = runner
         self._device_and_key = (device, f"{'cpu' if device == 'cpu' else 'gpu'}-{key}")
 

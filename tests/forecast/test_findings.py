@@ -95,7 +95,7 @@ def test_an_infinity_that_is_absorbed_is_harmless(forecast):
     nodes = [node("Pow", "x three", "cube"), node("Tanh", "cube", "y")]
     result = forecast(nodes, {"x": f32(100, 0.5)}, three=3.0)
     assert (result.report.verdict, result.repair.kept) == ("ok", [])
-    assert "do not feel it" in result.report.nodes[0].detail
+    assert "does not affect the outputs" in result.report.nodes[0].detail
 
 
 def test_a_constant_that_vanishes_is_named(forecast):

@@ -128,3 +128,9 @@ def test_converting_never_overwrites_the_model_s_own_files(out, tmp_path):
     with pytest.raises(RefnxError, match="over itself"):
         refnx.convert(model, tmp_path / out)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_forecast_repairs_a_file(tmp_path):
+    (tmp_path / "m.ffw").write_bytes(WHOLE)
+    repair = refnx.run_forecast(tmp_path / "m.ffw", repair=tmp_path / "m.onnx").repair
+    assert refnx.Interpreter(repair.path).output_names == ["embedding"]

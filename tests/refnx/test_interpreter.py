@@ -185,3 +185,10 @@ def test_both_interpreters_refuse_wrong_arguments_alike(kind):
             kind(model).run(names, feeds)
     with pytest.raises(RefnxError, match="seed"):
         kind(model, seed=0.5)
+
+
+@pytest.mark.parametrize("option", ["engine", "arithmetic"])
+@pytest.mark.parametrize("value", ["fuzzy", None, ["soft"], np.array(["soft", "exact"])], ids=repr)
+def test_any_wrong_engine_or_arithmetic_is_refused(option, value):
+    with pytest.raises(RefnxError, match=f"{option} must be one of"):
+        Interpreter("resblock", **{option: value})

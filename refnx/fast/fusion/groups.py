@@ -126,7 +126,7 @@ class _Finder:
         if activation := self._unclaimed(patterns.activation(graph, node, x, axis)):
             before, nodes = None, activation.nodes
         else:
-            norm = patterns.group_norm(graph, node, x, axis)
+            norm = patterns.group_norm(graph, node, x)
             before = self._unclaimed(norm or patterns.affine(graph, node, x, axis))
             if before is None:
                 added = self._residual(node, x)

@@ -111,9 +111,8 @@ def _epsilon(node: Node) -> float:
 
 def affine(graph: TypedGraph, node: Node, x: str, axis: int, depth: int = 0) -> Affine | None:
     """BatchNormalization, and arithmetic with constants."""
-    if depth > _LONGEST_CHAIN or not is_a(
-        graph, node, "Add", "Sub", "Mul", "Div", "BatchNormalization"
-    ):
+    ops = ("Add", "Sub", "Mul", "Div", "BatchNormalization")
+    if depth > _LONGEST_CHAIN or not is_a(graph, node, *ops):
         return None
     with np.errstate(all="ignore"):
         if node.op == "BatchNormalization":
@@ -148,7 +147,7 @@ def _is_safe_to_fold(chain: Affine) -> bool:
     return bool((scale > 1e-12).all() and (scale < 1e12).all() and (offset < 1e30).all())
 
 
-def group_norm(graph: TypedGraph, node: Node, x: str, axis: int) -> Norm | None:
+def group_norm(graph: TypedGraph, node: Node, x: str) -> Norm | None:
     shape, nodes = graph.shape(x), [node]
     if node.inputs[:1] != (x,) or len(shape) < 3:
         return None

@@ -154,9 +154,8 @@ class Network(CheckpointBuilder):
         x, name = self._grid(self.node("Slice", "patches", x, *bounds)), "refine_net.deconv"
         low = self._pointwise(f"{name}.first_conv.0", x, self.width, "low")
         middle = self._deconv(f"{name}.deconv.0", 0, *low, "middle")
-        high = self._deconv(
-            f"{name}.deconv.1", 3, *self._deconv(f"{name}.deconv.1", 0, *low), "high"
-        )
+        grown = self._deconv(f"{name}.deconv.1", 0, *low)
+        high = self._deconv(f"{name}.deconv.1", 3, *grown, "high")
         for scale, (x, channels) in {1: low, 2: middle, 4: high}.items():
             self._outputs.append(f32_port(x, 1, channels, scale * ROWS, scale * COLUMNS))
 

@@ -8,14 +8,13 @@ import numpy as np
 
 from ...arguments import require_file
 from ...errors import RefnxError, about, refuse_lfs_pointer
-from . import raw
 from .json_files import RAW_INDEX, open_polygraphy, open_raw_index
 from .numpy_files import PICKLED, open_npz, read_npy
 from .protobuf import open_pb
 from .safetensors_files import shapes_and_readers
-from .tensors import UNNAMED, Stored, Tensors
+from .tensors import RAW_SUFFIXES, UNNAMED, Stored, Tensors, read_raw
 
-_ONE_TENSOR = (".npy", ".pb", *raw.SUFFIXES)
+_ONE_TENSOR = (".npy", ".pb", *RAW_SUFFIXES)
 _MANY_TENSORS = (".npz", ".safetensors", ".json")
 _NUMBERED = re.compile(r"(?:test_data_set_)?([0-9]+)")
 
@@ -35,8 +34,8 @@ def open_file(path: Path, runner: str = "") -> list[Tensors]:
         start = first_bytes(path)
     if start.startswith(np.lib.format.MAGIC_PREFIX):
         return [Tensors(path, {UNNAMED: Stored(partial(read_npy, path))})]
-    if suffix in raw.SUFFIXES:
-        return [Tensors(path, {UNNAMED: Stored(partial(raw.read_bytes, path), raw=True)})]
+    if suffix in RAW_SUFFIXES:
+        return [Tensors(path, {UNNAMED: Stored(partial(read_raw, path), raw=True)})]
     if suffix == ".pb":
         return [open_pb(path)]
     if suffix == ".safetensors":

@@ -11,9 +11,8 @@ from softfloat.protocol import Array
 
 from ...errors import RefnxError, about, listed
 from ...graph.values import DTYPES
-from . import raw
 from .numpy_files import read_array
-from .tensors import Stored, Tensors
+from .tensors import Stored, Tensors, interpret_raw, read_raw
 
 RAW_INDEX = "index.json"
 
@@ -94,11 +93,11 @@ def open_raw_index(folder: Path) -> Tensors:
         for name, entry in field(read_json(folder / RAW_INDEX), "tensors", dict).items():
             with about(f"tensor {name!r}"):
                 role, file, dtype, shape = tensor_fields(entry)
-            stored[name] = Stored(partial(_read_raw, folder / file, dtype, shape), role)
+            stored[name] = Stored(partial(_read_indexed, folder / file, dtype, shape), role)
     return Tensors(folder, stored)
 
 
-def _read_raw(path: Path, dtype: str, shape: list[int]) -> Array:
-    data = raw.read_bytes(path)
+def _read_indexed(path: Path, dtype: str, shape: list[int]) -> Array:
+    data = read_raw(path)
     with about(path):
-        return raw.interpret(data, DTYPES[dtype], shape)
+        return interpret_raw(data, DTYPES[dtype], shape)

@@ -1,7 +1,8 @@
-"""One sample's tensors, whatever holds them."""
+"""One sample's tensors, whatever holds them, and typing those that a file holds as bare bytes."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,13 @@ import numpy as np
 
 from softfloat.protocol import Array
 
-from ...errors import about
-from . import raw
+from ...arguments import require_file
+from ...errors import RefnxError, about
+from ...graph.values import native_order
 
 # The key of the tensor in a file that holds no name for it.
 UNNAMED = ""
+RAW_SUFFIXES = (".bin", ".raw", ".dat")
 
 
 def npy_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -62,7 +65,7 @@ class Tensors(Mapping[str, Array]):
         array = self[name]
         if self.stored[name].raw:
             with about(self.path):
-                return raw.interpret(array, dtype, shape)
+                return interpret_raw(array, dtype, shape)
         if dtype is not None and array.dtype in (npy_type(dtype), np.dtype(f"V{dtype.itemsize}")):
             return array.view(dtype)
         return array
@@ -79,3 +82,29 @@ class Tensors(Mapping[str, Array]):
             if key not in names and names[position] not in renamed:
                 renamed[names[position]] = renamed.pop(key)
         return Tensors(self.path, renamed)
+
+
+def read_raw(path: Path) -> Array:
+    with about(path):
+        require_file(path)
+        return np.fromfile(path, np.uint8)
+
+
+def interpret_raw(
+    data: Array, dtype: np.dtype[Any] | None, shape: Sequence[int | None] | None
+) -> Array:
+    """Little-endian and row-major. One size may be None, and follows from the bytes' count."""
+    if dtype is None or shape is None:
+        raise RefnxError("raw bytes have no type or shape, and nothing else gives them")
+    text = ", ".join("?" if size is None else str(size) for size in shape)
+    free, step = list(shape).count(None), prod(n for n in shape if n is not None) * dtype.itemsize
+    if free > 1:
+        raise RefnxError(f"raw bytes cannot settle the shape [{text}]; give sizes with --dim")
+    if data.size % step if free and step else data.size != step:
+        wanted = f"{'a multiple of ' * free}{step}"
+        raise RefnxError(f"it has {data.size} bytes, but {dtype} [{text}] needs {wanted}")
+    sizes = [data.size // max(step, 1) if size is None else size for size in shape]
+    patterns = native_order(data.view(f"<u{dtype.itemsize}"))
+    with about(f"shape [{text}]", ValueError):
+        patterns = patterns.reshape(sizes)
+    return np.asarray(patterns != 0) if dtype.kind == "b" else patterns.view(dtype)
