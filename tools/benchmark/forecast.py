@@ -23,9 +23,7 @@ SMALL_MODELS = ("perceptron", "iresnet-tiny", "minilm", "autoencoder")
 
 
 def times(options: Namespace) -> None:
-    print(
-        "| model | forecast and repair | verdict | nodes in f32 | multiply-adds in fp16 | error |"
-    )
+    print("| model | time | verdict | nodes in f32 | multiply-adds in fp16 | error |")
     print("| --- | --- | --- | --- | --- | --- |")
     for name in options.models or ["vit-b", "flan-t5-encoder"]:
         path, inputs = model_path(name), tokenised(SEEN) if "flan-t5" in name else None
