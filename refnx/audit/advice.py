@@ -1,7 +1,5 @@
 """What to do about each cause."""
 
-from __future__ import annotations
-
 _REPORT = "Check the kernel, or report it: --extract DIR writes a model that shows the fault."
 _ACCUMULATOR = "Ask the runtime for an f32 accumulator, or keep this node in f32."
 _OPERANDS = "If this is not intended, hold the runtime to f32."

@@ -1,7 +1,5 @@
 """How far a run has moved from a run of the reference that started from the same inputs."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from softfloat.protocol import Array

@@ -1,7 +1,5 @@
 """A run's tensors, checked against the model and read one at a time."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """A bad node as a model of its own, for a bug report."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from pathlib import Path
 

@@ -4,8 +4,6 @@ Asked for every tensor, a runtime may compute some on the side and still run its
 that works in a narrow type may show wider values than it passes on.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from softfloat.formats import Format

@@ -1,7 +1,5 @@
 """One pass along the graph, which judges every tensor that a dump holds."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """From the audits of the samples to one report, with its nodes ranked by their errors."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Values that a type cannot hold, and whether their loss does harm."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any

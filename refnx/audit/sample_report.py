@@ -1,7 +1,5 @@
 """The audit of one sample, as a report."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 

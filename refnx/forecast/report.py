@@ -14,7 +14,7 @@ from .integer_flips import flipping_constant
 from .profile import Profile
 from .range_hazards import Hazard, output_error
 from .repair import Repair
-from .search import Selection
+from .search import SearchResult
 
 _ADVICE = {
     "overflow": "Keep it in f32 with the nodes that read the large values, as --repair does.",
@@ -27,7 +27,7 @@ _ADVICE = {
 def content_of(
     profile: Profile,
     diagnosis: Diagnosis,
-    selection: Selection,
+    selection: SearchResult,
     outputs: Sequence[OutputSummary],
     expected: Mapping[str, Mapping[str, float]],
     repair: Repair | None,
@@ -147,7 +147,7 @@ def _node(
 
 
 def _causes(
-    profile: Profile, diagnosis: Diagnosis, selection: Selection, details: Mapping[Hazard, str]
+    profile: Profile, diagnosis: Diagnosis, selection: SearchResult, details: Mapping[Hazard, str]
 ) -> Section:
     """Problems of one cause and operator are measured together. An error over 1 counts as 1."""
     groups = defaultdict(list)

@@ -24,7 +24,7 @@ _NON_PRODUCT_COST = 0.1
 
 
 @dataclass(frozen=True)
-class Selection:
+class SearchResult:
     kept: frozenset[Node]
     # The output error with these in f32, and with only those that the search began with.
     error: float
@@ -38,13 +38,13 @@ class _Part:
     cost: float
 
 
-def search(profile: Profile, kept: Collection[Node], budget: float) -> Selection:
+def search(profile: Profile, kept: Collection[Node], budget: float) -> SearchResult:
     """The cheapest set that meets the budget, or else the best that leaves one product narrow."""
     errors = _errors_of(profile, kept)
     before, aim = max(errors), _AIM * budget
     free = [n for n in profile.convertible if n not in kept and profile.in_f32(n.outputs)]
     if before <= (aim if kept else budget) or not free:
-        return Selection(frozenset(kept), before, before)
+        return SearchResult(frozenset(kept), before, before)
     worst, total = errors.index(before), max(profile.multiply_adds.total(), 1)
 
     def measured(nodes: Sequence[Node]) -> _Part:
@@ -79,11 +79,11 @@ def search(profile: Profile, kept: Collection[Node], budget: float) -> Selection
         last = next(part for part in reversed(pair) if computing.intersection(part.nodes))
     if best == math.inf:
         # A model that gives NaN is of no use, however narrow.
-        return Selection(frozenset({*kept, *free}), error_with(frozenset(free)), before)
+        return SearchResult(frozenset({*kept, *free}), error_with(frozenset(free)), before)
     parts.remove(last)
     goal = aim if best <= aim else max(best, budget)
     more = _fewest(parts, error_with, goal)
-    return Selection(more | set(kept), error_with(more), before)
+    return SearchResult(more | set(kept), error_with(more), before)
 
 
 def _by_error_per_cost(parts: Sequence[_Part]) -> list[_Part]:

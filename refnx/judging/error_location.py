@@ -1,7 +1,5 @@
 """Where in a tensor the wrong elements lie."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Which replays explain a run's result, and how well."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The verdict on one region."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

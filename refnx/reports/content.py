@@ -1,7 +1,5 @@
 """All that a report holds, as plain data, and its JSON."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections import Counter

@@ -1,7 +1,5 @@
 """Reading a kernel's arguments and results, whichever library's arrays they are."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from typing import Any
 

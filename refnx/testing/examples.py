@@ -1,7 +1,5 @@
 """How the arguments of each named operator are drawn."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Comparing a result with a golden that lies beside the tests."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Drawing an example's sizes and settings within what a kernel supports."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The operators that can be gated: the named ones, and any small ONNX graph."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field

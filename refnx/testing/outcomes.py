@@ -1,7 +1,5 @@
 """The outcome of one check, in the words that a failing test shows."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A failing case as a file: an .npz of its arrays, with the rest as JSON under the key `case`."""
 
-from __future__ import annotations
-
 import json
 import os
 import secrets

@@ -1,7 +1,5 @@
 """The gate: search for an input on which a kernel fails, and shrink it."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 import os

@@ -6,8 +6,6 @@ Example:
     (1, 3)
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any

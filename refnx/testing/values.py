@@ -1,7 +1,5 @@
 """The kinds of values on which kernels go wrong."""
 
-from __future__ import annotations
-
 from math import prod
 from typing import Any
 

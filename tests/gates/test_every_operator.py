@@ -17,6 +17,7 @@ from refnx.judging.bounds.derive import derive
 from refnx.judging.bounds.engine import BoundsEngine
 from refnx.judging.bounds.sampled import Tape
 from refnx.judging.kernel_model import KernelModel
+from tests.refnx.operators.mutations import valid_cases
 from tests.refnx.operators.test_node_tests import data_of
 from tests.support.models import model_of
 
@@ -31,19 +32,30 @@ def plan_of(proto):
     return Plan(model.graph, model.opsets)
 
 
-@pytest.mark.slow
-def test_the_reference_is_within_its_bounds_on_onnx_s_node_tests():
+def problems():
+    """ONNX's node tests, and a case of each operator version that they lack."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        cases = [case for case in load_model_tests(kind="node") if "expanded" not in case.name]
+        tests = [case for case in load_model_tests(kind="node") if "expanded" not in case.name]
+    for case in tests:
+        yield case.name, case.model, data_of(case)[0]
+    for case, *_ in valid_cases().values():
+        model, feeds = case.model_and_feeds()
+        yield str(case), model, feeds.values()
+
+
+@pytest.mark.slow
+def test_the_reference_is_within_finite_bounds_for_every_operator():
     checked, failed, unbounded = 0, [], set()
-    for case in cases:
+    for name, model, inputs in problems():
         try:
-            plan = plan_of(case.model)
+            plan = plan_of(model)
             names = [port.name for port in plan.graph.required_inputs()]
-            feeds = dict(zip(names, map(np.asarray, data_of(case)[0]), strict=True))
-            results = refnx.Interpreter(case.model).run(None, feeds)
+            feeds = dict(zip(names, map(np.asarray, inputs), strict=True))
+            results = refnx.Interpreter(model).run(None, feeds)
         except refnx.RefnxError:
+            continue
+        if not all(isinstance(result, np.ndarray) for result in results):
             continue
         derived = derive(plan, feeds, KernelModel())
         for result, bounds in zip(results, derived.outputs, strict=True):
@@ -53,7 +65,7 @@ def test_the_reference_is_within_its_bounds_on_onnx_s_node_tests():
                     unbounded.update(node.op for node in plan.graph.nodes)
             else:
                 wrong = result.tobytes() != bounds.tobytes()
-            failed += [(case.name, wrong)] * bool(wrong and not derived.undecided)
+            failed += [(name, wrong)] * bool(wrong and not derived.undecided)
         checked += 1
     assert failed == []
     assert checked > 1200

@@ -1,7 +1,5 @@
 """Bounds of the basic elementwise primitives. Their own roundings are taken at their worst."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

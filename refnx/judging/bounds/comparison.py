@@ -1,7 +1,5 @@
 """Comparing a result with its bounds."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

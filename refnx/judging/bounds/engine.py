@@ -1,7 +1,5 @@
 """An engine that carries error bounds beside true values, so that every recipe has its bound."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

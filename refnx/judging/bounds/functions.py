@@ -1,7 +1,5 @@
 """Bounds of the elementary functions, in a relative and an absolute tier."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -21,7 +19,7 @@ _ARGUMENT_UNITS = 2
 
 
 @dataclass(frozen=True)
-class Function:
+class ErrorRule:
     evaluate: Callable[..., Any]
     # Its own error, in units of the precision times the size of the result.
     units: float = 8
@@ -55,35 +53,35 @@ _gelu = _gated(lambda x: _erfc(-x / math.sqrt(2)) / 2)
 _gelu_tanh = _gated(lambda x: _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)))
 
 FUNCTIONS = {
-    "sqrt": Function(np.sqrt, units=4),
-    "exp": Function(np.exp, scales_argument=True),
-    "expm1": Function(np.expm1, absolute=True, scales_argument=True),
-    "log": Function(np.log, absolute=True),
-    "log1p": Function(np.log1p, absolute=True),
-    "pow": Function(np.power, units=16, scales_argument=True),
-    "tanh": Function(np.tanh, units=12, absolute=True),
-    "erf": Function(_each(math.erf), absolute=True),
-    "sigmoid": Function(_sigmoid, units=12, absolute=True, scales_argument=True),
-    "softplus": Function(lambda x: np.logaddexp(0, x), 12, absolute=True, scales_argument=True),
-    "silu": Function(_silu, 12, absolute=True, gated=True, curvature=0.5, scales_argument=True),
+    "sqrt": ErrorRule(np.sqrt, units=4),
+    "exp": ErrorRule(np.exp, scales_argument=True),
+    "expm1": ErrorRule(np.expm1, absolute=True, scales_argument=True),
+    "log": ErrorRule(np.log, absolute=True),
+    "log1p": ErrorRule(np.log1p, absolute=True),
+    "pow": ErrorRule(np.power, units=16, scales_argument=True),
+    "tanh": ErrorRule(np.tanh, units=12, absolute=True),
+    "erf": ErrorRule(_each(math.erf), absolute=True),
+    "sigmoid": ErrorRule(_sigmoid, units=12, absolute=True, scales_argument=True),
+    "softplus": ErrorRule(lambda x: np.logaddexp(0, x), 12, absolute=True, scales_argument=True),
+    "silu": ErrorRule(_silu, 12, absolute=True, gated=True, curvature=0.5, scales_argument=True),
     # Their defining formulas add 1 to erf or tanh, which cancels for negative x.
-    "gelu": Function(_gelu, absolute=True, gated=True, gate_scale=1, curvature=0.8),
-    "gelu_tanh": Function(_gelu_tanh, absolute=True, gated=True, gate_scale=1, curvature=0.8),
-    "sin": Function(np.sin, absolute=True, curvature=1),
-    "cos": Function(np.cos, absolute=True, curvature=1),
-    "tan": Function(np.tan, absolute=True),
-    "asin": Function(np.arcsin, absolute=True),
-    "acos": Function(np.arccos, absolute=True),
-    "atan": Function(np.arctan, absolute=True),
-    "sinh": Function(np.sinh, absolute=True, scales_argument=True),
-    "cosh": Function(np.cosh, scales_argument=True),
-    "asinh": Function(np.arcsinh, absolute=True),
-    "acosh": Function(np.arccosh, absolute=True),
-    "atanh": Function(np.arctanh, absolute=True),
-    "floor": Function(np.floor, units=0),
-    "ceil": Function(np.ceil, units=0),
-    "round": Function(np.rint, units=0),
-    "fmod": Function(np.fmod, units=0),
+    "gelu": ErrorRule(_gelu, absolute=True, gated=True, gate_scale=1, curvature=0.8),
+    "gelu_tanh": ErrorRule(_gelu_tanh, absolute=True, gated=True, gate_scale=1, curvature=0.8),
+    "sin": ErrorRule(np.sin, absolute=True, curvature=1),
+    "cos": ErrorRule(np.cos, absolute=True, curvature=1),
+    "tan": ErrorRule(np.tan, absolute=True),
+    "asin": ErrorRule(np.arcsin, absolute=True),
+    "acos": ErrorRule(np.arccos, absolute=True),
+    "atan": ErrorRule(np.arctan, absolute=True),
+    "sinh": ErrorRule(np.sinh, absolute=True, scales_argument=True),
+    "cosh": ErrorRule(np.cosh, scales_argument=True),
+    "asinh": ErrorRule(np.arcsinh, absolute=True),
+    "acosh": ErrorRule(np.arccosh, absolute=True),
+    "atanh": ErrorRule(np.arctanh, absolute=True),
+    "floor": ErrorRule(np.floor, units=0),
+    "ceil": ErrorRule(np.ceil, units=0),
+    "round": ErrorRule(np.rint, units=0),
+    "fmod": ErrorRule(np.fmod, units=0),
 }
 
 

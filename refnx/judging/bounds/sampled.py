@@ -1,7 +1,5 @@
 """The bounds of a few chosen elements, at the cost of only what those depend on."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass

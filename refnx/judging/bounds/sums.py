@@ -1,7 +1,5 @@
 """Bounds of sums and dot products, in any order, with or without FMA."""
 
-from __future__ import annotations
-
 from functools import reduce
 from typing import Any
 

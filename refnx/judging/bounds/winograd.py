@@ -1,7 +1,5 @@
 """The error of Winograd's F(m, 3) for a 3x3 convolution, with tiles from the top left corner."""
 
-from __future__ import annotations
-
 from functools import cache
 from math import prod
 from typing import Any
