@@ -1,7 +1,5 @@
 """A run's tensors, checked against the model and read one at a time."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,10 +12,10 @@ import numpy as np
 from softfloat.formats import BF16, Format
 from softfloat.protocol import Array
 
+from ..arguments import FileName
 from ..errors import RefnxError, about, listed
 from ..graph.ir import Model
 from ..graph.values import DTYPES, FORMAT_OF, native_order
-from ..inputs.samples import FileName
 from ..judging.metrics import identical
 from ..storage import manifest
 from ..storage.golden_folders import open_samples

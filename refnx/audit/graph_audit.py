@@ -1,7 +1,5 @@
 """One pass along the graph, which judges every tensor that a dump holds."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,9 +14,8 @@ from ..engines.native import NativeEngine
 from ..errors import about
 from ..execution.executor import Inputs, Step, Values
 from ..execution.plan import Plan
-from ..graph.containers import TENSORS
 from ..graph.ir import Node
-from ..graph.values import FORMAT_OF, dtype_of, to_array, to_value
+from ..graph.values import FORMAT_OF, TENSORS, dtype_of, to_array, to_value
 from ..judging.kernel_model import KernelModel
 from ..judging.ladder import Finding, judge
 from ..judging.region import Region

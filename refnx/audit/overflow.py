@@ -1,7 +1,5 @@
 """Values that a type cannot hold, and whether their loss does harm."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,9 +11,8 @@ from softfloat.protocol import Array, Engine, Tensor
 
 from ..errors import OutOfMemory, RefnxError
 from ..execution.executor import Step
-from ..graph.containers import TensorList
 from ..graph.ir import Graph, Node
-from ..graph.values import to_array
+from ..graph.values import TensorList, to_array
 from ..judging.bounds.bounded import Bounded
 from ..judging.bounds.engine import BoundsEngine
 from ..judging.kernel_model import KernelModel

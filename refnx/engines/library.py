@@ -1,10 +1,10 @@
 """Opening the C library, choosing its instruction set, and describing arrays to it."""
 
-import logging
 import os
 import struct
 import sys
 from functools import cache, lru_cache
+from importlib import metadata
 from itertools import count, takewhile
 from numbers import Integral
 from pathlib import Path
@@ -17,7 +17,7 @@ from softfloat.errors import OperandError
 from softfloat.protocol import Array
 from softfloat.views import Sizes, broadcast_strides
 
-from ..errors import RefnxError
+from ..errors import RefnxError, log
 
 MAX_THREADS = 1024
 _NOT_BUILT = "this installation has no C library"
@@ -25,8 +25,6 @@ _ONE_THREAD = "built without OpenMP, so it computes on one thread"
 _REMEDY = "install a C compiler, then refnx again"
 
 _ADDRESS = struct.Struct("P")
-
-log = logging.getLogger("refnx")
 
 
 class Library:
@@ -113,6 +111,11 @@ def falls_back() -> bool:
     return True
 
 
+def installed_version() -> str | None:
+    """None in a source tree that is not installed."""
+    return next((found.version for found in metadata.distributions(name="refnx-onnx")), None)
+
+
 def description() -> str:
     """What this installation computes with."""
     if not _path():
@@ -127,10 +130,8 @@ def _path() -> Path | None:
     if chosen := os.environ.get("REFNX_LIBRARY"):
         return Path(chosen)
     # An editable install keeps the sources and the built files in different folders.
-    return next(
-        (p for home in sys.modules["refnx"].__path__ for p in Path(home).glob("lib/librefnx.*")),
-        None,
-    )
+    homes = map(Path, sys.modules["refnx"].__path__)
+    return next((path for home in homes for path in home.glob("lib/librefnx.*")), None)
 
 
 @cache

@@ -1,26 +1,24 @@
 """The function under `refnx forecast`."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import count
-from pathlib import Path
 
 import numpy as np
 
 from softfloat.formats import BF16, F16
 from softfloat.tensor_cores import TENSOR_CORES
 
-from ..errors import RefnxError, about
+from ..arguments import FileName
+from ..errors import RefnxError, about, one_of
 from ..frontends.sources import ModelSource, load_model
-from ..inputs.samples import FileName, InputSource, samples
+from ..inputs.samples import InputSource, samples
 from ..judging.kernel_model import KernelModel
 from ..reports.files import require_writable, write_reports
 from ..reports.report import AuditReport
 from .diagnosis import diagnose
-from .expected_error import expected
+from .expected_error import expected_errors
 from .mixed_precision import MixedGraph
 from .profile import Profile
 from .repair import Repair, write_repair
@@ -28,8 +26,8 @@ from .report import content_of
 from .search import search
 
 # A problem is what uses a tenth of the budget by itself, within these limits. Below the first, a
-# few subnormals cost no more than any rounding does.
-_NOTICEABLE = (1e-4, 1e-2)
+# few subnormals cause no more error than any rounding does.
+_SIGNIFICANT = (1e-4, 1e-2)
 _TYPES = {"fp16": F16, "bf16": BF16}
 
 
@@ -72,13 +70,16 @@ def run_forecast(
         >>> refnx.run_forecast("resblock", dims={"H": 4, "W": 4}).report.verdict
         'ok'
     """
-    kernel = _kernel_model(to, gpu)
+    one_of("the type", to, *_TYPES)
+    one_of("the GPU", gpu, *TENSOR_CORES)
+    if _TYPES[to] not in TENSOR_CORES[gpu].formats:
+        raise RefnxError(f"the {gpu} has no tensor cores for {to}")
     if not isinstance(budget, int | float) or not 0 < budget < math.inf:
         raise RefnxError(f"the budget must be a positive number, not {budget!r}")
     require_writable(repair, json=json, html=html, sources=(model, inputs))
     loaded = load_model(model)
     read = [sample() for sample in samples(loaded, inputs, seed, dims or {})]
-    runs = count(1)
+    kernel, runs = KernelModel(storage=_TYPES[to]), count(1)
 
     def on_run() -> None:
         if progress:
@@ -86,30 +87,17 @@ def run_forecast(
 
     with about(loaded), np.errstate(all="ignore"):
         profile = Profile(loaded, [sample.feeds for sample in read], kernel, threads, on_run)
-        if not profile.narrowable:
-            raise RefnxError(
-                f"it has no f32 node that its opset allows in {to}, outside of subgraphs"
-            )
-        diagnosis = diagnose(profile, min(max(budget / 10, _NOTICEABLE[0]), _NOTICEABLE[1]))
+        if not profile.convertible:
+            raise RefnxError(f"outside subgraphs, it has no f32 node that its opset allows in {to}")
+        diagnosis = diagnose(profile, min(max(budget / 10, _SIGNIFICANT[0]), _SIGNIFICANT[1]))
         selection = search(profile, diagnosis.kept, budget)
         mixed = MixedGraph(profile, selection.kept)
-        plain, outputs = expected(profile, MixedGraph(profile, ()), gpu, threads)
-        repaired = expected(profile, mixed, gpu, threads)[0] if selection.kept else plain
-    written = (
-        write_repair(profile, mixed, selection.error, budget, Path(repair)) if repair else None
-    )
+        plain, outputs = expected_errors(profile, MixedGraph(profile, ()), gpu, threads)
+        repaired = expected_errors(profile, mixed, gpu, threads)[0] if selection.kept else plain
+    written = write_repair(profile, mixed, selection.error, budget, repair) if repair else None
     with np.errstate(all="ignore"):
         content = content_of(
             profile, diagnosis, selection, outputs, {"plain": plain, "repaired": repaired}, written,
             gpu=gpu, budget=budget, seeded=any(sample.rules for sample in read),
         )  # fmt: skip
     return Forecast(write_reports(content, json=json, html=html), written)
-
-
-def _kernel_model(to: str, gpu: str) -> KernelModel:
-    for what, name, known in (("type", to, _TYPES), ("GPU", gpu, TENSOR_CORES)):
-        if not isinstance(name, str) or name not in known:
-            raise RefnxError(f"unknown {what} {name!r}; choose from {', '.join(known)}")
-    if _TYPES[to] not in TENSOR_CORES[gpu].formats:
-        raise RefnxError(f"the {gpu} has no tensor cores for {to}")
-    return KernelModel(storage=_TYPES[to])

@@ -11,19 +11,17 @@ import numpy as np
 
 from softfloat.protocol import Array, Engine
 
+from ..arguments import FileName, Progress, checked_path, checked_seed, keeps_all, share_of
 from ..engines import make_engine
 from ..errors import RefnxError, about, listed
 from ..execution.plan import Plan
-from ..execution.progress import Progress, share_of
 from ..frontends.sources import ModelSource, load_model, location
-from ..graph.containers import TENSORS
 from ..graph.ir import Graph, Port
-from ..graph.values import to_array
-from ..inputs.samples import InputSource, about_sample, checked_seed, samples
+from ..graph.values import TENSORS, to_array
+from ..inputs.samples import InputSource, about_sample, samples
 from ..operators.corrections import numerics
-from ..storage.golden_folders import Writer, keeps_all
+from ..storage.golden_folders import Writer
 from ..storage.manifest import joint_digest
-from ..storage.paths import FileName, checked_path
 
 
 @dataclass(frozen=True)
@@ -48,15 +46,12 @@ def write_golden(
     """Run a model on the reference, and store its inputs and outputs as a golden.
 
     Args:
-        model: A path, a built-in's name, `hf://owner/repo/path`, a ModelProto or its bytes.
+        model, arithmetic, engine, threads: As for `Interpreter`.
         out: A new or empty folder, or an earlier golden. Several samples go into subfolders.
         inputs: Arrays by name, or `FILE` or `NAME=FILE`, or a list of these. Items that give the
             same inputs are successive samples.
         seed: Draws the inputs that are not given, and random operators' values.
         dims: The sizes of free dimensions, by name, for seeded or raw inputs.
-        arithmetic: How sums round: `exact`, `stepwise`, `v100`, `a100` or `h100`.
-        engine: `native`, or the far slower `soft`. Both give the same bits.
-        threads: The default is all cores.
         keep: `outputs`, or `all` to store the intermediate tensors too.
         progress: Called after each node, with the number done and the total.
 
@@ -68,7 +63,6 @@ def write_golden(
         'small.golden'
     """
     everything, seed, folder = keeps_all(keep), checked_seed(seed), checked_path(out, "out")
-    require_callable(progress)
     running = make_engine(engine, arithmetic, threads, checked=True)
     loaded = load_model(model)
     with about(loaded):
@@ -80,8 +74,9 @@ def write_golden(
         # Hashing a large model takes nearly as long as running it, and can use the idle cores.
         model_sha256 = cache(loaded.sha256) if threads == 1 else hasher.submit(loaded.sha256).result
         for index, load in enumerate(pending):
+            report = share_of(progress, index, len(pending))
             with about_sample(index, len(pending)):
-                sample, report = load(), share_of(progress, index, len(pending))
+                sample = load()
                 for name, array in sample.feeds.items():
                     writer.add(name, "input", array, sample.rules.get(name))
                 for name, array in results(plan, running, sample.feeds, wanted, report, seed):
@@ -98,18 +93,12 @@ def write_golden(
     return Golden(folder, joint_digest(writer.digests))
 
 
-def require_callable(progress: Progress | None) -> None:
-    if progress is not None and not callable(progress):
-        raise RefnxError(f"progress must be a function, not {type(progress).__name__}")
-
-
 def with_random_inputs(plan: Plan) -> Graph:
     """The plan's graph, with what its random nodes make as further inputs that may be left out."""
     graph, names = plan.graph, plan.random_outputs
     defaults = dict.fromkeys(names, np.empty(0))
-    return replace(
-        graph, inputs=(*graph.inputs, *map(Port, names)), weights=graph.weights | defaults
-    )
+    inputs = (*graph.inputs, *map(Port, names))
+    return replace(graph, inputs=inputs, weights=graph.weights | defaults)
 
 
 def results(

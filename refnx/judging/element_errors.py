@@ -1,7 +1,5 @@
 """The error of every element of a tensor: how large the errors are, and where."""
 
-from __future__ import annotations
-
 from functools import cached_property, lru_cache
 from math import prod
 from typing import Any

@@ -1,11 +1,13 @@
 """How kernels that round every step spell the functions that the reference rounds once."""
 
-import numpy as np
-from ..graph.values import to_array
 from collections.abc import Callable
 from math import e, log2, pi, sqrt
 
+import numpy as np
+
 from softfloat.protocol import Tensor
+
+from ..graph.values import to_array
 
 # Gives a constant as the kernel holds it.
 Constant = Callable[[float], Tensor]

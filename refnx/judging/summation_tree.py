@@ -1,7 +1,5 @@
 """One kernel's order of additions at one length: computing by it, and saying it in words."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from functools import lru_cache
 from zlib import crc32

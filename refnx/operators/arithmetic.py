@@ -10,9 +10,9 @@ import numpy as np
 from softfloat.formats import F64
 from softfloat.protocol import Array, Engine, Tensor
 
-from ..errors import RefnxError
+from ..errors import RefnxError, one_of
 from ..graph.values import Value, constant_like, numbers
-from .checks import integer_array, one_of, reshaped
+from .checks import integer_array, reshaped
 from .elements import choose, clipped
 from .logic import compare
 from .registry import Context, operator
@@ -143,9 +143,8 @@ def power(context: Context, x: Value, exponent: Value) -> Value:
     if not isinstance(x, Tensor):
         if not isinstance(exponent, Tensor):
             return _integer_power(numbers(x), numbers(exponent))
-        return engine.to_integer(
-            _f64(engine, integer_array(x)).apply("pow", exponent.to(F64)), x.dtype
-        )
+        base = _f64(engine, integer_array(x))
+        return engine.to_integer(base.apply("pow", exponent.to(F64)), x.dtype)
     if isinstance(exponent, Tensor) and exponent.format == x.format:
         return x.apply("pow", exponent)
     wide = _f64(engine, exponent)

@@ -12,11 +12,10 @@ from softfloat.protocol import Array, Engine, Tensor
 from softfloat.recipes import widened
 from softfloat.rounding import Rounding
 
-from ..errors import RefnxError
+from ..errors import RefnxError, one_of
 from ..graph.ir import Node
 from ..graph.values import FORMAT_OF, PACKED_BITS, Value, dtype_of, to_array, to_value
 from ..storage.onnx_tensors import dtype_of_code
-from .checks import one_of
 from .registry import Context, operator
 from .traits import Trait
 
@@ -26,6 +25,10 @@ _ROUND_MODES = {"up": Rounding.UP, "down": Rounding.DOWN, "nearest": Rounding.NE
 def packed_range(dtype: np.dtype[Any]) -> tuple[int, int]:
     """The least and greatest value of a 4-bit or 2-bit integer."""
     return packed.integer_range(PACKED_BITS[dtype], dtype.name.startswith("int"))
+
+
+def result_type(like: Value, code: int | None) -> np.dtype[Any]:
+    return dtype_of(like) if code is None else dtype_of_code(code)
 
 
 def decoded(engine: Engine, x: Value) -> Value:

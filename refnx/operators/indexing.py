@@ -6,7 +6,7 @@ import numpy as np
 
 from softfloat.protocol import Array, Tensor
 
-from ..errors import RefnxError
+from ..errors import RefnxError, one_of
 from ..graph.limits import require_size
 from ..graph.values import Value, constant_like, move
 from .checks import (
@@ -15,7 +15,6 @@ from .checks import (
     checked_indices,
     checked_lengths,
     integers,
-    one_of,
     require_shape,
     reshaped,
     scalar,
@@ -42,9 +41,8 @@ def slice_(
     if 0 in strides:
         raise RefnxError("a step cannot be zero")
     index = [slice(None)] * x.ndim
-    for axis, start, end, step in zip(
-        chosen, integers(starts), integers(ends), strides, strict=True
-    ):
+    bounds = integers(starts), integers(ends)
+    for axis, start, end, step in zip(chosen, *bounds, strides, strict=True):
         # Going backward from before the first element, ONNX starts at it, and Python is empty.
         index[axis] = slice(max(start, -x.shape[axis]), end, step)
     return move(lambda data: data[(*index, ...)], x)
@@ -185,9 +183,8 @@ def pad(
         first = min(max(before, 0), added)
         widths[axis] = first, added - first
     if mode == "constant":
-        return padded(
-            x, widths, reshaped("the fill", fill) if fill is not None and fill.size else None
-        )
+        value = reshaped("the fill", fill) if fill is not None and fill.size else None
+        return padded(x, widths, value)
     require_size(size + sum(width) for size, width in zip(x.shape, widths, strict=True))
     for axis, (before, after) in enumerate(widths):
         if before or after:

@@ -7,10 +7,10 @@ from softfloat import recipes
 from softfloat.protocol import Number, Tensor
 from softfloat.recipes import per_channel, widened
 
-from ..errors import RefnxError
+from ..errors import RefnxError, one_of
 from ..graph.limits import require_size
 from .casts import cast
-from .checks import checked_axes, checked_axis, one_of, reshaped
+from .checks import checked_axes, checked_axis, reshaped
 from .elements import as_rows, choose, flattened, moved_axis
 from .indexing import padded
 from .registry import Context, operator
@@ -132,10 +132,8 @@ def batch_normalization(
         centred = moved_axis(rows.reshape(*moved_axis(image, 1, 0).shape), 0, 1)
         var, rest = shaped(second[:, 0], "variance"), image.constant(1) - momentum
         for old, new in ((mean, first), (variance, second)):
-            blended = (
-                reshaped("a statistic", old, *new.shape).to(image.format) * momentum + new * rest
-            )
-            running.append(blended[:, 0].to(old.format))
+            kept = reshaped("a statistic", old, *new.shape).to(image.format) * momentum
+            running.append((kept + new * rest)[:, 0].to(old.format))
     else:
         centred = image - shaped(mean, "mean")
     y = centred / (var + epsilon).apply("sqrt") * shaped(scale, "scale") + shaped(bias, "bias")

@@ -1,7 +1,5 @@
 """Why a kernel failed, if it is only narrower than declared: what the audit makes of its result."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The bits that a kernel's model gives for `matmul` and `sum`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

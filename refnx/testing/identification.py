@@ -1,7 +1,5 @@
 """Finding the model of a kernel, and confirming it bit for bit."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import product

@@ -1,7 +1,5 @@
 """A KernelModel as JSON, for the file that replays a failure."""
 
-from __future__ import annotations
-
 from dataclasses import fields, replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Inputs whose sums show how a kernel adds: its accumulator, its tree and its products."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count, islice, permutations

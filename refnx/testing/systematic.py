@@ -1,7 +1,5 @@
 """Gains and offsets in a result that its kernel's model does not predict."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import cached_property
 

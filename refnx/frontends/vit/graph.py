@@ -10,7 +10,7 @@ from onnx import TensorProto
 from softfloat.formats import F16, F32, Format
 from softfloat.rounding import round_rational
 
-from ...errors import RefnxError
+from ...errors import RefnxError, one_of
 from ...graph.ir import Model, Node, Port
 from ..graph_builder import f32_port
 from .checkpoint import Checkpoint
@@ -36,10 +36,8 @@ class Options:
     patch_padding: int = 2
 
     def __post_init__(self) -> None:
-        if self.variant not in VARIANTS:
-            raise RefnxError(f"no variant {self.variant!r}; choose from {', '.join(VARIANTS)}")
-        if self.precision not in ("mixed", "f32"):
-            raise RefnxError(f"precision must be 'mixed' or 'f32', not {self.precision!r}")
+        one_of("variant", self.variant, *VARIANTS)
+        one_of("precision", self.precision, "mixed", "f32")
         if self.heads is not None and (type(self.heads) is not int or self.heads < 1):
             raise RefnxError(f"heads must be a positive integer, not {self.heads!r}")
         # More would add a row and a column of tokens.
@@ -156,9 +154,8 @@ class Network(CheckpointBuilder):
         x, name = self._grid(self.node("Slice", "patches", x, *bounds)), "refine_net.deconv"
         low = self._pointwise(f"{name}.first_conv.0", x, self.width, "low")
         middle = self._deconv(f"{name}.deconv.0", 0, *low, "middle")
-        high = self._deconv(
-            f"{name}.deconv.1", 3, *self._deconv(f"{name}.deconv.1", 0, *low), "high"
-        )
+        grown = self._deconv(f"{name}.deconv.1", 0, *low)
+        high = self._deconv(f"{name}.deconv.1", 3, *grown, "high")
         for scale, (x, channels) in {1: low, 2: middle, 4: high}.items():
             self._outputs.append(f32_port(x, 1, channels, scale * ROWS, scale * COLUMNS))
 
