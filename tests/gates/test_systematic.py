@@ -32,6 +32,11 @@ def in_blocks(a, b, size=16):
     return total
 
 
+def shader_sigmoid(x):
+    """Every step is rounded to f16."""
+    return 1 / (np.float16(np.exp2(np.float64(-x * np.float16(np.log2(np.e))))) + 1)
+
+
 def rounded_once(op):
     return lambda *arguments: getattr(plain, op)(*planted.widened(arguments)).astype(
         arguments[0].dtype
@@ -75,7 +80,7 @@ def test_partial_sums_that_round_alike_are_no_pattern():
     ("op", "kernel", "options", "hint"),
     [
         ("matmul", in_blocks, {"dtype": "float16", "k": 256}, "accumulator='float16'"),
-        ("softmax", plain.softmax, {"dtype": "float16"}, "accumulator='float16'"),
+        ("sigmoid", shader_sigmoid, {"dtype": "float16"}, "accumulator='float16'"),
         ("sigmoid", lambda x: (1 + np.tanh(x / 2)) / 2, {}, "elementary='absolute'"),
         (
             "conv2d",
