@@ -16,8 +16,9 @@ from ..execution.executor import Inputs, Step, Values
 from ..execution.plan import Plan
 from ..graph.ir import Node
 from ..graph.values import FORMAT_OF, TENSORS, dtype_of, to_array, to_value
+from ..judging.finding import Finding
 from ..judging.kernel_model import KernelModel
-from ..judging.ladder import Finding, judge
+from ..judging.ladder import judge
 from ..judging.region import Region
 from ..judging.replay import replay
 from ..operators.registry import Scope

@@ -15,8 +15,8 @@ from ..graph.ir import Graph, Node
 from ..graph.values import TensorList, to_array
 from ..judging.bounds.bounded import Bounded
 from ..judging.bounds.engine import BoundsEngine
+from ..judging.finding import Finding
 from ..judging.kernel_model import KernelModel
-from ..judging.ladder import Finding
 from ..operators.traits import Trait
 
 # Below this pattern, an f16 value has three bits or fewer.

@@ -122,7 +122,9 @@ def softmax(x: Array) -> Workload:
 
 def row_sum(x: Array) -> Workload:
     builder = Builder()
-    builder.node("ReduceSum", "y", "x", builder.weight("axes", np.int64([-1])), keepdims=0)
+    builder.node(
+        "ReduceSum", "y", "x", builder.weight("axes", np.array([-1], np.int64)), keepdims=0
+    )
     return _workload(builder, {"x": x})
 
 

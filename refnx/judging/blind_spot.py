@@ -6,7 +6,7 @@ import numpy as np
 
 from softfloat.formats import F32
 
-from .bounds.bounded import DEVIATIONS, finite_size
+from .bounds.bounded import DEVIATIONS, Bounded, finite_size
 from .bounds.precision import spacing
 from .evidence import Check, Evidence
 from .fits import FEWEST, independent_count
@@ -35,10 +35,7 @@ def blind_spot(evidence: Evidence, check: Check) -> BlindSpot:
     bounds = (region.narrow and evidence.correct.bounds) or check.bounds
     if region.holds_wider and not region.exact:
         wider = evidence.check(KernelModel(storage=F32))
-        if wider.bounds:
-            bounds = bounds._make(
-                np.maximum(a, b) for a, b in zip(bounds, wider.bounds, strict=True)
-            )
+        bounds = Bounded(*map(np.maximum, bounds, wider.bounds or bounds))
     values = np.abs(errors.values.flat[evidence.places], dtype=np.float64)
     reach = bounds.likely + np.abs(errors.errors.flat[evidence.places])
     known = finite_size(check.bounds.value) > 0

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import product
 
 import numpy as np
@@ -95,16 +94,16 @@ def narrow_operands(region: Region) -> Iterator[Hypothesis]:
         name = SHORT_NAMES[format]
         stored = format if format != TF32 and stored_as(region.actual, format) else None
         # Deep in a region, one flipped rounding changes all later ones.
-        found = partial(Hypothesis, f"{name}-operands", any_order=region.products > 1)
+        deep, own = region.products > 1, f"{name}-operands"
         roundings = [Rounding.NEAREST_EVEN, Rounding.TOWARD_ZERO]
         roundings += [Rounding.NEAREST_AWAY] * (format == TF32)
         for how in roundings if region.products else ():
             model = KernelModel(operands=format, operand_rounding=how, result=stored)
-            yield found(f"factors rounded to {name}, {how.value}", model)
+            yield Hypothesis(own, f"factors rounded to {name}, {how.value}", model, any_order=deep)
         if format != TF32:
             model = KernelModel(storage=format, result=stored)
-            loose = {"any_order": True, "any_size": True} if stored else {}
-            yield found(f"tensors held in {name}", model, **loose)
+            text, shown = f"tensors held in {name}", bool(stored)
+            yield Hypothesis(own, text, model, any_order=deep or shown, any_size=shown)
 
 
 @cause

@@ -42,7 +42,7 @@ class ElementErrors:
 
     @cached_property
     def magnitudes(self) -> Array:
-        return np.abs(self.values)
+        return np.asarray(np.abs(self.values))
 
     @cached_property
     def largest_value(self) -> Any:
@@ -76,7 +76,8 @@ class ElementErrors:
     def scales_at(self, places: Array) -> Array:
         rows, columns = np.divmod(places, self.values.shape[1])
         usual = self._profiles[0][rows] * self._profiles[1][columns].astype(np.float64)
-        return np.maximum(usual + self.magnitudes.flat[places], np.finfo(self.values.dtype).tiny)
+        tiny = np.finfo(self.values.dtype).tiny
+        return np.asarray(np.maximum(usual + self.magnitudes.flat[places], tiny))
 
     @cached_property
     def scaled(self) -> Array:

@@ -3,7 +3,7 @@
 It must hold every element within its error bound, and leave no structure that it does not predict.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +13,7 @@ from softfloat.protocol import Array
 
 from ..graph.values import FORMAT_OF
 from ..operators.traits import Trait
-from .bounds.bounded import Bounded
+from .bounds.bounded import DEVIATIONS, Bounded
 from .bounds.comparison import compare, shares_of
 from .bounds.precision import spacing
 from .bounds.sampled import TooCostly
@@ -30,10 +30,11 @@ from .replay import replay
 _SAMPLES, _BUDGET = ((4, 24), (2, 2), (1, 0)), 1 << 21
 # How many times the error of a correct replay another correct run may have. It is more in f32,
 # where elementary functions and the order of sums matter more than the storing of results.
-# Measured on whole models: f32 runtimes use up to 0.13 of that, int8 ones 0.7, and WebGPU's f16 0.8.
+# Measured on whole models: f32 runtimes use up to 0.13 of that, int8 0.7, and WebGPU's f16 0.8.
 _NARROW_MARGIN, _MARGIN = 4, 16
 # Where a model's bounds are loose, one element may err this many times as much as those around it
 # (twice the deviations that a bound allows), and one part this many times as much as the others.
+# Both are chosen, and checked against the real runs in the tests.
 _OUTLIER, _PART = 16, 4
 # The error that f32 polynomials may share over a range of inputs: the bounds' absolute tier.
 _POLYNOMIAL = 2.0**-20
@@ -102,18 +103,10 @@ class Evidence:
             return check
         sizes = np.abs(self.errors.errors.flat[self.places])
         outliers = 0.0 if tight else np.nan_to_num(sizes / self.outlier_limits()).max(initial=0)
-        fits = [
-            fit
-            for fit in self.fits
-            if fit in check.fits
-            or not (
-                (tight and (self.shares_inputs or not fit.whole))
-                or self._within_scatter(fit, predicted)
-            )
-        ]
-        return Check(
-            max(check.used, outliers), check.limit, fits, check.place, bounds, check.unbounded
-        )
+        doubted = (f for f in self.fits if not tight or (f.whole and not self.shares_inputs))
+        failed = {*check.fits, *(f for f in doubted if not self._within_scatter(f, predicted))}
+        fits = [fit for fit in self.fits if fit in failed]
+        return replace(check, used=max(check.used, outliers), fits=fits)
 
     def within_bounds(self, model: KernelModel, region: Region) -> bool:
         """The test of the elements alone."""
@@ -162,14 +155,12 @@ class Evidence:
         errors = self.errors
         if errors.errors.size < FEWEST:
             return np.full(places.shape, np.inf)
-        return np.asarray(
-            errors.scales_at(places) * (_OUTLIER * errors.around(places) + self.floor)
-        )
+        scaled = _OUTLIER * errors.around(places) + self.floor
+        return np.asarray(scaled * errors.scales_at(places))
 
     def _within_scatter(self, fit: Fit, predicted: Array | None) -> bool:
-        allowed = (
-            fit.chance + fit.scatter * (1 if fit.whole else _PART) + self.floor * fit.magnitude
-        )
+        allowed = fit.chance + self.floor * fit.magnitude
+        allowed += fit.scatter * (1 if fit.whole else _PART)
         if self.correct.bounds:
             allowed += self._allowed(fit, self.correct.bounds)
         if abs(fit.size) > allowed and predicted is not None:
@@ -242,11 +233,11 @@ class Evidence:
         else:
             centre, correct = region.expected, replay(KernelModel(order=Order.SEQUENTIAL), region)
         ours, theirs = (ElementErrors(centre, x, lenient=True) for x in (region.actual, correct))
-        margin = (_NARROW_MARGIN if region.narrow else _MARGIN) * (
-            1 + 8 / np.sqrt(ours.errors.size)
-        )
+        chance = 1 + DEVIATIONS / np.sqrt(ours.errors.size)
+        margin = chance * (_NARROW_MARGIN if region.narrow else _MARGIN)
         if theirs.relative * margin > 0.5 and ours.relative < unit * margin:
             # The reference has left the range of its types, and the run has not.
+            self.largest_error = float(unit * margin * norm(ours.values))
             return Check(0, unit * margin, [])
         limit = margin * max(theirs.relative, unit)
         largest = 2 * margin * max(np.abs(theirs.errors).max(), unit * np.abs(theirs.values).max())

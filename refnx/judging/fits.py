@@ -98,13 +98,15 @@ def fit(
     members: Any = ... if mask is None else np.flatnonzero(np.broadcast_to(mask, errors.shape))
     e, x, values = everywhere[members], feature[members], errors.values.ravel()[members]
     length = norm(x)
-    independent = min(independent_count(values), (length**2 / norm(x * x)) ** 2)
+    distinct = independent_count(values)
+    independent = min(distinct, (length**2 / norm(x * x)) ** 2)
     if not independent >= FEWEST:
         return None
     size = float(e @ (x / length).astype(x.dtype) / length)
     rest = e - x * x.dtype.type(size)
-    # White's standard error holds where the errors' sizes vary.
-    chance = DEVIATIONS * norm(rest * x) / length**2 * np.sqrt(max(_live(values) / independent, 1))
+    # White's standard error, which holds where the errors' sizes vary, widened for equal values.
+    repeats = max(int(np.count_nonzero(values)) / distinct, 1)
+    chance = DEVIATIONS * norm(rest * x) / length**2 * np.sqrt(repeats)
     scatter, places = norm(rest) / length, drawn
     if mask is not None:
         outside = np.sqrt(max(norm(everywhere) ** 2 - norm(e) ** 2, 0) / (everywhere.size - e.size))
@@ -130,14 +132,6 @@ def independent_count(values: Array) -> float:
         return 0.0
     collisions = (repeats @ repeats - count) / (count * (count - 1))
     return float(1 / (collisions + sample.size / (count * flat.size)))
-
-
-def _live(values: Array) -> float:
-    """How many errors White's formula takes to be independent, where the values repeat heavily.
-
-    A narrow type makes unrelated values collide, so the count stops at what a type can tell apart.
-    """
-    return min(np.count_nonzero(values), 4 * FEWEST)
 
 
 def _spread(size: int) -> Any:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from enum import Enum, auto
 
 import numpy as np
 
@@ -10,16 +9,42 @@ from softfloat.formats import F32
 from softfloat.protocol import Array
 
 from ..operators.traits import Trait
+from .blind_spot import BlindSpot
+from .causes import CAUSES
+from .element_errors import ElementErrors
+from .error_location import locate
+from .finding import Finding
 from .kernel_model import KernelModel, Order
 from .region import Region
 from .region_bounds import branches
+from .replay import replay
 
 
-class Agreement(Enum):
-    ALLOWED = auto()
-    WRONG = auto()
-    # The elements that are left rest on more close calls than could be tried.
-    UNKNOWN = auto()
+def judge_integers(region: Region) -> Finding:
+    """Also for booleans, and floats of 8 bits or fewer."""
+    wrong, blind = differing(region.expected, region.actual), BlindSpot()
+    if "int" in region.expected.dtype.name:
+        flips = region.count(Trait.DISCONTINUOUS) or region.count(Trait.CAST)
+        blind = BlindSpot(element=2.0 if flips else 1.0)
+    if not wrong.any():
+        return Finding("ok", error=0.0, blind_spot=blind)
+    expected, actual = (x.astype(np.float64) for x in (region.expected, region.actual))
+    error = ElementErrors(expected, actual).relative
+    left, certain = _unexplained(region) if region.shallow else (wrong, False)
+    if not left.any():
+        detail = f"{wrong.sum()} of {wrong.size} elements differ, each next to a threshold."
+        return Finding("ok", detail, error=error, blind_spot=blind)
+    for hypothesis in (each for cause in CAUSES for each in cause(region)):
+        if not differing(replay(hypothesis.model, region), region.actual).any():
+            detail = f"A replay with {hypothesis.how} matches it bit for bit."
+            causes = tuple(filter(None, [hypothesis.cause]))
+            return Finding(hypothesis.verdict, detail, causes, "bit-exact", error)
+    if not certain:
+        detail = "Its integers differ, as rounding before it can make them."
+        return Finding("unjudged", detail, error=error)
+    cluster = locate(left)
+    detail = f"{left.sum()} of its {left.size} elements are wrong, {cluster.text}."
+    return Finding("fault", detail, (cluster.cause,) if cluster.cause else (), error=error)
 
 
 def differing(expected: Array, actual: Array) -> Array:
@@ -31,8 +56,8 @@ def differing(expected: Array, actual: Array) -> Array:
     return wrong
 
 
-def agreement(region: Region) -> tuple[Agreement, Array]:
-    """With the elements that no correct kernel gives."""
+def _unexplained(region: Region) -> tuple[Array, bool]:
+    """The elements that no branch gives, and whether all the branches of one of them were tried."""
     wrong, unsure = differing(region.expected, region.actual), np.asarray(False)
     # Rounding is monotonic, so it can also give whatever lies between its extremes.
     monotonic = region.steps[-1].traits & (Trait.QUANTISATION | Trait.CAST)
@@ -46,8 +71,8 @@ def agreement(region: Region) -> tuple[Agreement, Array]:
                 actual = region.actual.astype(np.float64)
                 wrong &= ~((low <= actual) & (actual <= high))
             if not wrong.any():
-                return Agreement.ALLOWED, wrong
-    return Agreement.WRONG if (wrong & ~unsure).any() else Agreement.UNKNOWN, wrong
+                return wrong, True
+    return wrong, bool((wrong & ~unsure).any())
 
 
 def _models(region: Region) -> Iterator[KernelModel]:

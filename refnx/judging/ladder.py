@@ -1,19 +1,19 @@
 """The verdict on one region: that of the tightest model of a kernel which explains its result."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
-from ..operators.traits import Trait
-from .blind_spot import BlindSpot, blind_spot
+from .blind_spot import blind_spot
 from .causes import CAUSES, SUBTLE_CAUSES, Cause, Hypothesis
 from .element_errors import ElementErrors
-from .error_location import locate
 from .evidence import CLOSE, Check, Evidence
+from .finding import Finding
 from .fits import FEWEST
 from .habits import HABITS, Habit, fused_kernels, shows_tiles
-from .integers import Agreement, agreement, differing
+from .integers import judge_integers
 from .kernel_model import SHORT_NAMES, KernelModel
 from .metrics import norm
 from .region import Region
@@ -28,27 +28,12 @@ _LEAST, _MOST = 1 / 32, 3
 _GROSS = 0.5
 
 
-@dataclass(frozen=True)
-class Finding:
-    verdict: str
-    detail: str = ""
-    causes: tuple[str, ...] = ()
-    # How well a model explains the error: "bit-exact", "close", "bounded" or "similar".
-    match: str | None = None
-    # The relative L2 error that the region adds, and what rounding may add.
-    error: float | None = None
-    limit: float | None = None
-    # Whether a correct replay stood in for bounds.
-    weak: bool = False
-    blind_spot: BlindSpot = field(default_factory=BlindSpot)
-
-
 def judge(region: Region, wider: Callable[[], Iterable[Region]] = tuple) -> Finding:
     """`wider` gives the larger regions that a fused kernel may have computed in its place."""
     if not region.expected.size:
         return Finding("ok", error=0.0)
     if not region.format:
-        return _of_integers(region)
+        return judge_integers(region)
     evidence = Evidence(region)
     finding = next(_ladder(evidence, wider))
     limit = finding.limit or evidence.correct.limit
@@ -103,11 +88,10 @@ def _confirmed(evidence: Evidence, causes: Iterable[Cause]) -> Iterator[Finding]
         return
     found.sort(key=lambda match: match[0])
     left, best, _ = found[0]
-    how = "accounts for nearly all of the error" if left >= 0 else "matches it bit for bit"
-    detail, match = (
-        f"{best.seen} A replay with {best.how} {how}.".strip(),
-        "close" if left >= 0 else "bit-exact",
-    )
+    match, fits = "close", "accounts for nearly all of the error"
+    if left < 0:
+        match, fits = "bit-exact", "matches it bit for bit"
+    detail = f"{best.seen} A replay with {best.how} {fits}.".strip()
     if best.verdict == "ok":
         yield replace(_ok(evidence, evidence.correct, detail), match=match)
     names = (name for _, each, overflow in found for name in (each.cause, "overflow" * overflow))
@@ -118,25 +102,21 @@ def _declared_storage(
     evidence: Evidence, wider: Callable[[], Iterable[Region]]
 ) -> Iterator[Finding]:
     """A runtime that was told to work in a narrow type may show wider values than it passes on."""
-    region = evidence.region
-    if (
-        not evidence.weak
-        and (storage := region.storage)
-        and evidence.errors.relative < 256 * 2.0**-storage.precision
-    ):
-        for each in (region, *wider()):
-            if evidence.within_bounds(KernelModel(storage=storage), each):
-                name = SHORT_NAMES[storage]
-                detail = (
-                    f"It is within the error bound of {name}, which the runtime was set to use."
-                )
-                yield Finding("precision", detail, (f"{name}-operands",), "bounded")
+    storage = evidence.region.storage
+    if not storage or evidence.weak or not evidence.errors.relative < 1:
+        return
+    name = SHORT_NAMES[storage]
+    detail = f"It is within the error bound of {name}, which the runtime was set to use."
+    for region in chain([evidence.region], wider()):
+        if evidence.within_bounds(KernelModel(storage=storage), region):
+            yield Finding("precision", detail, (f"{name}-operands",), "bounded")
 
 
 def _unconfirmed(evidence: Evidence) -> Iterator[Finding]:
     """By a model whose replay cannot match, since the kernel's order of operations is unknown."""
     region, errors = evidence.region, evidence.errors
-    if np.array_equal(*(np.sort(x.astype("f8"), None) for x in (region.expected, region.actual))):
+    expected, actual = (np.sort(x.astype("f8"), None) for x in (region.expected, region.actual))
+    if np.array_equal(expected, actual):
         # Rounding never puts the right values in the wrong places.
         return
     found: list[tuple[float, Hypothesis]] = []
@@ -152,8 +132,8 @@ def _unconfirmed(evidence: Evidence) -> Iterator[Finding]:
             explained = similar and not evidence.stands_out(result)
         else:
             # The size of a few errors says little, and then the bounds decide alone.
-            open = hypothesis.any_size or (theirs.count and errors.errors.size < FEWEST)
-            tried = similar or (open and errors.relative < _GROSS)
+            unsized = hypothesis.any_size or (theirs.count and errors.errors.size < FEWEST)
+            tried = similar or (unsized and errors.relative < _GROSS)
             check = evidence.check(model, predicted=result) if tried else None
             explained = check and replace(check, unbounded=check.unbounded and not similar).passed
         if explained:
@@ -185,34 +165,3 @@ def _fault(evidence: Evidence) -> Finding:
     else:
         detail += f" The large errors: {count} of {errors.errors.size} elements, {cluster.text}."
     return Finding("fault", detail, (cause,) if cause else ())
-
-
-def _of_integers(region: Region) -> Finding:
-    """Integers, booleans and floats of 8 bits or fewer."""
-    wrong = differing(region.expected, region.actual)
-    flips = region.count(Trait.DISCONTINUOUS) or region.count(Trait.CAST)
-    blind = (
-        BlindSpot(None, 2.0 if flips else 1.0)
-        if "int" in region.expected.dtype.name
-        else BlindSpot()
-    )
-    if not wrong.any():
-        return Finding("ok", error=0.0, blind_spot=blind)
-    error = ElementErrors(
-        *(x.astype(np.float64) for x in (region.expected, region.actual))
-    ).relative
-    found, left = agreement(region) if region.shallow else (Agreement.UNKNOWN, wrong)
-    if found == Agreement.ALLOWED:
-        detail = f"{wrong.sum()} of {wrong.size} elements differ, each next to a threshold."
-        return Finding("ok", detail, error=error, blind_spot=blind)
-    for hypothesis in (each for cause in CAUSES for each in cause(region)):
-        if not differing(replay(hypothesis.model, region), region.actual).any():
-            detail = f"A replay with {hypothesis.how} matches it bit for bit."
-            causes = tuple(filter(None, [hypothesis.cause]))
-            return Finding(hypothesis.verdict, detail, causes, "bit-exact", error)
-    if found == Agreement.UNKNOWN:
-        detail = "Its integers differ, as rounding before it can make them."
-        return Finding("unjudged", detail, error=error)
-    cluster = locate(left)
-    detail = f"{left.sum()} of its {left.size} elements are wrong, {cluster.text}."
-    return Finding("fault", detail, (cluster.cause,) if cluster.cause else (), error=error)

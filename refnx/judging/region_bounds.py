@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import count
 from typing import Any
 
@@ -43,7 +43,7 @@ class RegionBounds:
                 or region.count(Trait.CUBIC_SAMPLING)
             ):
                 raise Branching
-            self._recorded = region.evaluate(self._tape, self._store)
+            self._recorded = region.evaluate(self._tape, partial(_stored, self._model, region))
         except Branching:
             self.whole = self._best_branches()
 
@@ -57,9 +57,6 @@ class RegionBounds:
             # A sum may be stored before and after its scaling, and equal terms round alike.
             bounds = bounds.plus(3 * 2.0**-storage.precision * finite_size(bounds.value))
         return bounds
-
-    def _store(self, name: str, x: Tensor) -> Tensor:
-        return _stored(self._model, self._region, name, x)
 
     def _best_branches(self) -> Bounded:
         actual, best = self._region.actual.astype(np.float64), None
@@ -85,7 +82,7 @@ def branches(model: KernelModel, region: Region) -> Iterator[tuple[Any, bool]]:
     for branch in count():
         engine = engine_for(model, region.steps)
         engine.branch = branch
-        y = region.attempt(engine, lambda name, x: _stored(model, region, name, x), bounded_step)
+        y = region.attempt(engine, partial(_stored, model, region), bounded_step)
         ways = np.inf if engine.ranked_close else 2**engine.close_calls
         if y is not None:
             yield y, ways <= _MOST_BRANCHES

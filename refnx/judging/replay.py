@@ -79,9 +79,9 @@ class ReplayEngine(NativeEngine):
 
     def apply(self, name: str, *operands: Tensor) -> Tensor:
         if name == "round" and self.model.rounding != Rounding.NEAREST_EVEN:
-            x = to_array(operands[0]).astype(np.float64)
+            exact = to_array(operands[0]).astype(np.float64)
             half = 0.5 * (self.model.rounding == Rounding.NEAREST_AWAY)
-            return _like(operands[0], np.trunc(x + np.copysign(half, x)))
+            return _like(operands[0], np.trunc(exact + np.copysign(half, exact)))
         if self.model.other_gelu:
             if name == "erf":
                 # GELU spelled out takes erf of x / sqrt(2).

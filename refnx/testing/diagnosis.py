@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..judging.evidence import CLOSE, Evidence
+from ..judging.finding import Finding
 from ..judging.fits import FEWEST
 from ..judging.habits import stepped
 from ..judging.kernel_model import SHORT_NAMES, WINOGRAD_TILES
-from ..judging.ladder import Finding, judge
+from ..judging.ladder import judge
 from ..judging.region import Region
 from ..judging.replay import replay
 from ..operators.traits import Trait

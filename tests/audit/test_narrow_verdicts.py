@@ -9,6 +9,10 @@ import rich
 from onnx import TensorProto
 
 import refnx
+from refnx.audit.dumps import in_memory
+from refnx.audit.graph_audit import GraphAudit
+from refnx.execution.plan import Plan
+from refnx.frontends.sources import load_model
 from refnx.judging.bounds import winograd
 from tests.audit.support import audit, convolved, findings, node, normal, of_one, term_by_term
 from tests.support.models import f16, f32, model_of
@@ -258,3 +262,16 @@ def test_where_a_gain_of_a_tenth_would_pass_the_run_is_unjudged():
     report = audit(nodes, {"a": a, "b": b}, {"n": -a, "y": -a @ b})
     assert [each.verdict for each in report.nodes] == ["ok", "unjudged"]
     assert (report.verdict, report.nodes[1].figures["detectable_gain"] > 0.1) == ("unjudged", True)
+
+
+def test_a_runner_that_was_set_to_bf16_may_show_wider_values_than_it_reads():
+    """Here it rounds one input of two, which no replay does."""
+    feeds, nodes = {"a": normal(8, 64), "b": normal(8, 64, seed=1)}, [node("Add", "a b", "y")]
+    y, model = feeds["a"].astype(BF16).astype("f4") + feeds["b"], load_model(model_of(nodes, feeds))
+    for runner, verdict in (("openvino", "fault"), ("openvino:bf16", "precision")):
+        run = GraphAudit(
+            Plan(model.graph, model.opsets), feeds, in_memory({"y": y}, {"runner": runner}), 1
+        )
+        with np.errstate(all="ignore"):
+            run.run(lambda *_: None)
+        assert [each.finding.verdict for each in run.results.values()] == [verdict]

@@ -1,4 +1,4 @@
-"""PyTorch's CPU kernels are honest, so an audit may say of them only what it can confirm."""
+"""PyTorch's CPU kernels are correct, so an audit may say of them only what it can confirm."""
 
 import numpy as np
 import pytest
@@ -27,7 +27,7 @@ def test_the_kernels_compute_what_the_nodes_define(name):
 
 
 @each_model
-@pytest.mark.parametrize("type_name", ["f16", "bf16"])
+@pytest.mark.parametrize("type_name", ["f16", "bf16", "f32"])
 def test_no_false_alarm(name, type_name):
     model, feeds, tensors = pytorch_run(name, type_name)
     assert all(np.isfinite(y).all() for y in tensors.values())

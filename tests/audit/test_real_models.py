@@ -1,5 +1,6 @@
 """Audits of real models on real runtimes."""
 
+import numpy as np
 import pytest
 
 import refnx
@@ -85,3 +86,12 @@ def test_planted_faults_are_located_in_narrow_types(type_name):
     assert len(missed) <= 0.05 * len(small), lines(missed)
     missed = [trial for trial in large if not trial.located]
     assert not missed, lines(missed)
+
+
+def test_outputs_alone_are_never_ok_where_they_say_little():
+    model = model_path("minilm-quantised")
+    zeros = {"last_hidden_state": np.zeros((1, 32, 384), "f4")}
+    assert refnx.run_audit(model, seed=0, outputs=zeros).verdict == "fault"
+    assert refnx.run_audit(model, on="cpu", keep="outputs").verdict == "unjudged"
+    report = refnx.run_audit(halved_path("flan-t5-encoder"), on="cpu", keep="outputs")
+    assert (report.verdict, report.first_bad.cause) == ("range", "overflow")

@@ -33,6 +33,7 @@ def test_an_audit():
     assert_names(report, "verdict nodes findings first_bad notes json", "audit")
     assert_names(report.nodes[0], f"{NODE} figures", "audit")
     data, figures = json.loads(report.json()), "error rank limit drift baseline_drift"
+    figures += " detectable_gain detectable_element"
     assert_names(data, f"{TOP} run baseline", "audit")
     assert_names(data["nodes"][0], f"{NODE} {figures} evidence match region", "audit")
     assert_names(data["outputs"][0], OUTPUT, "audit")
