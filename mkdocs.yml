@@ -27,6 +27,7 @@ nav:
   - Explanation:
       - explanation/architecture.md
       - explanation/bounds.md
+      - explanation/judging.md
       - explanation/evidence.md
       - explanation/benchmarks.md
 

@@ -61,7 +61,7 @@ class FileWriter(ExitStack):
                 tensor.external_data.add(key=key, value=str(value))
         self._tensors.append(tensor)
 
-    def finish(self, model: Model) -> None:
+    def finish(self, model: Model, *, sync: bool = True) -> None:
         """Add the weights that `model` itself holds, and put both files in place."""
         for name, array in model.graph.weights.items():
             self.add(name, array)
@@ -71,16 +71,18 @@ class FileWriter(ExitStack):
             graph.file.write(proto.SerializeToString())
             graph.sync()
             if self._data.file.tell():
-                self._data.sync()
+                if sync:
+                    self._data.sync()
                 # An old graph must never stand beside the new weights.
                 self._path.unlink(missing_ok=True)
-                self._data.publish()
+                self._data.publish(sync=False)
             graph.publish()
 
 
-def write_model(model: Model, path: Path) -> None:
+def write_model(model: Model, path: Path, *, sync: bool = True) -> None:
+    """Without `sync`, for a temporary file, the weights need not reach the disk."""
     with FileWriter(path) as writer:
-        writer.finish(model)
+        writer.finish(model, sync=sync)
 
 
 def to_message(model: Model) -> onnx.ModelProto:

@@ -102,7 +102,9 @@ class Evidence:
             # Its bounds are those of f32, and each row's error is a gain of its own.
             return check
         sizes = np.abs(self.errors.errors.flat[self.places])
-        outliers = 0.0 if tight else np.nan_to_num(sizes / self.outlier_limits()).max(initial=0)
+        # Winograd's are measured on a replay, tile by tile, and so hold single elements tightly.
+        loose = not tight and not model.winograd
+        outliers = np.nan_to_num(sizes / self.outlier_limits()).max(initial=0) if loose else 0.0
         doubted = (f for f in self.fits if not tight or (f.whole and not self.shares_inputs))
         failed = {*check.fits, *(f for f in doubted if not self._within_scatter(f, predicted))}
         fits = [fit for fit in self.fits if fit in failed]

@@ -155,13 +155,7 @@ def _candidates(
 ) -> Iterator[tuple[str, str | None, Any]]:
     """(part, cause, mask) of the whole, the border, and the part of each axis that stands out."""
     shape, (e, x) = errors.shape, _regression(errors, gain)
-    pairs = ((e, x), (x, x), (e, e))
-    rows, columns = (
-        np.stack([np.einsum(f"ij,ij->{kept}", a, b) for a, b in pairs], dtype=np.float64)
-        for kept in "ij"
-    )
-    counts = np.full(len(e), e.shape[1]), np.full(e.shape[1], len(e))
-    rows, columns = np.vstack([rows, counts[0]]), np.vstack([columns, counts[1]])
+    rows, columns = (_moments(e, x if gain else None, axis) for axis in (1, 0))
     least = unit * (1 if gain else norm(errors.values) / np.sqrt(e.size) / 4)
 
     def strengths(sums: Array) -> Array:
@@ -192,6 +186,17 @@ def _candidates(
         border = np.pad(np.zeros((shape[2] - 2, shape[3] - 2), bool), 1, constant_values=True)
         if strengths(columns @ border.ravel()):
             yield "the border", "border", border
+
+
+def _moments(e: Array, x: Array | None, axis: int) -> Array:
+    """The sums of e x, x x, e e and 1 along an axis. No `x` stands for ones."""
+    summed, count = "ij,ij->" + "ji"[axis], np.full(e.shape[1 - axis], e.shape[axis])
+    if x is None:
+        ones = np.ones(e.shape[axis], e.dtype)
+        first = e @ ones if axis else ones @ e, count
+    else:
+        first = np.einsum(summed, e, x), np.einsum(summed, x, x)
+    return np.stack([*first, np.einsum(summed, e, e), count], dtype=np.float64)
 
 
 @lru_cache(maxsize=64)

@@ -6,6 +6,8 @@ from itertools import chain
 
 import numpy as np
 
+from softfloat.formats import F32
+
 from .blind_spot import blind_spot
 from .causes import CAUSES, SUBTLE_CAUSES, Cause, Hypothesis
 from .element_errors import ElementErrors
@@ -125,17 +127,22 @@ def _unconfirmed(evidence: Evidence) -> Iterator[Finding]:
         theirs = ElementErrors(region.expected, result := replay(model, region))
         ratio = np.nan_to_num(norm(errors.scaled) / norm(theirs.scaled), nan=1, posinf=np.inf)
         chance = 1 + 4 / np.sqrt(errors.errors.size)
-        similar = _LEAST / chance <= ratio <= _MOST * chance
+        within = ratio <= _MOST * chance
+        similar = within and ratio >= _LEAST / chance
         if model.winograd and shows_tiles(evidence, model, result) is False:
             continue
         if evidence.weak:
             explained = similar and not evidence.stands_out(result)
         else:
-            # The size of a few errors says little, and then the bounds decide alone.
-            unsized = hypothesis.any_size or (theirs.count and errors.errors.size < FEWEST)
-            tried = similar or (unsized and errors.relative < _GROSS)
-            check = evidence.check(model, predicted=result) if tried else None
-            explained = check and replace(check, unbounded=check.unbounded and not similar).passed
+            # The size of a few sums' errors says little, and then the bounds decide alone.
+            few = errors.errors.size < FEWEST and (theirs.count or model.accumulator != F32)
+            if not (similar or hypothesis.any_size or few):
+                continue
+            check = evidence.check(model, predicted=result)
+            if within or hypothesis.any_size:
+                # Where such a kernel could give anything, nothing tells it from a bug.
+                check = replace(check, unbounded=False)
+            explained = check.passed
         if explained:
             found.append((abs(np.log(ratio)), hypothesis))
     if found:

@@ -125,4 +125,7 @@ class _KernelTape(Tape):
         places = np.pad(places, [(0, 0), (0, 0), (3, 3), (3, 3)])
         for axis in (2, 3):
             places = reduce(np.maximum, np.moveaxis(sliding_window_view(places, 7, axis), -1, 0))
-        return self.with_noise(y, np.sqrt(channels * places))
+        # Few channels may miss the worst place in a tile, which has about 8 times the mean square.
+        places = np.maximum(places, 8 / squares.shape[1])
+        # Doubled for other points and orders. The tests hold it against other kernels.
+        return self.with_noise(y, 2 * np.sqrt(channels * places))

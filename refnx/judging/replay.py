@@ -179,22 +179,25 @@ class ReplayEngine(NativeEngine):
 def with_variance(model: KernelModel, reduce: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """An engine's `reduce`, changed so that normalisations take the variance as the model does.
 
-    Their recipe calls sum, sum and dot on rows of one shape. One pass skips the second sum.
+    Their recipe calls sum, sum and dot on rows of one shape. The second sum corrects the mean,
+    which neither one pass nor a kernel with narrow steps does.
     """
     seen: list[Tensor] = []
 
-    def one_pass(name: str, *rows: Tensor) -> Tensor:
+    def changed(name: str, *rows: Tensor) -> Tensor:
         if not seen or seen[0].shape != rows[0].shape or name == "max":
             seen[:] = rows if name == "sum" else []
             return reduce(name, *rows)
         if name == "sum":
             return seen[0].constant(0).broadcast_to((*seen[0].shape[:-1], 1))
         x, count = seen.pop(), rows[0].shape[-1]
+        if model.variance == "two-pass":
+            return reduce(name, *rows)
         mean = reduce("sum", x) / count
         variance = reduce("dot", x, x) / count - mean * mean
         return (variance.apply("maximum", 0) if model.variance == "clamped" else variance) * count
 
-    return reduce if model.variance == "two-pass" else one_pass
+    return reduce if model.variance == "two-pass" and model.steps == F32 else changed
 
 
 def rounded(x: Tensor, format: Format, rounding: Rounding = Rounding.NEAREST_EVEN) -> Tensor:

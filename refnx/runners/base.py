@@ -98,7 +98,7 @@ class CompilingRunner(Runner):
         )
         path = Path(self._folder.name, f"{len(self._compiled)}.onnx")
         exposed = replace(graph, outputs=(*graph.outputs, *map(Port, extra)))
-        write_model(replace(self.model, graph=exposed), path)
+        write_model(replace(self.model, graph=exposed), path, sync=False)
         return path
 
 

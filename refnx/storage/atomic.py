@@ -53,8 +53,9 @@ class AtomicFile:
         self.file.flush()
         os.fsync(self.file.fileno())
 
-    def publish(self) -> None:
-        self.sync()
+    def publish(self, *, sync: bool = True) -> None:
+        if sync:
+            self.sync()
         self.file.close()
         self._target.parent.mkdir(parents=True, exist_ok=True)
         self._hidden.replace(self._target)
