@@ -64,7 +64,12 @@ class Dump:
 
 
 def in_memory(arrays: Mapping[str, Any], record: Mapping[str, Any] | None = None) -> Dump:
-    stored = {name: Stored(partial(arrays.__getitem__, name)) for name in arrays}
+    def read(name: str) -> Array:
+        value = arrays[name]
+        with about(f"tensor {name!r}", ValueError, TypeError):
+            return np.asarray(value)
+
+    stored = {name: Stored(partial(read, name)) for name in arrays}
     return Dump(Tensors(Path("the outputs"), stored), record or {})
 
 

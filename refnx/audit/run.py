@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..arguments import FileName, Progress, keeps_all, share_of
+from ..arguments import FileName, Progress, checked_path, keeps_all, share_of
 from ..errors import RefnxError, about
 from ..execution.plan import Plan
 from ..frontends.sources import ModelSource, load_model
@@ -73,7 +73,7 @@ def run_audit(
         raise RefnxError("keep is for a runner; a dump is sample_report with all that it holds")
     require_writable(json=json, html=html, sources=(model, baseline, inputs, outputs))
     if extract:
-        require_empty(Path(extract))
+        require_empty(checked_path(extract, "extract"))
     loaded, original = load_model(model), None if baseline is None else load_model(baseline)
     with about(loaded):
         plan = Plan(loaded.graph, loaded.opsets)

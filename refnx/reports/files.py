@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ..arguments import FileName
+from ..arguments import FileName, checked_path
 from ..errors import RefnxError, about, import_optional
 from ..storage.atomic import write_file
 from ..storage.manifest import NAME, SAMPLES
@@ -24,7 +24,7 @@ def require_writable(
     `sources` are the arguments that say what is read: models, inputs and dumps.
     """
     taken = {os.path.realpath(path) for source in sources for path in _files_of(source)}
-    for path in map(Path, filter(None, (json, html, *others))):
+    for path in (checked_path(x, "a file to write") for x in (json, html, *others) if x):
         with about(path):
             if path.is_dir():
                 raise RefnxError("it is a folder, where a file's name is needed")

@@ -7,6 +7,7 @@ import numpy as np
 
 from softfloat.protocol import Array
 
+from ..errors import about
 from ..graph.values import DTYPES, native_order
 from .examples import Call
 
@@ -21,7 +22,8 @@ def _as_array(value: Any) -> Array:
     if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         on_the_cpu = value.__dlpack_device__()[0] == 1
         value = np.from_dlpack(value) if on_the_cpu else np.from_dlpack(value, device="cpu")
-    return native_order(np.asarray(value).copy())
+    with about("it is not an array", ValueError):
+        return native_order(np.asarray(value).copy())
 
 
 def _as_argument(value: Any) -> Any:

@@ -14,6 +14,7 @@ from ..frontends.onnx_writer import to_message
 from ..judging.kernel_model import KernelModel
 from ..storage.atomic import atomic_file
 from ..storage.tensor_files.formats import open_file
+from ..storage.tensor_files.json_files import field
 from . import model_json
 from .checks import Checker
 from .examples import Call
@@ -55,16 +56,25 @@ def load(path: Path) -> tuple[Checker, Call]:
     with about(path):
         if "case" not in arrays:
             raise RefnxError("not a case that a gate saved")
-        case = json.loads(arrays["case"].tobytes())
-        if case["format"] not in _FORMATS:
-            raise RefnxError(f"format {case['format']} is unknown to this refnx")
-        if case["format"] == 2:
-            case["options"]["bit_exact"] = model_json.decode(case["options"]["bit_exact"])
-        values: list[Any] = [
-            arrays[f"argument{index}"] if value == _ARRAY else value
-            for index, value in enumerate(case["arguments"].values())
+        with about("its case", ValueError, RecursionError):
+            case = json.loads(arrays["case"].tobytes())
+        if (format := field(case, "format", int)) not in _FORMATS:
+            raise RefnxError(f"format {format} is unknown to this refnx")
+        options, arguments = field(case, "options", dict), field(case, "arguments", dict)
+        if format == 2:
+            options["bit_exact"] = model_json.decode(options.get("bit_exact"))
+
+        def stored(name: str) -> Any:
+            if name not in arrays:
+                raise RefnxError(f"it lacks the array {name!r}")
+            return arrays[name]
+
+        values = [
+            stored(f"argument{index}") if value == _ARRAY else value
+            for index, value in enumerate(arguments.values())
         ]
-        split = case["positional"]
-        keywords = dict(list(zip(case["arguments"], values, strict=True))[split:])
-        checker = Checker.taking_options(case["op"] or arrays["model"].tobytes(), case["options"])
-    return checker, Call(tuple(values[:split]), keywords, case["kind"])
+        split = field(case, "positional", int)
+        keywords = dict(list(zip(arguments, values, strict=True))[split:])
+        op = field(case, "op", str) if case.get("op") else stored("model").tobytes()
+        checker = Checker.taking_options(op, options)
+        return checker, Call(tuple(values[:split]), keywords, field(case, "kind", str))

@@ -7,7 +7,6 @@ import pickle
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from numbers import Integral
-from pathlib import Path
 from random import Random
 from typing import Any
 
@@ -15,6 +14,7 @@ import hypothesis
 from hypothesis.errors import NoSuchExample, Unsatisfiable
 from numpy.typing import DTypeLike
 
+from ..arguments import checked_path
 from ..errors import RefnxError
 from ..frontends.sources import ModelSource
 from ..judging.kernel_model import WINOGRAD_TILES, KernelModel
@@ -113,7 +113,7 @@ def replay(file: str | os.PathLike[str], kernel: Kernel) -> None:
         >>> refnx.testing.replay(next(pathlib.Path("failed").iterdir()), np.matmul)
     """
     __tracebackhide__ = True
-    checker, call = replay_files.load(Path(file))
+    checker, call = replay_files.load(checked_path(file, "file"))
     checker.require(call, lambda each: each.run(kernel, call))
 
 

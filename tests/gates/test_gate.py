@@ -1,6 +1,7 @@
 """The gate's reports, options and refusals."""
 
 import itertools
+import json
 
 import numpy as np
 import pytest
@@ -185,3 +186,16 @@ def test_calls_are_valid(call, size):
 def test_a_number_in_the_place_of_an_array():
     with pytest.raises(RefnxError, match="matmul: "):
         assert_matches(f32(3), "matmul", f32(1), 3)
+
+
+@pytest.mark.parametrize("key", ["format", "op", "options", "positional", "arguments", "kind"])
+def test_a_damaged_replay_file_is_refused(key, tmp_path):
+    with pytest.raises(AssertionError):
+        gate("matmul", lambda a, b: -a @ b, failures=tmp_path)
+    (path,) = tmp_path.iterdir()
+    arrays = dict(np.load(path))
+    case = json.loads(arrays["case"].tobytes())
+    for text in (json.dumps(case | {key: [None]}), json.dumps(case | {key: None}), "[]", "{"):
+        np.savez(path, **arrays | {"case": np.frombuffer(text.encode(), np.uint8)})
+        with pytest.raises(RefnxError, match=path.name):
+            replay(path, plain.matmul)
