@@ -55,6 +55,4 @@ def _weakest(nodes: Sequence[NodeReport]) -> Section:
         return Section()
     gain, node = max(gains, key=lambda pair: pair[0])
     size = f"a gain under {100 * gain:.2g}%" if gain < 1 else "any gain"
-    return Section(
-        "blind spot", [f"{size} would pass at {node.name} ({node.op}), the weakest node"]
-    )
+    return Section("blind spot", [f"{size} may pass at {node.name} ({node.op}), the weakest node"])

@@ -51,7 +51,9 @@ def blind_spot(evidence: Evidence, check: Check) -> BlindSpot:
 
     drawn = slice(evidence.drawn.size)
     gain = np.fmin.reduce(reach[drawn] / values[drawn], initial=np.inf)
-    gain = max(gain, 4 * TYPICAL_ULPS * unit if region.narrow else evidence.floor)
+    gain = max(
+        gain, 4 * TYPICAL_ULPS * unit if region.narrow and not region.exact else evidence.floor
+    )
     if evidence.fittable:
         # As `Fit.allowed` weighs the bounds, and `Evidence` what the errors' own scatter allows.
         scales = errors.scales_at(evidence.drawn)

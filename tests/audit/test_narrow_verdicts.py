@@ -118,7 +118,7 @@ def test_the_summary_names_the_weakest_node(capsys):
     report = Network(BF16).audit()
     weakest = max(report.nodes, key=lambda each: each.figures["detectable_gain"])
     rich.print(report)
-    assert f"would pass at {weakest.name} ({weakest.op})" in capsys.readouterr().out
+    assert f"may pass at {weakest.name} ({weakest.op})" in capsys.readouterr().out
 
 
 class Convolution:
