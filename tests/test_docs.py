@@ -36,6 +36,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
         exec(compile(example, page.name, "exec"), namespace)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "section",
     [text for text in read(CONTRIBUTING).split("\n## ") if examples(text)],
@@ -49,6 +50,7 @@ def test_contributing_examples_run(section, tmp_path):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the commands are for a POSIX shell")
 class TestTutorials:
+    @pytest.mark.slow
     @pytest.mark.parametrize("page", tutorials.PAGES, ids=name_of)
     def test_the_output_shown_is_the_real_one(self, page):
         real = tutorials.with_real_output(read(page))

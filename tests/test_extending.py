@@ -78,6 +78,7 @@ def test_an_operator_s_bug_is_an_internal_error(add_operator, command, tmp_path,
     assert not (tmp_path / "g").exists()
 
 
+@pytest.mark.slow
 def test_in_a_gate_it_is_no_verdict_on_the_kernel(add_operator, tmp_path):
     model, _ = add_operator(BUGGY)
     onnx.save(model, tmp_path / "m.onnx")

@@ -100,6 +100,8 @@ def narrow_operands(region: Region) -> Iterator[Hypothesis]:
         for how in roundings if region.products else ():
             model = KernelModel(operands=format, operand_rounding=how, result=stored)
             yield Hypothesis(own, f"factors rounded to {name}, {how.value}", model, any_order=deep)
+        if stored:
+            yield Hypothesis(own, f"its result rounded to {name}", KernelModel(result=stored))
         if format != TF32:
             model = KernelModel(storage=format, result=stored)
             text, shown = f"tensors held in {name}", bool(stored)

@@ -18,7 +18,7 @@ from tests.audit.support import audit, convolved, findings, node, normal, of_one
 from tests.support.models import f16, f32, model_of
 
 BF16 = ml_dtypes.bfloat16
-narrow = pytest.mark.parametrize("dtype", [np.float16, BF16])
+narrow = pytest.mark.parametrize("dtype", [np.float16, pytest.param(BF16, marks=pytest.mark.slow)])
 
 
 class Network:
@@ -96,6 +96,7 @@ def test_a_fault_of_4_ulps_is_found_at_its_own_node_alone(dtype, kind):
         assert [each.name for each in report.findings] == [name]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, BF16])
 def test_faults_just_above_the_stated_blind_spots_are_found(dtype):
     network = Network(dtype)
@@ -275,3 +276,9 @@ def test_a_runner_that_was_set_to_bf16_may_show_wider_values_than_it_reads():
         with np.errstate(all="ignore"):
             run.run(lambda *_: None)
         assert [each.finding.verdict for each in run.results.values()] == [verdict]
+
+
+def test_an_f32_result_that_was_stored_in_bf16():
+    a, b = normal(8, 64), normal(64, 8)
+    y = (a @ b).astype(BF16).astype("f4")
+    assert of_one("MatMul", y, a, b) == ("precision", "bf16-operands", "bit-exact")

@@ -65,7 +65,8 @@ class BoundsEngine:
         if direction and self.branch and self.branch > 1:
             direction = np.random.default_rng(self.branch).choice([-1, 1], x.shape)
         # The whole of a bound, since half a ULP would round back to the same pattern.
-        doubles = softfloat.to_bits(parts.value + direction * 1.01 * finite_size(parts.likely))
+        shift = direction * 1.01 * finite_size(parts.likely)
+        doubles = softfloat.to_bits(np.where(shift, parts.value + shift, parts.value))
         return softfloat.convert(doubles, to=x.format, format=F64).astype(x.format.storage)
 
     def apply(self, name: str, *operands: Tensor) -> Tensor:
