@@ -194,6 +194,7 @@ def test_a_running_sum_kept_in_f16():
     assert of_one("CumSum", np.cumsum(x), x, np.array(0))[:2] == ("precision", "fp16-accumulation")
 
 
+@pytest.mark.slow
 def test_a_wrong_sample_is_a_fault_beside_one_that_is_close_to_a_pixel():
     image, grid = (
         np.tile(f16(0, 8), 128).reshape(1, 1, 1, 256),

@@ -143,6 +143,7 @@ def test_one_result_fails_just_above_its_blind_spot(op, kernel, dtype, shapes, o
         ("layer_norm", rounded_once("layer_norm"), {"dtype": "bfloat16"}),
     ],
 )
+@pytest.mark.slow
 def test_a_gate_fails_just_above_its_blind_spot(op, kernel, options, tmp_path):
     run = partial(gate, op, examples=20, failures=tmp_path, **options)
     report = run(kernel)

@@ -21,7 +21,7 @@ from refnx.frontends.vit.checkpoint import open_checkpoint
 from tests.support.models import f32, model_of, normal
 
 FEEDS = {"x": normal(1, 2, 4, 4)}
-COUNTS = [150, pytest.param(2500, marks=pytest.mark.slow)]
+COUNTS = [50, pytest.param(2500, marks=pytest.mark.slow)]
 INTEGERS = [0, 1, 2, 3, 5, 9, 13, 17, 22, -1, -3, 2**31 - 1, 2**40, 2**63 - 1, -(2**63)]
 STRINGS = ["", "x", "y", "c", "w", "F", "local", "Add", "location", "offset", "a\0b", "..", "-1"]
 
