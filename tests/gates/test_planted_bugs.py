@@ -1,5 +1,3 @@
-from ast import literal_eval
-
 import numpy as np
 import pytest
 
@@ -83,9 +81,4 @@ def test_in_a_narrow_type_is_caught_or_in_the_blind_spot(dtype, name, tmp_path, 
         pytest.fail(f"an error of {np.max(errors)} passed: {report}")
     assert "raised" not in message
     assert "vacuous" not in message
-    if name not in HINTS and (hint := hint_of(message)):
-        # Then the option must describe the kernel: all of it passes, with errors that small.
-        option, _, value = hint.partition("=")
-        report = gate(op, recorded, failures=tmp_path, **options | {option: literal_eval(value)})
-        with np.errstate(all="ignore"):
-            assert max(largest_error(*call) for call in calls) < report.detectable_element
+    assert name in HINTS or not hint_of(message)
