@@ -12,7 +12,9 @@ def worst_of(samples: Sequence[Content]) -> int:
     return ranks.index(max(ranks))
 
 
-def merged(samples: Sequence[Content]) -> Content:
+def merged(
+    samples: Sequence[Content], baseline: object = None, budget: float | None = None
+) -> Content:
     """Each node as it fared worst, and the sections of the worst sample."""
     nodes, pictures = [], {}
     for index in range(len(samples[0].nodes)):
@@ -26,7 +28,7 @@ def merged(samples: Sequence[Content]) -> Content:
         for output in sample.outputs
     ]
     notes = list(dict.fromkeys(note for sample in samples for note in sample.notes))
-    worst = samples[worst_of(samples)]
+    worst = replace(samples[worst_of(samples)], budget=budget)
     return _ranked(replace(worst, nodes=nodes, outputs=outputs, notes=notes, pictures=pictures))
 
 

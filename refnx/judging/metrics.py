@@ -15,6 +15,8 @@ from ..graph.values import DTYPES, FORMAT_OF
 from ..storage.tensor_files.tensors import npy_type
 
 _BLOCK = 1 << 18
+# Attention masks add -10000 or less to a score, and the other scores are far smaller than that.
+_MASK, _MASK_GAP = -9000, 30
 
 
 def norm(x: Array) -> Any:
@@ -37,6 +39,16 @@ def cosine(a: Array, b: Array) -> float:
     a, b = a[finite], b[finite]
     lengths = np.linalg.norm(a) * np.linalg.norm(b)
     return float(a @ b / lengths) if lengths else float(finite.any() and np.array_equal(a, b))
+
+
+def masked(x: Array) -> Array:
+    """Where a float tensor holds a mask's values: hugely negative, and far from all the others."""
+    with np.errstate(invalid="ignore"):
+        low = np.asarray(x < _MASK)
+    if not low.any():
+        return low
+    others = np.abs(x[~low].astype(np.float64)).max(initial=0)
+    return np.asarray(low & (float(x[low].max()) < -_MASK_GAP * others))
 
 
 def identical(a: Array, b: Array) -> bool:

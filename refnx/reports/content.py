@@ -3,7 +3,7 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -37,12 +37,25 @@ class NodeReport:
 
 
 @dataclass(frozen=True)
+class Table:
+    """For the HTML page, which has room for more than a few lines. Cells are text or numbers."""
+
+    title: str
+    headings: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+
+
+@dataclass(frozen=True)
 class Section:
     """People see `lines`, if any, under `title`. The keys of `data` join those of the JSON."""
 
     title: str = ""
     lines: Sequence[str] = ()
     data: Mapping[str, Any] = field(default_factory=dict)
+    # Sentences for the top of the report: what this means for the outputs, and the next step.
+    effect: str = ""
+    advice: str = ""
+    table: Table | None = None
 
 
 @dataclass(frozen=True)
@@ -54,6 +67,10 @@ class Chart:
     series: Mapping[str, str]
     # The key and label of a figure that is drawn as a band from below.
     band: tuple[str, str] | None = None
+    # The value and label of a level that is drawn across the chart.
+    limit: tuple[float, str] | None = None
+    # By a node's index, what is drawn in place of its first figure. None draws nothing.
+    instead: Mapping[int, float | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +83,15 @@ class Content:
     outputs: Sequence[OutputSummary] = ()
     # The indices of the nodes that give the graph's outputs.
     output_nodes: Sequence[int] = ()
+    # The indices of those that compute only constants and shapes, which pages fold away.
+    constant_nodes: Collection[int] = ()
+    # The same outputs against those of the model that this one was converted from.
+    baseline_outputs: Sequence[OutputSummary] | None = None
+    # The relative L2 error that the user allows them, or without a baseline allows `outputs`.
+    budget: float | None = None
+    # What the verdict means, and the next step, where the usual words for them do not fit.
+    meaning: str = ""
+    advice: str = ""
     # Sentences that qualify the verdict.
     notes: Sequence[str] = ()
     sections: Sequence[Section] = ()
@@ -96,6 +122,16 @@ class Content:
         """The index of the first node that has the overall verdict, if that is a finding."""
         verdict = self.verdict
         return [n.verdict for n in self.nodes].index(verdict) if verdict in FINDINGS else None
+
+    @property
+    def loss(self) -> float:
+        """What the budget limits: the error of the worst output. With none, it is infinite."""
+        outputs = self.outputs if self.baseline_outputs is None else self.baseline_outputs
+        return max((output.loss for output in outputs), default=math.inf)
+
+    @property
+    def over_budget(self) -> bool:
+        return self.budget is not None and self.loss > self.budget
 
     def json(self) -> str:
         fields = ("name", "op", "verdict", "cause", "other_causes", "detail", "advice")

@@ -1,5 +1,6 @@
 """How far a run's outputs are from the reference's, end to end."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -30,6 +31,11 @@ class OutputSummary:
     # A difference of shape or type, which leaves nothing to compare.
     note: str = ""
     metrics: list[Metric] = field(default_factory=list)
+
+    @property
+    def loss(self) -> float:
+        """The relative L2 error, or infinity if a shape differs or an element is not finite."""
+        return math.inf if self.non_finite or self.relative_l2 is None else self.relative_l2
 
     def lines(self) -> list[str]:
         label = self.name if self.sample is None else f"{self.sample}: {self.name}"

@@ -16,6 +16,7 @@ class AuditReport:
         self.findings = content.findings
         self.first_bad = None if content.first_bad is None else self.nodes[content.first_bad]
         self.notes = list(content.notes)
+        self.over_budget = content.over_budget
 
     def json(self) -> str:
         """The text that `--json` writes."""

@@ -30,7 +30,7 @@ def elsewhere(tmp_path, monkeypatch):
 
 def test_an_audit():
     report = refnx.run_audit("resblock", on="fast", baseline="resblock", **SMALL)
-    assert_names(report, "verdict nodes findings first_bad notes json", "audit")
+    assert_names(report, "verdict nodes findings first_bad notes over_budget json", "audit")
     assert_names(report.nodes[0], f"{NODE} figures", "audit")
     data, figures = json.loads(report.json()), "error rank limit drift baseline_drift"
     figures += " detectable_gain detectable_element"
