@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from onnx.helper import np_dtype_to_tensor_dtype
 
 from softfloat import packed
 from softfloat.conversions import convert
@@ -15,7 +14,7 @@ from softfloat.rounding import Rounding
 from ..errors import RefnxError, one_of
 from ..graph.ir import Node
 from ..graph.values import FORMAT_OF, PACKED_BITS, Value, dtype_of, to_array, to_value
-from ..storage.onnx_tensors import dtype_of_code
+from ..storage.onnx_tensors import code_of_dtype, dtype_of_code
 from .registry import Context, operator
 from .traits import Trait
 
@@ -125,4 +124,4 @@ def bit_cast(context: Context, x: Value, *, to: int) -> Value:
 
 
 def cast_node(source: str, result: str, dtype: np.dtype[Any], name: str) -> Node:
-    return Node("Cast", (source,), (result,), {"to": np_dtype_to_tensor_dtype(dtype)}, name)
+    return Node("Cast", (source,), (result,), {"to": code_of_dtype(dtype)}, name)

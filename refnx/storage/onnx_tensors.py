@@ -1,4 +1,4 @@
-"""ONNX tensors as arrays, bit for bit, from inside a model or from its external data."""
+"""ONNX tensors to and from arrays, bit for bit, inside a model or in its external data."""
 
 import mmap
 import os
@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import TensorProto
 
 from softfloat.protocol import Array
 
@@ -16,11 +16,46 @@ from ..errors import RefnxError, about
 from ..graph.limits import MAX_RANK, element_count
 from ..graph.values import DTYPES, PACKED_BITS, native_order
 
-# From the installed onnx's side, which may not know the newest types.
+# As in onnx.proto. The installed onnx's own table will not do: that of 1.18 takes bfloat16 for
+# float32 and int4 for int8, and none knows the types that came after it.
 _DTYPE_OF_CODE = {
-    int(code): DTYPES[name]
-    for code in helper.get_all_tensor_dtypes()
-    if (name := helper.tensor_dtype_to_np_dtype(code).name) in DTYPES
+    code: DTYPES[name]
+    for code, name in {
+        1: "float32",
+        2: "uint8",
+        3: "int8",
+        4: "uint16",
+        5: "int16",
+        6: "int32",
+        7: "int64",
+        9: "bool",
+        10: "float16",
+        11: "float64",
+        12: "uint32",
+        13: "uint64",
+        16: "bfloat16",
+        17: "float8_e4m3fn",
+        18: "float8_e4m3fnuz",
+        19: "float8_e5m2",
+        20: "float8_e5m2fnuz",
+        21: "uint4",
+        22: "int4",
+        23: "float4_e2m1fn",
+        24: "float8_e8m0fnu",
+        25: "uint2",
+        26: "int2",
+        27: "float6_e2m3fn",
+        28: "float6_e3m2fn",
+    }.items()
+}
+_CODE_OF_DTYPE = {dtype: code for code, dtype in _DTYPE_OF_CODE.items()}
+# Where a tensor has no raw_data. All other types are in int32_data.
+_FIELDS = {
+    "float32": "float_data",
+    "float64": "double_data",
+    "int64": "int64_data",
+    "uint32": "uint64_data",
+    "uint64": "uint64_data",
 }
 
 
@@ -30,6 +65,24 @@ def dtype_of_code(code: int) -> np.dtype[Any]:
         name = TensorProto.DataType.Name(code).lower() if known else code
         raise RefnxError(f"tensors of type {name} are not supported")
     return _DTYPE_OF_CODE[code]
+
+
+def code_of_dtype(dtype: np.dtype[Any]) -> int:
+    if dtype not in _CODE_OF_DTYPE:
+        raise RefnxError(f"tensors of type {dtype} are not supported")
+    return _CODE_OF_DTYPE[dtype]
+
+
+def to_tensor(array: Array, name: str = "") -> TensorProto:
+    """The array's bits in raw_data."""
+    array = native_order(np.asarray(array))
+    tensor = TensorProto(dims=array.shape, data_type=code_of_dtype(array.dtype), name=name or None)
+    bits, width = array.view(f"u{array.itemsize}"), PACKED_BITS.get(array.dtype, 8)
+    if width < 8:
+        tensor.raw_data = _packed(bits.ravel(), width)
+    else:
+        tensor.raw_data = bits.astype(f"<u{array.itemsize}", copy=False).tobytes()
+    return tensor
 
 
 def field_bytes(message: Any, name: str) -> bytes:
@@ -120,6 +173,12 @@ def _mapped(path: Path) -> memoryview:
         return memoryview(b"" if empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
+def _packed(fields: Array, width: int) -> bytes:
+    """The low `width` bits of each byte, lowest first."""
+    bits = np.unpackbits(fields[:, None], axis=1, count=width, bitorder="little")
+    return np.packbits(bits, bitorder="little").tobytes()
+
+
 def _unpacked(data: bytes | memoryview, width: int) -> Array:
     """A byte for each field of `width` bits, lowest first, and perhaps a few of padding."""
     span = lcm(width, 8) // 8
@@ -134,12 +193,12 @@ def _unpacked(data: bytes | memoryview, width: int) -> Array:
 
 def _typed(tensor: TensorProto, dtype: np.dtype[Any]) -> bytes:
     """The contents of the field that holds this type when raw_data does not."""
-    name = helper.tensor_dtype_to_field(tensor.data_type)
+    name = _FIELDS.get(dtype.name, "int32_data")
     values = getattr(tensor, name)
     if name in ("float_data", "double_data"):
         return field_bytes(tensor, name)[-len(values) * dtype.itemsize :]
     wide = np.array(values, np.uint64 if name == "uint64_data" else np.int64)
     if PACKED_BITS.get(dtype) == 6:
         # Here alone, this field does not hold the bytes that raw_data would.
-        return np.packbits(wide[:, None] >> np.arange(6) & 1, bitorder="little").tobytes()
+        return _packed(wide.astype(np.uint8), 6)
     return wide.astype(f"<u{dtype.itemsize}").tobytes()

@@ -1,22 +1,22 @@
 """Small ONNX models, and running them on both engines."""
 
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import helper
 
 import refnx
+from refnx.storage.onnx_tensors import code_of_dtype, to_tensor
 
 
 def model_of(nodes, feeds, outputs=("y",), *, opset=24, weights=None):
     def port(name, array):
-        code = helper.np_dtype_to_tensor_dtype(array.dtype)
-        return helper.make_tensor_value_info(name, code, array.shape)
+        return helper.make_tensor_value_info(name, code_of_dtype(array.dtype), array.shape)
 
     graph = helper.make_graph(
         nodes,
         "test",
         [port(name, array) for name, array in feeds.items()],
         [helper.make_empty_tensor_value_info(name) for name in outputs],
-        [numpy_helper.from_array(array, name) for name, array in (weights or {}).items()],
+        [to_tensor(array, name) for name, array in (weights or {}).items()],
     )
     opsets = [helper.make_opsetid("", opset)]
     opsets += [helper.make_opsetid(domain, 1) for domain in {n.domain for n in nodes} - {""}]
