@@ -3,8 +3,6 @@
 from dataclasses import replace
 from pathlib import Path
 
-from onnx import numpy_helper
-
 from softfloat.protocol import Array
 
 from ..errors import RefnxError, about
@@ -12,6 +10,7 @@ from ..frontends.onnx_writer import to_message
 from ..graph.ir import Graph, Model, Port
 from ..judging.region import Region
 from ..storage.atomic import AtomicFolder, is_empty
+from ..storage.onnx_tensors import to_tensor
 
 
 def require_empty(folder: Path) -> None:
@@ -40,5 +39,5 @@ def write_case(folder: Path, model: Model, region: Region) -> None:
             content = to_message(replace(model, graph=graph)).SerializeToString()
         staging.write(Path("model.onnx"), content)
         for file, (name, array) in tensors.items():
-            staging.write(Path(file), numpy_helper.from_array(array, name).SerializeToString())
+            staging.write(Path(file), to_tensor(array, name).SerializeToString())
         staging.publish()

@@ -18,6 +18,7 @@ from ..reports.files import require_writable, write_reports
 from ..reports.report import AuditReport
 from ..runners.capture import capture
 from ..runners.registry import open_runner
+from .baseline import open_baseline
 from .dumps import Dump, in_memory, open_dumps
 from .extract import require_empty, write_case
 from .graph_audit import GraphAudit
@@ -42,6 +43,7 @@ def run_audit(
     dims: Mapping[str, int] | None = None,
     keep: str = "all",
     baseline: ModelSource | None = None,
+    budget: float | None = None,
     threads: int | None = None,
     json: FileName | None = None,
     html: FileName | None = None,
@@ -56,7 +58,9 @@ def run_audit(
         outputs: The run's tensors: a file or folder, or arrays by name.
         on: In place of `outputs`, a runner to make the run on.
         keep: With `"outputs"`, the runner exposes no intermediate tensors.
-        baseline: The f32 original, to show each tensor's drift from it.
+        baseline: The f32 original, to show what the conversion loses, and where.
+        budget: The relative L2 error that the outputs may have against the baseline, or without
+            one against the reference. The report says whether they are `over_budget`.
         json, html: Files for the report.
         extract: A folder for the first bad node, as a model of its own.
 
@@ -70,11 +74,11 @@ def run_audit(
     if (outputs is None) == (on is None):
         raise RefnxError("give either the outputs of a run, or a runner to run on")
     if not (expose := keeps_all(keep)) and on is None:
-        raise RefnxError("keep is for a runner; a dump is sample_report with all that it holds")
+        raise RefnxError("keep is for a runner; a dump is audited with all that it holds")
     require_writable(json=json, html=html, sources=(model, baseline, inputs, outputs))
     if extract:
         require_empty(checked_path(extract, "extract"))
-    loaded, original = load_model(model), None if baseline is None else load_model(baseline)
+    loaded, original = load_model(model), open_baseline(baseline, budget)
     with about(loaded):
         plan = Plan(loaded.graph, loaded.opsets)
     if outputs is None:
@@ -96,7 +100,7 @@ def run_audit(
                 cases[index] = audit.region_of(content.first_bad)
     if extract and cases:
         write_case(Path(extract), loaded, cases[worst_of(contents)])
-    return write_reports(merged(contents), json=json, html=html)
+    return write_reports(merged(contents, original, budget), json=json, html=html)
 
 
 def _made(

@@ -62,6 +62,8 @@ def parser() -> ArgumentParser:
     text = "with --on, outputs audits the run as it is in use, with nothing exposed (default: all)"
     audit.add_argument("--keep", choices=["outputs", "all"], default="all", help=text)
     audit.add_argument("--baseline", metavar="M", help="the model that this one was converted from")
+    text = "exit with status 1 if an output's relative L2 error is larger, against any baseline"
+    audit.add_argument("--budget", type=float, metavar="REL_L2", help=text)
     _threads(audit)
     _reports(audit)
     audit.add_argument("--extract", metavar="DIR", help="write the first bad node as a model")
@@ -102,7 +104,7 @@ def parser() -> ArgumentParser:
 
 
 def _model_and_inputs(sub: ArgumentParser) -> None:
-    text = "an ONNX or FFW file, hf://owner/repo/path, or a built-in such as resblock"
+    text = "an ONNX or FFW file, hf://owner/repo[@revision]/path, or a built-in such as resblock"
     sub.add_argument("--model", required=True, metavar="M", help=text)
     text = (
         "FILE or NAME=FILE: .npz, .npy, .pb, .safetensors, raw .bin, Polygraphy's .json, ONNX test "

@@ -94,6 +94,8 @@ def audit(fail_on: str, extract: str | None, **options: Any) -> int:
     if extract:
         bad = report.first_bad
         print(f"wrote {printable(extract)}" if bad else "there is no bad node to extract")
+    if report.over_budget:
+        return 1
     if fail_on == "never":
         return 0
     # A run of which nothing could be judged must not pass a CI job.

@@ -91,7 +91,9 @@ class CompilingRunner(Runner):
     def _file(self, extra: Sequence[str]) -> Path:
         """A plain run gets the user's own file, so that it is the run that they would have."""
         source, graph = self.model.source, self.model.graph
-        if isinstance(source, Path) and source.suffix == ".onnx" and not extra:
+        # Runtimes refuse external data behind a link, as in the Hugging Face cache.
+        linked = any(path.is_symlink() for path in self.model.files[1:])
+        if isinstance(source, Path) and source.suffix == ".onnx" and not extra and not linked:
             return source
         self._folder = self._folder or tempfile.TemporaryDirectory(
             prefix="refnx-", ignore_cleanup_errors=True

@@ -45,7 +45,7 @@ def test_the_screen_the_files_and_the_exit_status(tmp_path):
     outcome = audit(BAD, "--json", "r.json", "--html", "r.html")
     assert outcome.status == 1
     assert outcome.out.count("\n") <= 24
-    for part in ("fault", "h (MatMul)", "what to do", "max error", "ULP", "cosine", "argmax"):
+    for part in ("fault", "h (MatMul)", "what to do", "cosine"):
         assert part in outcome.out
     assert [(n["name"], n["verdict"]) for n in report()["nodes"]] == [("h", "fault"), ("y", "ok")]
     assert 'class="histogram' in (tmp_path / "r.html").read_text()

@@ -9,7 +9,7 @@ from typing import Any
 
 from softfloat.protocol import Array
 
-from ...errors import RefnxError, about, listed
+from ...errors import RefnxError, about, listed, refuse_lfs_pointer
 from ...graph.values import DTYPES
 from .numpy_files import read_array
 from .tensors import Stored, Tensors, interpret_raw, read_raw
@@ -18,7 +18,7 @@ RAW_INDEX = "index.json"
 
 
 def read_json(path: Path) -> Any:
-    data = path.read_bytes()
+    refuse_lfs_pointer(data := path.read_bytes())
     with about("not valid JSON", ValueError, RecursionError):
         return json.loads(data, object_pairs_hook=_without_repeats)
 
