@@ -9,6 +9,8 @@ from typing import Any
 
 log = logging.getLogger("refnx")
 
+LFS_POINTER = "a Git LFS pointer; fetch the file with `git lfs pull`"
+
 
 class RefnxError(Exception):
     """Bad input or usage. The message names the file or node, and the cause."""
@@ -52,10 +54,14 @@ def import_optional(module: str, package: str = "", needed_by: str = "it") -> An
         raise RefnxError(f"{needed_by} needs {package}{cause}: pip install {package}") from None
 
 
-def refuse_lfs_pointer(start: bytes) -> None:
+def is_lfs_pointer(start: bytes) -> bool:
     """A clone without Git LFS has a few lines of text in place of each large file."""
-    if start.startswith(b"version https://git-lfs"):
-        raise RefnxError("this is a Git LFS pointer; fetch the file with `git lfs pull`")
+    return start.startswith(b"version https://git-lfs")
+
+
+def refuse_lfs_pointer(start: bytes) -> None:
+    if is_lfs_pointer(start):
+        raise RefnxError(f"this is {LFS_POINTER}")
 
 
 @contextmanager

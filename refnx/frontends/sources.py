@@ -1,11 +1,13 @@
 """Loading and converting a model: a path, a built-in's name, a Hugging Face name or a message."""
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from hashlib import sha256
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import TypeAlias
+from urllib.parse import unquote
 
 import onnx
 
@@ -21,6 +23,10 @@ from .vit.output_metrics import POSE_METRICS
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto | Model
 
 HUB = "hf://"
+# The hub's own syntax. A slash in a revision is written %2F, but for those of its special refs.
+_HUB_NAME = re.compile(
+    rf"{HUB}(?P<repo>[^/@]+/[^/@]+)(@(?P<revision>(refs/(pr|convert)/)?[^/]+))?/(?P<file>.+)"
+)
 
 
 def load_model(source: ModelSource) -> Model:
@@ -90,22 +96,26 @@ def _read_file(
 
 
 def _download(name: str) -> Model:
-    """The file and its external data go to the Hugging Face cache."""
-    parts = name.removeprefix(HUB).split("/")
-    if len(parts) < 3 or not all(parts) or ".." in parts:
-        raise RefnxError(f"expected {HUB}owner/repo/path")
+    """The file and its external data go to the Hugging Face cache. The source names the commit."""
+    found = _HUB_NAME.fullmatch(name)
+    if not found or {"", ".", ".."} & {*found["repo"].split("/"), *found["file"].split("/")}:
+        raise RefnxError(f"expected {HUB}owner/repo/path or {HUB}owner/repo@revision/path")
     hub = import_optional("huggingface_hub", needed_by="a download")
+    repo, file = found["repo"], PurePosixPath(found["file"])
 
-    def fetch(file: Path) -> Path:
+    def fetch(path: PurePosixPath, revision: str | None) -> Path:
         try:
-            within = "/".join([*parts[2:-1], *file.parts])
-            return Path(hub.hf_hub_download("/".join(parts[:2]), within))
+            return Path(hub.hf_hub_download(repo, str(path), revision=revision))
         except Exception as error:
             # The client's errors share no base class, and differ between its versions.
             reason = next(iter(str(error).splitlines()), type(error).__name__)
-            raise RefnxError(f"cannot download {file.name!r}: {printable(reason)}") from error
+            raise RefnxError(f"cannot download {path.name!r}: {printable(reason)}") from error
 
-    return _read_file(fetch(Path(parts[-1])), name, fetch)
+    local = fetch(file, found["revision"] and unquote(found["revision"]))
+    # The cache keeps it at snapshots/COMMIT/FILE. A branch could move before the weights come.
+    commit = local.parents[len(file.parts) - 1].name
+    source = f"{HUB}{repo}@{commit}/{file}"
+    return _read_file(local, source, lambda data: fetch(file.parent / data.as_posix(), commit))
 
 
 def location(model: Model, folder: Path) -> str | None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from softfloat.protocol import Array
 
-from ..errors import RefnxError, about
+from ..errors import LFS_POINTER, RefnxError, about, is_lfs_pointer
 from ..graph.values import DTYPES
 from . import manifest
 from .atomic import AtomicFolder, current, is_empty
@@ -98,6 +98,9 @@ def file_problem(folder: Path, entry: Entry) -> str | None:
     if not path.is_file():
         return f"its file {entry.file} is missing"
     with about(path), path.open("rb") as file:
+        if is_lfs_pointer(file.read(32)):
+            return f"its file {entry.file} is {LFS_POINTER}"
+        file.seek(0)
         intact = hashlib.file_digest(file, "sha256").hexdigest() == entry.sha256
     return None if intact else f"its file {entry.file} does not match its hash"
 

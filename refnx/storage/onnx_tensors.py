@@ -1,10 +1,8 @@
 """ONNX tensors to and from arrays, bit for bit, inside a model or in its external data."""
 
-import mmap
-import os
 from collections.abc import Callable
 from math import lcm, prod
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +13,7 @@ from softfloat.protocol import Array
 from ..errors import RefnxError, about
 from ..graph.limits import MAX_RANK, element_count
 from ..graph.values import DTYPES, PACKED_BITS, native_order
+from .external_data import map_beside, relative_location
 
 # As in onnx.proto. The installed onnx's own table will not do: that of 1.18 takes bfloat16 for
 # float32 and int4 for int8, and none knows the types that came after it.
@@ -96,17 +95,6 @@ def field_bytes(message: Any, name: str) -> bytes:
     return bytes(alone.SerializeToString())
 
 
-def _relative_location(location: str | bytes) -> Path:
-    """The file that external data names, as a path that cannot leave the model's folder."""
-    if not isinstance(location, str) or "\0" in location:
-        raise RefnxError("its name is damaged")
-    # Windows' rules take both kinds of slash, so a name is judged alike on every system.
-    name = PureWindowsPath(location)
-    if name.anchor or ".." in name.parts:
-        raise RefnxError("it lies outside the model's folder")
-    return Path(*name.parts)
-
-
 class TensorReader:
     """Reads the tensors of the model at `path`. External data is mapped, after any `fetch`."""
 
@@ -142,8 +130,8 @@ class TensorReader:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = entries.get("location", "")
         with about(f"external data {location!r}"):
-            if (name := _relative_location(location)) not in self.files:
-                self.files[name] = _mapped(self._confined(name))
+            if (name := relative_location(location)) not in self.files:
+                self.files[name] = self._mapped(name)
             with about("its offset and length", ValueError):
                 start, length = int(entries.get("offset") or 0), int(entries.get("length") or size)
             whole, end = self.files[name], start + length
@@ -152,25 +140,12 @@ class TensorReader:
         self.external.append(whole[start:end])
         return self.external[-1]
 
-    def _confined(self, name: Path) -> Path:
+    def _mapped(self, name: Path) -> memoryview:
         if self._path is None:
             raise RefnxError("a model in memory has no folder to find it in; pass the model's path")
         if self._fetch:
             self._fetch(name)
-        path = self._path.parent / name
-        # A link may lead to where the model's own link leads, as in the Hugging Face cache.
-        homes = (self._path.parent.resolve(), self._path.resolve().parent)
-        if not any(map(Path(os.path.realpath(path)).is_relative_to, homes)):
-            raise RefnxError("it lies outside the model's folder")
-        if not path.is_file():
-            raise RefnxError("there is no such file beside the model")
-        return path
-
-
-def _mapped(path: Path) -> memoryview:
-    with path.open("rb") as file:
-        empty = not path.stat().st_size
-        return memoryview(b"" if empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        return map_beside(self._path, name)
 
 
 def _packed(fields: Array, width: int) -> bytes:

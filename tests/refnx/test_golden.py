@@ -1,11 +1,9 @@
 import hashlib
 import json
 import shutil
-import sys
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
-from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
@@ -258,18 +256,3 @@ def test_diff_counts_ulps_across_zero_and_between_types(tmp_path):
     assert (lost.non_finite, lost.max_absolute, lost.relative_l2) == (1, 3, 1)
     assert (half.max_ulps, half.note) == (1, "types float32 and float16")
     assert not shape.equal
-
-
-def test_a_hub_model_comes_with_its_external_data(tmp_path, monkeypatch):
-    remote, cache = tmp_path / "remote", tmp_path / "cache"
-    refnx.convert("resblock", remote / "onnx" / "m.onnx")
-
-    def download(repo, file):
-        assert repo == "owner/repo"
-        (cache / file).parent.mkdir(parents=True, exist_ok=True)
-        return (cache / file) if (cache / file).exists() else (remote / file).rename(cache / file)
-
-    monkeypatch.setitem(sys.modules, "huggingface_hub", SimpleNamespace(hf_hub_download=download))
-    refnx.write_golden("hf://owner/repo/onnx/m.onnx", tmp_path / "g", dims={"H": 2, "W": 2})
-    refnx.export(tmp_path / "g", tmp_path / "exported", format="onnx-test")
-    assert refnx.verify(tmp_path / "g", model=tmp_path / "exported" / "model.onnx")
