@@ -30,7 +30,7 @@ _FEW_TAPS = 32
 _SHORT_ROW = 16
 
 
-def _windows(
+def pool_windows(
     x: Value,
     *,
     kernel_shape: list[int],
@@ -70,13 +70,13 @@ def _taps_last(view: Array) -> Array:
     return rows
 
 
-@operator("MaxPool", attributes_of=_windows)
+@operator("MaxPool", attributes_of=pool_windows)
 def max_pool(
     context: Context, x: Value, *, storage_order: int = 0, **shared: Any
 ) -> tuple[Value, ...]:
     """maximum over the window, without its padding. Indices names the window's first largest
     element, as ArgMax does, or is -1 if it is all padding."""
-    _, window = _windows(x, **shared)
+    _, window = pool_windows(x, **shared)
     lowest = -math.inf if isinstance(x, Tensor) else np.iinfo(integer_array(x).dtype).min
     y = x
     for part in _separated(window):
@@ -120,11 +120,11 @@ def _indices(x: Value, window: Window, column_major: int) -> Array:
     return np.where(inside, planes * math.prod(space) + within, -1).astype(np.int64)
 
 
-@operator("AveragePool", Trait.REDUCTION | Trait.SCALES, attributes_of=_windows)
+@operator("AveragePool", Trait.REDUCTION | Trait.SCALES, attributes_of=pool_windows)
 def average_pool(x: Tensor, *, count_include_pad: int = 0, **shared: Any) -> Tensor:
     """The sum of the window, with padding as +0, over the number of elements that count. What
     ceil_mode adds never does."""
-    (declared, window), space = _windows(x, **shared), x.shape[2:]
+    (declared, window), space = pool_windows(x, **shared), x.shape[2:]
     sums: Tensor = _pooled(x, window, x.constant(0), Tensor.sum)
     counts = tap_counts(declared, space, sums.shape[2:], padding=bool(count_include_pad))
     return sums / x.engine.from_integer(counts, x.format)
@@ -157,12 +157,14 @@ def _lp_norm(rows: Tensor, p: int) -> Tensor:
     return (abs(rows) / top).apply("pow", p).sum().apply("pow", Fraction(1, p)) * top
 
 
-@operator("LpPool", Trait.REDUCTION, attributes_of=_windows)
+@operator("LpPool", Trait.REDUCTION, attributes_of=pool_windows)
 def lp_pool(x: Tensor, *, p: int = 2, **shared: Any) -> Tensor:
     """sum(abs(x)) if p is 1, and sqrt(dot(x, x)) if it is 2. Otherwise
     pow(sum(pow(abs(x) / m, p)), 1/p) * m, where m is max(abs(x)), or 1 if that is 0 or not
     finite."""
-    y: Tensor = _pooled(x, _windows(x, **shared)[1], x.constant(0), lambda rows: _lp_norm(rows, p))
+    y: Tensor = _pooled(
+        x, pool_windows(x, **shared)[1], x.constant(0), lambda rows: _lp_norm(rows, p)
+    )
     return y
 
 

@@ -1,30 +1,36 @@
 """Linear quantisation, and products of 8-bit integers."""
 
 from math import prod
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from softfloat.formats import F32
 from softfloat.integer_products import integer_matmul
 from softfloat.products import check_conv
-from softfloat.protocol import Array, Engine, Tensor
+from softfloat.protocol import Array, Tensor
 from softfloat.recipes import widened
-from softfloat.views import broadcast_shape
 
 from ..errors import RefnxError
 from ..graph.limits import require_size
-from ..graph.values import DTYPES, FORMAT_OF, PACKED_BITS, Value, dtype_of, to_array
+from ..graph.values import DTYPES, FORMAT_OF, PACKED_BITS, Value, dtype_of
 from ..storage.onnx_tensors import dtype_of_code
-from .casts import converted, decoded, packed_range
-from .checks import checked_axis
-from .elements import Shaped, choose
+from .casts import converted, decoded
+from .elements import choose
 from .products import conv_window, require_product
+from .quantisation_parameters import (
+    BYTES,
+    as_floats,
+    per_axis,
+    per_line,
+    requantised,
+    rounded_steps,
+    single,
+    zero_point,
+)
 from .registry import Context, operator
 from .traits import Trait
 from .windows import require_window
-
-_BYTES = (DTYPES["uint8"], DTYPES["int8"])
 
 
 @operator("QuantizeLinear", Trait.QUANTISATION | Trait.DISCONTINUOUS, since=10, widen=False)
@@ -43,7 +49,7 @@ def quantise(
     """q = x / scale, in the type of `precision`, else of the scale, else f32. An integer result is
     round(q) + zero, saturated, and 0 for NaN. A float result is the Cast of q + zero."""
     engine = context.engine
-    target = _BYTES[0] if zero is None else zero.dtype
+    target = BYTES[0] if zero is None else zero.dtype
     if output_dtype:
         target = dtype_of_code(output_dtype)
         if zero is not None and zero.dtype != target:
@@ -52,13 +58,13 @@ def quantise(
         raise RefnxError(f"cannot quantise to {target}")
     work = dtype_of_code(precision) if precision else dtype_of(scale)
     format = FORMAT_OF.get(work, F32)
-    a, b = (widened(_floats(engine, v, DTYPES[format.name])) for v in (x, scale))
-    quotient = widened((a / _per_axis(b, x.shape, axis, block_size)).to(format))
-    offset = None if zero is None else _per_axis(zero, x.shape, axis, block_size)
+    a, b = (widened(as_floats(engine, v, DTYPES[format.name])) for v in (x, scale))
+    quotient = widened((a / per_axis(b, x.shape, axis, block_size)).to(format))
+    offset = None if zero is None else per_axis(zero, x.shape, axis, block_size)
     if "int" in target.name:
-        return _rounded(quotient, np.zeros((), target) if offset is None else offset)
+        return rounded_steps(quotient, np.zeros((), target) if offset is None else offset)
     if offset is not None:
-        quotient = quotient + _floats(engine, offset).to(quotient.format)
+        quotient = quotient + as_floats(engine, offset).to(quotient.format)
     return converted(engine, quotient, target, saturate)
 
 
@@ -80,12 +86,14 @@ def dequantise(
         raise RefnxError(f"cannot dequantise to {target}; set output_dtype to a float type")
     steps = decoded(engine, x)
     if zero is not None:
-        offset = decoded(engine, _per_axis(zero, x.shape, axis, block_size))
+        offset = decoded(engine, per_axis(zero, x.shape, axis, block_size))
         if isinstance(steps, Tensor) or isinstance(offset, Tensor):
-            steps = _floats(engine, steps) - _floats(engine, offset)
+            steps = as_floats(engine, steps) - as_floats(engine, offset)
         else:
             steps = np.asarray(np.subtract(steps, offset, dtype=f"i{min(2 * x.itemsize, 8)}"))
-    scaled = _floats(engine, steps) * _per_axis(_floats(engine, scale), x.shape, axis, block_size)
+    scaled = as_floats(engine, steps) * per_axis(
+        as_floats(engine, scale), x.shape, axis, block_size
+    )
     return scaled.to(FORMAT_OF[target])
 
 
@@ -97,8 +105,8 @@ def quantise_dynamically(x: Tensor) -> tuple[Array, Tensor, Array]:
     high, low = (values.max().reshape().apply("maximum", 0) for values in (flat, -flat))
     scale = (high + low) / 255
     scale = choose(scale.compare("equal", 0), 1, scale)
-    zero = x.engine.to_integer((low / scale).apply("round"), _BYTES[0])
-    return _rounded(x / scale, zero), scale, zero
+    zero = x.engine.to_integer((low / scale).apply("round"), BYTES[0])
+    return rounded_steps(x / scale, zero), scale, zero
 
 
 @operator("MatMulInteger", Trait.PRODUCT, since=10)
@@ -110,8 +118,8 @@ def matmul_integer(
         raise RefnxError(f"cannot multiply shapes {list(a.shape)} and {list(b.shape)}")
     left, right = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
     require_product(left.shape, right.shape)
-    rows = np.subtract(left, _per_line(_zero_point(a, a_zero), left.shape, -1), dtype=np.int16)
-    zeros = _per_line(_zero_point(b, b_zero), right.shape, -2)
+    rows = np.subtract(left, per_line(zero_point(a, a_zero), left.shape, -1), dtype=np.int16)
+    zeros = per_line(zero_point(b, b_zero), right.shape, -2)
     product = integer_matmul(context.engine, rows, right, zeros)
     return product.squeeze((-2,) * (a.ndim == 1) + (-1,) * (b.ndim == 1))
 
@@ -131,8 +139,8 @@ def qlinear_matmul(
     """round(MatMulInteger * (a_scale * b_scale / y_scale)) + y_zero in f32, saturated."""
     left, right = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
     product = matmul_integer(context, left, right, a_zero, b_zero)
-    scale = _per_line(a_scale, left.shape, -1) * _per_line(b_scale, right.shape, -2)
-    y = _requantised(product, scale, y_scale, y_zero)
+    scale = per_line(a_scale, left.shape, -1) * per_line(b_scale, right.shape, -2)
+    y = requantised(product, scale, y_scale, y_zero)
     return y.squeeze((-2,) * (a.ndim == 1) + (-1,) * (b.ndim == 1))
 
 
@@ -151,8 +159,8 @@ def conv_integer(
     space = require_window(x.shape, window)
     # Unlike Conv's, these windows are written out.
     require_size((len(x), groups, *weight.shape[1:], *space))
-    zero, depth = _single(_zero_point(x, x_zero)), prod(weight.shape[1:])
-    offsets = _per_axis(_zero_point(weight, weight_zero), weight.shape, 0)
+    zero, depth = single(zero_point(x, x_zero)), prod(weight.shape[1:])
+    offsets = per_axis(zero_point(weight, weight_zero), weight.shape, 0)
     rows = np.subtract(weight, offsets, dtype=np.int16)
     rows = rows.reshape(groups, len(weight) // groups, depth)
     columns = window.slide(x, zero).reshape(len(x), groups, depth, prod(space))
@@ -183,69 +191,6 @@ def qlinear_conv(
         if (bias.dtype, bias.shape) != (total.dtype, weight.shape[:1]):
             given = f"{bias.dtype} {list(bias.shape)}"
             raise RefnxError(f"bias must be int32 [{len(weight)}], got {given}")
-        total = total + _per_axis(bias, total.shape, 1)
-    scale = _single(x_scale) * _per_axis(weight_scale, total.shape, 1)
-    return _requantised(total, scale, y_scale, y_zero)
-
-
-def _floats(engine: Engine, x: Value, dtype: np.dtype[Any] = DTYPES["float32"]) -> Tensor:
-    return cast(Tensor, converted(engine, x, dtype))
-
-
-def _rounded(quotient: Tensor, zero: Array) -> Array:
-    """round(quotient) + zero, saturated. The sum is exact wherever it does not saturate."""
-    engine = quotient.engine
-    total = quotient.apply("round") + _floats(engine, zero).to(quotient.format)
-    if zero.dtype not in PACKED_BITS:
-        return engine.to_integer(total, zero.dtype)
-    clipped = np.clip(engine.to_integer(total, _BYTES[1]), *packed_range(zero.dtype))
-    return to_array(converted(engine, np.asarray(clipped), zero.dtype))
-
-
-def _requantised(total: Array, scale: Tensor, y_scale: Tensor, y_zero: Array) -> Array:
-    steps = scale.engine.from_integer(total, scale.format) * (scale / _single(y_scale))
-    return _rounded(steps, _single(_zero_point(y_zero, y_zero)))
-
-
-def _zero_point(x: Array, zero: Array | None) -> Array:
-    if x.dtype not in _BYTES:
-        raise RefnxError(f"only int8 and uint8 are supported, not {x.dtype}")
-    if zero is not None and zero.dtype != x.dtype:
-        raise RefnxError(f"the zero point of {x.dtype} values cannot be {zero.dtype}")
-    return np.zeros((), x.dtype) if zero is None else zero
-
-
-def _single(parameter: Shaped) -> Shaped:
-    if parameter.size != 1:
-        raise RefnxError(f"expected one scale or zero point, got {list(parameter.shape)}")
-    return parameter.reshape(1)[0, ...]
-
-
-def _per_line(parameter: Shaped, shape: tuple[int, ...], depth_axis: int) -> Shaped:
-    """One value for a matrix, or for each of its rows or columns, shaped to broadcast."""
-    if parameter.ndim < 2 or parameter.size == 1:
-        return _per_axis(parameter, shape, -3 - depth_axis)
-    lines = list(shape)
-    lines[depth_axis] = 1
-    if broadcast_shape(parameter.shape, tuple(lines)) != tuple(lines):
-        raise RefnxError(_mismatch(parameter, shape))
-    return parameter
-
-
-def _per_axis(parameter: Shaped, shape: tuple[int, ...], axis: int, block: int = 0) -> Shaped:
-    """One value for a tensor, or for each index or block along an axis, shaped to broadcast."""
-    if parameter.size == 1:
-        return _single(parameter)
-    axis = checked_axis(axis, len(shape))
-    if not block and parameter.shape == shape[axis : axis + 1]:
-        return parameter[(..., *[None] * (len(shape) - axis - 1))]
-    blocks = -(-shape[axis] // max(block, 1))
-    if block < 1 or parameter.shape != (*shape[:axis], blocks, *shape[axis + 1 :]):
-        raise RefnxError(f"{_mismatch(parameter, shape)} on axis {axis} with block_size {block}")
-    index: tuple[Any, ...] = (*[slice(None)] * axis, np.arange(shape[axis]) // block)
-    repeated: Shaped = parameter[index]
-    return repeated
-
-
-def _mismatch(parameter: Value, shape: tuple[int, ...]) -> str:
-    return f"a scale or zero point of shape {list(parameter.shape)} does not fit {list(shape)}"
+        total = total + per_axis(bias, total.shape, 1)
+    scale = single(x_scale) * per_axis(weight_scale, total.shape, 1)
+    return requantised(total, scale, y_scale, y_zero)

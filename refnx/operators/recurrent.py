@@ -70,7 +70,7 @@ class _Cell:
 _CellStep = Callable[..., Sequence[Tensor]]
 
 
-def _recurrence(
+def recurrence(
     step: _CellStep,
     gates: int,
     defaults: list[str],
@@ -136,7 +136,7 @@ def _recurrence(
     return y.transpose(2, 0, 1, 3) if layout else y, *states
 
 
-@operator("RNN", Trait.PRODUCT | Trait.RECURRENT, attributes_of=_recurrence)
+@operator("RNN", Trait.PRODUCT | Trait.RECURRENT, attributes_of=recurrence)
 def rnn(
     x: Tensor,
     w: Tensor,
@@ -153,10 +153,10 @@ def rnn(
     def step(cell: _Cell, projected: Tensor, h: Tensor) -> list[Tensor]:
         return [cell.gate(0, projected + matmul(h, cell.weights, cell.bias))]
 
-    return _recurrence(step, 1, ["Tanh"], (x, w, r, b, lengths), [h], **shared)
+    return recurrence(step, 1, ["Tanh"], (x, w, r, b, lengths), [h], **shared)
 
 
-@operator("GRU", Trait.PRODUCT | Trait.RECURRENT, attributes_of=_recurrence)
+@operator("GRU", Trait.PRODUCT | Trait.RECURRENT, attributes_of=recurrence)
 def gru(
     x: Tensor,
     w: Tensor,
@@ -183,10 +183,10 @@ def gru(
         past = reset * recurrent(h, last) if linear_before_reset else recurrent(reset * h, last)
         return [(h.constant(1) - update) * cell.gate(1, projected[:, last] + past) + update * h]
 
-    return _recurrence(step, 3, ["Sigmoid", "Tanh"], (x, w, r, b, lengths), [h], **shared)
+    return recurrence(step, 3, ["Sigmoid", "Tanh"], (x, w, r, b, lengths), [h], **shared)
 
 
-@operator("LSTM", Trait.PRODUCT | Trait.RECURRENT, attributes_of=_recurrence)
+@operator("LSTM", Trait.PRODUCT | Trait.RECURRENT, attributes_of=recurrence)
 def lstm(
     x: Tensor,
     w: Tensor,
@@ -203,22 +203,25 @@ def lstm(
     """With X and H as in RNN: each gate is f(X + H + P * c), without the last term if there is no
     P. c = forget * c + input * g(X + H), and the result is output * h(c). With `input_forget`,
     forget is 1 - input. `clip` leaves the argument of h alone."""
-
-    def step(cell: _Cell, projected: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
-        size, total = h.shape[1], projected + matmul(h, cell.weights, cell.bias)
-        # Without peepholes no gate waits for c, so one call serves all three.
-        gates = total if cell.peepholes else cell.gate(0, total[:, : 3 * size])
-
-        def gate(index: int, cell_state: Tensor) -> Tensor:
-            part = slice(index * size, (index + 1) * size)
-            if cell.peepholes is None:
-                return gates[:, part]
-            return cell.gate(0, total[:, part] + cell.peepholes[part] * cell_state)
-
-        input_gate = gate(0, c)
-        forget_gate = c.constant(1) - input_gate if input_forget else gate(2, c)
-        c = forget_gate * c + input_gate * cell.gate(1, total[:, 3 * size :])
-        return [gate(1, c) * cell.functions[2](c), c]
-
+    step = partial(lstm_step, input_forget=input_forget)
     defaults = ["Sigmoid", "Tanh", "Tanh"]
-    return _recurrence(step, 4, defaults, (x, w, r, b, lengths), [h, c], peepholes, **shared)
+    return recurrence(step, 4, defaults, (x, w, r, b, lengths), [h, c], peepholes, **shared)
+
+
+def lstm_step(
+    cell: _Cell, projected: Tensor, h: Tensor, c: Tensor, *, input_forget: int
+) -> list[Tensor]:
+    size, total = h.shape[1], projected + matmul(h, cell.weights, cell.bias)
+    # Without peepholes no gate waits for c, so one call serves all three.
+    gates = total if cell.peepholes else cell.gate(0, total[:, : 3 * size])
+
+    def gate(index: int, cell_state: Tensor) -> Tensor:
+        part = slice(index * size, (index + 1) * size)
+        if cell.peepholes is None:
+            return gates[:, part]
+        return cell.gate(0, total[:, part] + cell.peepholes[part] * cell_state)
+
+    input_gate = gate(0, c)
+    forget_gate = c.constant(1) - input_gate if input_forget else gate(2, c)
+    c = forget_gate * c + input_gate * cell.gate(1, total[:, 3 * size :])
+    return [gate(1, c) * cell.functions[2](c), c]

@@ -20,6 +20,7 @@ from refnx.operators.registry import OPERATORS, find
 from tests.refnx.operators.test_control import parsed
 from tests.refnx.operators.test_node_tests import data_of
 from tests.refnx.test_microsoft import WITH_KERNELS
+from tests.refnx.test_microsoft_quantised import QUANTISED
 from tests.support.models import f32, normal
 
 
@@ -132,6 +133,7 @@ def _others():
         yield from (Case(op, [], {"shape": [2, 9]}, 22), Case(f"{op}Like", [x], {}, 22))
     for op, inputs, outputs, attributes in [
         *WITH_KERNELS,
+        *QUANTISED,
         ("GroupNorm", [image, row, row], 1, norm),
         ("SkipGroupNorm", [image, row, row, row[None], row], 2, norm),
         ("BiasAdd", [image, row, image], 1, {}),
