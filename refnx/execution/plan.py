@@ -101,6 +101,11 @@ def _require_operators(nodes: Sequence[Node], opsets: dict[str, int]) -> None:
                 f"opset {opsets.get(domain)} of {domain or 'ONNX'} is not supported; "
                 f"refnx reads {known[0]} to {known[-1]}"
             )
+    if any(node.domain == "com.microsoft.nchwc" for node in nodes):
+        raise RefnxError(
+            "its com.microsoft.nchwc nodes are laid out for the CPU on which ONNX Runtime saved "
+            "it, and the file does not say which; save it at the level ORT_ENABLE_EXTENDED"
+        )
     missing = Counter(
         f"{node.domain}.{node.op}" if node.domain else f"{node.op} at opset {opsets['']}"
         for node in nodes

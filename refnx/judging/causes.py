@@ -13,6 +13,7 @@ from softfloat.tensor_cores import TENSOR_CORES
 
 from ..engines.native import NativeEngine
 from ..graph.values import FORMAT_OF, to_array
+from ..operators.deviations import DEVIATIONS
 from ..operators.traits import Trait
 from .element_errors import ElementErrors
 from .habits import stepped
@@ -36,6 +37,8 @@ class Hypothesis:
     any_size: bool = False
     # A sentence on what was seen, in the user's terms.
     seen: str = ""
+    # What to replay, if not the region itself: the region with an operator computed another way.
+    variant: Region | None = None
 
 
 Cause = Callable[[Region], Iterator[Hypothesis]]
@@ -175,6 +178,24 @@ def winograd(region: Region) -> Iterator[Hypothesis]:
     ):
         how = f"Winograd's F({tile}, 3) in {SHORT_NAMES[region.coarsest]}"
         yield Hypothesis("winograd", how, KernelModel(winograd=tile), any_order=True)
+
+
+@cause
+def deviating_operators(region: Region) -> Iterator[Hypothesis]:
+    for deviation in DEVIATIONS:
+        if any(deviation.applies(step.node) for step in region.steps):
+            steps = [
+                replace(s, operator=deviation.of(s.operator)) if deviation.applies(s.node) else s
+                for s in region.steps
+            ]
+            yield Hypothesis(
+                deviation.cause,
+                deviation.how,
+                KernelModel(),
+                "fault" if deviation.is_fault else "precision",
+                seen=deviation.seen,
+                variant=replace(region, steps=steps),
+            )
 
 
 @cause

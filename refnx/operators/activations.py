@@ -25,7 +25,7 @@ def relu(x: Value) -> Value:
     return maximum(x, constant_like(x, 0))
 
 
-@operator("PRelu", Trait.ELEMENTWISE)
+@operator("PRelu", Trait.ELEMENTWISE, since=7)
 def prelu(x: Value, slope: Value) -> Value:
     """x * slope where x < 0, and x elsewhere."""
     if broadcast_shape(x.shape, slope.shape) != x.shape:
@@ -52,7 +52,7 @@ def elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return choose(x.compare("less", 0), x.apply("expm1") * alpha, x)
 
 
-@operator("Selu", Trait.ELEMENTWISE)
+@operator("Selu", Trait.ELEMENTWISE, since=6)
 def selu(
     x: Tensor, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323
 ) -> Tensor:

@@ -64,7 +64,8 @@ def _floor_divide(a: Array, b: Array) -> tuple[Array, Array]:
         return np.divmod(a, b)
 
 
-@operator("Mod", Trait.ELEMENTWISE | Trait.DIVIDES | Trait.DISCONTINUOUS, since=28)
+# ONNX allows floats without `fmod` from opset 28, but its checker passes them in any.
+@operator("Mod", Trait.ELEMENTWISE | Trait.DIVIDES | Trait.DISCONTINUOUS, since=10)
 def mod(a: Value, b: Value, *, fmod: int = 0) -> Value:
     """With `fmod`, r = fmod(a, b). Without, r + b where r and b have opposite signs, and a zero has
     the sign of b. For integers, a zero divisor is an error."""
@@ -77,14 +78,6 @@ def mod(a: Value, b: Value, *, fmod: int = 0) -> Value:
     moved = choose(rest.compare("less", 0) != negative, rest + b, rest)
     zero = choose(negative, -b.constant(0), b.constant(0))
     return choose(rest.compare("equal", 0), zero, moved)
-
-
-@operator("Mod", Trait.ELEMENTWISE | Trait.DIVIDES | Trait.DISCONTINUOUS, since=10)
-def mod_before_28(a: Value, b: Value, *, fmod: int = 0) -> Value:
-    """The same, but floats need `fmod`."""
-    if isinstance(a, Tensor) and not fmod:
-        raise RefnxError("floating-point inputs need fmod=1 before opset 28")
-    return mod(a, b, fmod=fmod)
 
 
 @operator("Reciprocal", Trait.ELEMENTWISE | Trait.POLE_AT_ZERO)

@@ -59,14 +59,14 @@ def range_(
     context: Context, start: Value, limit: Value, delta: Value, *, stash_type: int = 1
 ) -> Value:
     """fma(i, delta, start), or i * delta + start in binary64. The count is
-    ceil((limit - start) / delta), with a float's sub and div rounded as usual."""
+    ceil((limit - start) / delta), with a float's sub and div in binary64."""
     start, limit, delta = (reshaped("each input", x) for x in (start, limit, delta))
     (first,), (last,), (step,) = map(exact_values, (start, limit, delta))
     if not step:
         raise RefnxError("delta is zero")
     span = (last - first) / step
     if isinstance(start, Tensor) and isinstance(limit, Tensor) and isinstance(delta, Tensor):
-        (span,) = exact_values((limit - start) / delta)
+        (span,) = exact_values((limit.to(F64) - start.to(F64)) / delta.to(F64))
     require_size([count := max(math.ceil(span), 0)])
     if isinstance(start, Tensor) and isinstance(delta, Tensor):
         i = context.engine.from_integer(np.arange(count), start.format)

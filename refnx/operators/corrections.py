@@ -16,7 +16,15 @@ class Correction(NamedTuple):
 
 
 # Oldest first. Goldens refer to these by number, so none is ever changed or removed.
-CORRECTIONS: list[Correction] = []
+CORRECTIONS = [
+    Correction(
+        2,
+        ("Resize", "Upsample"),
+        "A size by `scales` is now the floor of an f32 product, whatever the region of interest, "
+        "as other runtimes have it.",
+    ),
+    Correction(3, ("Range",), "Its length is now worked out in binary64, as other runtimes do."),
+]
 
 
 def numerics() -> int:

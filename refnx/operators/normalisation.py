@@ -100,7 +100,7 @@ def _mean_and_variance(rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return mean, centred, centred.dot(centred) / rows.shape[-1]
 
 
-@operator("BatchNormalization", Trait.NORMALISATION, widen=False)
+@operator("BatchNormalization", Trait.NORMALISATION, since=7, widen=False)
 def batch_normalization(
     context: Context,
     x: Tensor,

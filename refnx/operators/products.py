@@ -21,7 +21,13 @@ from .checks import checked_indices, integer_array, require_shape
 from .elements import joined
 from .registry import operator
 from .traits import Trait
-from .windows import explicit_window, require_window, window_of, with_total_padding
+from .windows import (
+    explicit_window,
+    require_one_padding,
+    require_window,
+    window_of,
+    with_total_padding,
+)
 
 
 def require_product(a: tuple[int, ...], b: tuple[int, ...]) -> None:
@@ -45,11 +51,11 @@ def matmul(a: Value, b: Value) -> Value:
     return np.asarray(np.matmul(numbers(a), numbers(b)))
 
 
-def _gemm_traits(node: Node) -> Trait:
+def gemm_traits(node: Node) -> Trait:
     return Trait.PRODUCT | (Trait.NONE if node.attributes.get("alpha", 1) == 1 else Trait.SCALES)
 
 
-@operator("Gemm", _gemm_traits, widen=False)
+@operator("Gemm", gemm_traits, widen=False)
 def gemm(
     a: Tensor,
     b: Tensor,
@@ -73,7 +79,7 @@ def gemm(
     return (scaled if bias is None else scaled + widened(bias) * beta).to(a.format)
 
 
-@operator("Gemm", _gemm_traits, since=29, widen=False, attributes_of=gemm)
+@operator("Gemm", gemm_traits, since=29, widen=False, attributes_of=gemm)
 def gemm_of_vectors(
     a: Tensor, b: Tensor, c: Tensor | None = None, *, transA: int = 0, **shared: Any
 ) -> Tensor:
@@ -119,6 +125,7 @@ def conv_window(
     strides: list[int] | None = None,
 ) -> tuple[Window, int]:
     """The window and the groups of a convolution whose result is not too large."""
+    require_one_padding(auto_pad, pads)
     kernel = kernel_shape or weight.shape[2:]
     lists = [tuple(values or ()) for values in (kernel, strides, dilations, pads)]
     window, largest = _conv_geometry(x.shape, weight.shape[:1], auto_pad, *lists)

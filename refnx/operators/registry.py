@@ -31,7 +31,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Traits = Trait | Callable[[Node], Trait]
 
 # The opsets whose rules are known, for each domain.
-OPSETS = {"": range(7, 30), "com.microsoft": range(1, 2)}
+OPSETS = {"": range(1, 30), "com.microsoft": range(1, 2)}
 
 
 @dataclass(slots=True)
@@ -50,6 +50,8 @@ class Context:
     engine: Engine
     node: Node
     scope: Scope
+    # Stands in for Resize's exact coordinates, in a replay of a kernel that rounds them.
+    coordinates: Callable[[Any, str], tuple[Array, Array, int]] | None = None
     # Runs one of the node's subgraphs, as the given iteration if it is a loop's.
     run: Callable[[Graph, Sequence[Anything], int | None], list[Any]] = field(init=False)
 
@@ -87,6 +89,10 @@ class Operator:
         return [p for p in self._parameters[self._takes_context :] if p.kind != p.KEYWORD_ONLY]
 
     @cached_property
+    def _variadic(self) -> bool:
+        return any(p.kind == p.VAR_POSITIONAL for p in self._inputs)
+
+    @cached_property
     def _input_classes(self) -> list[tuple[type, ...]]:
         return [_classes(p.annotation) for p in self._inputs]
 
@@ -101,10 +107,10 @@ class Operator:
         for name, value in node.attributes.items():
             if not _is_a(value, hint := attributes[name].annotation):
                 raise RefnxError(f"attribute {name!r} must be of type {_type_name(hint)}")
-        variadic = any(p.kind == p.VAR_POSITIONAL for p in self._inputs)
-        if not variadic and len(node.inputs) > len(self._inputs):
+        variadic = self._variadic
+        if not variadic and any(node.inputs[len(self._inputs) :]):
             raise RefnxError(f"it takes at most {len(self._inputs)} inputs, not {len(node.inputs)}")
-        for index in range(max(len(node.inputs), len(self._inputs) - variadic)):
+        for index in range(max(len(node.inputs) * variadic, len(self._inputs) - variadic)):
             parameter = self._input(index)
             absent = index >= len(node.inputs) or not node.inputs[index]
             if absent and NoneType not in _choices(parameter.annotation):
@@ -113,6 +119,9 @@ class Operator:
     def __call__(self, context: Context, inputs: Sequence[Anything | None]) -> list[Anything]:
         # One plain loop, since a small node spends much of its time here.
         classes, narrow, all_f32 = self._input_classes, None, True
+        if len(inputs) > len(classes) and not self._variadic:
+            # `check` has seen that the rest are left out.
+            inputs = inputs[: len(classes)]
         for index, value in enumerate(inputs):
             if not isinstance(value, classes[index if index < len(classes) else -1]):
                 raise self._wrong_type(index, value)

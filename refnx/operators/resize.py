@@ -37,7 +37,7 @@ _WEIGHT_COST = 32
 
 
 @dataclass(frozen=True)
-class _Axis:
+class Axis:
     index: int
     size: int
     length: int
@@ -87,6 +87,12 @@ def _simplest_fraction(value: Fraction) -> Fraction:
     return next(fraction for fraction in closest if round_rational(fraction, F32) == bits)
 
 
+def _scaled_size(size: int, scale: Fraction) -> int:
+    """The floor of the product in f32, as kernels take it, so that 10 by 0.7 is 7."""
+    above = math.ceil(product := size * scale)
+    return above - (round_rational(product, F32) != round_rational(Fraction(above), F32))
+
+
 def _axes(
     shape: Sequence[int],
     chosen: Sequence[int],
@@ -94,7 +100,7 @@ def _axes(
     scales: Sequence[Fraction],
     sizes: Sequence[int],
     policy: str,
-) -> list[_Axis]:
+) -> list[Axis]:
     one_of("keep_aspect_ratio_policy", policy, "stretch", "not_larger", "not_smaller")
     rank, old = len(chosen), [shape[axis] for axis in chosen]
     if sorted((len(scales), len(sizes))) != [0, rank] or len(region) not in (0, 2 * rank):
@@ -103,8 +109,8 @@ def _axes(
         raise RefnxError("scales must be positive, and sizes not negative")
     starts, ends = region[:rank] or [Fraction(0)] * rank, region[rank:] or [Fraction(1)] * rank
     if scales:
-        factors = zip(old, scales, starts, ends, strict=True)
-        sizes = [math.floor(n * scale * abs(end - start)) for n, scale, start, end in factors]
+        sizes = list(map(_scaled_size, old, scales))
+        scales = list(map(_simplest_fraction, scales))
     else:
         scales = [Fraction(new, n or 1) for new, n in zip(sizes, old, strict=True)]
         if policy != "stretch":
@@ -112,7 +118,7 @@ def _axes(
             sizes = [math.floor(scales[0] * n + _HALF) for n in old]
     if any(new and not n for new, n in zip(sizes, old, strict=True)):
         raise RefnxError("an empty axis cannot grow")
-    return [_Axis(*row) for row in zip(chosen, old, sizes, scales, starts, ends, strict=True)]
+    return [Axis(*row) for row in zip(chosen, old, sizes, scales, starts, ends, strict=True)]
 
 
 def _nearest(whole: Array, part: Array, unit: int, rule: str) -> Array:
@@ -176,17 +182,15 @@ def resize(
     mode: str = "nearest",
     nearest_mode: str = "round_prefer_floor",
 ) -> Value:
-    """One axis at a time, from the last to the first, with exact coordinates. `nearest` moves data.
-    Otherwise up to four taps are a mul and then fmas in order, and more are one dot. An axis that
-    maps onto itself is left alone. 8- and 16-bit integers are computed in f32, rounded to nearest
-    and saturated."""
+    """With `scales`, a size becomes floor(size * scale), with that mul in f32. One axis at a time,
+    from the last to the first, with exact coordinates. `nearest` moves data. Otherwise up to four
+    taps are a mul and then fmas in order, and more are one dot. An axis that maps onto itself is
+    left alone. 8- and 16-bit integers are computed in f32, rounded to nearest and saturated."""
     one_of("mode", mode, "nearest", "linear", "cubic")
     transformation = coordinate_transformation_mode
     crops = transformation == "tf_crop_and_resize"
-    region, factors = (
-        [] if given is None else list(map(_simplest_fraction, exact_values(given)))
-        for given in (roi if crops else None, scales)
-    )
+    region = list(map(_simplest_fraction, exact_values(roi))) if crops and roi is not None else []
+    factors = [] if scales is None else exact_values(scales)
     chosen = checked_axes(range(x.ndim) if axes is None else axes, x.ndim)
     wanted = [] if sizes is None else integers(sizes)
     changes = _axes(x.shape, chosen, region, factors, wanted, keep_aspect_ratio_policy)
@@ -200,7 +204,7 @@ def resize(
     outside = np.array(False)
     for axis in sorted(changes, key=lambda axis: -axis.index):
         stretch = min(axis.scale, Fraction(1)) if antialias else Fraction(1)
-        whole, part, unit = axis.coordinates(transformation)
+        whole, part, unit = (context.coordinates or Axis.coordinates)(axis, transformation)
         if stretch == 1 and np.array_equal(whole, np.arange(axis.size)) and not part.any():
             continue
         if crops:
@@ -259,7 +263,7 @@ def resize_from_origin(
     return resize(context, x, None, scales, nearest_mode="floor", **rule)
 
 
-@operator("Upsample", Trait.INTERPOLATES, widen=False)
+@operator("Upsample", Trait.INTERPOLATES, since=7, widen=False)
 def upsample(context: Context, x: Value, *, scales: list[float], mode: str = "nearest") -> Value:
     """Resize as in opset 10."""
     factors = to_value(context.engine, np.array(scales, np.float64))

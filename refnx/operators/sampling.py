@@ -140,7 +140,7 @@ def dropout_for_inference(x: Tensor, *, ratio: float = 0.5) -> tuple[Tensor, Arr
     return x, np.broadcast_to(True, x.shape)
 
 
-@operator("Dropout", Trait.MOVES_DATA)
+@operator("Dropout", Trait.MOVES_DATA, since=7)
 def dropout_with_float_mask(x: Tensor, *, ratio: float = 0.5) -> tuple[Tensor, Tensor]:
     """The input."""
     return x, x.constant(1).broadcast_to(x.shape)

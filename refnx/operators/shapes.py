@@ -21,12 +21,15 @@ from .traits import Trait
 _WHOLE_VIEW = Trait.VIEW | Trait.PROPAGATES_NAN
 
 
+# ONNX Runtime writes the two copies into a model that it saves from a GPU.
+@operator("MemcpyFromHost", Trait.ELEMENTWISE | _WHOLE_VIEW)
+@operator("MemcpyToHost", Trait.ELEMENTWISE | _WHOLE_VIEW)
 @operator("Identity", Trait.ELEMENTWISE | _WHOLE_VIEW)
 def identity(x: Anything) -> Anything:
     return x
 
 
-@operator("Reshape", _WHOLE_VIEW)
+@operator("Reshape", _WHOLE_VIEW, since=5)
 def reshape(x: Value, shape: Array, *, allowzero: int = 0) -> Value:
     sizes = integers(shape)
     if min(sizes, default=0) >= -1 and (allowzero or 0 not in sizes[x.ndim :]):
@@ -37,6 +40,13 @@ def reshape(x: Value, shape: Array, *, allowzero: int = 0) -> Value:
         except ValueError:
             pass
     raise RefnxError(f"cannot reshape {list(x.shape)} to {sizes}")
+
+
+@operator("Reshape", _WHOLE_VIEW)
+def reshape_by_attribute(
+    x: Value, *, shape: list[int], consumed_inputs: list[int] | None = None
+) -> Value:
+    return reshape(x, np.array(shape, np.int64))
 
 
 @operator("Flatten", _WHOLE_VIEW)
@@ -127,7 +137,7 @@ def split_by_attribute(
     return split_by_input(context, x, np.array(split) if split else None, axis=axis)
 
 
-@operator("Tile", Trait.MOVES_DATA)
+@operator("Tile", Trait.MOVES_DATA, since=6)
 def tile(x: Value, repeats: Array) -> Value:
     counts = integers(repeats)
     if len(counts) != x.ndim or min(counts, default=0) < 0:

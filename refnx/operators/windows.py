@@ -14,6 +14,11 @@ from ..errors import RefnxError, one_of
 from ..graph.limits import require_size
 
 
+def require_one_padding(auto_pad: str, pads: Sequence[int] | None) -> None:
+    if auto_pad not in ("NOTSET", "") and any(pads or ()):
+        raise RefnxError("pads and auto_pad cannot both be given")
+
+
 def explicit_window(
     space: Sequence[int],
     kernel: Sequence[int],
@@ -28,8 +33,7 @@ def explicit_window(
     if len(space) != rank or not rank:
         raise RefnxError(f"a kernel of {list(kernel)} does not fit the spatial sizes {list(space)}")
     one_of("auto_pad", auto_pad or "NOTSET", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
-    if auto_pad not in ("NOTSET", "") and any(pads or ()):
-        raise RefnxError("pads and auto_pad cannot both be given")
+    require_one_padding(auto_pad, pads)
     pads = pads or [0] * 2 * rank
     return Window(kernel, strides or [1] * rank, dilations or [1] * rank, pads[:rank], pads[rank:])
 
@@ -43,9 +47,14 @@ def with_total_padding(window: Window, totals: Sequence[int], auto_pad: str) -> 
 
 
 def window_of(attributes: Mapping[str, Any], space: Sequence[int], kernel: Sequence[int]) -> Window:
-    """A convolution's or a pool's, from its attributes: with auto_pad, and before ceil_mode."""
+    """A convolution's or a pool's, from its attributes: with auto_pad, and before ceil_mode.
+
+    auto_pad overrides pads, as it does in ONNX Runtime's pools and in onnx.reference.
+    """
     names = attributes.keys() & {"auto_pad", "dilations", "pads", "strides"}
     given = {name: attributes[name] for name in names}
+    if given.get("auto_pad", "") not in ("NOTSET", ""):
+        given.pop("pads", None)
     window, auto_pad = explicit_window(space, kernel, **given), given.get("auto_pad", "")
     if auto_pad.startswith("SAME"):
         axes = zip(space, window.strides, window.spans, strict=True)

@@ -44,6 +44,7 @@ IDS, SEGMENTS = i32([4, 0, 2], [1, 1, 3]), i32([0, 0, 1], [0, 1, 1])
 PADDING = i32([1, 1, 0], [1, 0, 0])
 CROSS = [X, r(2, 5, 8), r(2, 5, 6)]
 EMBED = [IDS, SEGMENTS, r(5, 8), r(4, 8), r(2, 8), ROW, r(8)]
+CONV = [r(2, 2, 5, 6), r(3, 2, 3, 3) / 3, r(3)]
 
 # fmt: off
 WITH_KERNELS = [
@@ -58,6 +59,15 @@ WITH_KERNELS = [
     ("FusedMatMul", [r(5, 2, 3, 4), r(2, 3, 4, 6)], 1, {"transBatchA": 1}),
     ("FusedMatMul", [r(2, 3, 5, 4), r(6, 2, 3, 4)], 1, {"transBatchB": 1, "transB": 1}),
     ("FusedMatMul", [X, ROW], 1, {"transB": 1}),
+    ("TransposeMatMul", [X, r(2, 5, 3)], 1, {"transA": 1, "transB": 1, "alpha": 0.3}),
+    ("FusedConv", CONV, 1, {"activation": "Relu", "pads": [1, 0, 1, 2]}),
+    ("FusedConv", [*CONV, r(2, 3, 3, 4)], 1, {"activation": "Tanh"}),
+    ("FusedConv", CONV, 1, {"activation": "Clip", "activation_params": [-0.5, 1.0]}),
+    ("FusedConv", CONV[:2], 1, {"activation": "HardSigmoid", "activation_params": [0.3, 0.4]}),
+    ("FusedConv", CONV, 1, {"activation": "LeakyRelu", "activation_params": [0.3]}),
+    ("FusedGemm", [X[0], r(5, 8), r(5)], 1, {"activation": "Sigmoid", "transB": 1, "beta": 0.5}),
+    ("FusedGemm", [X[0], r(8, 5)], 1,
+     {"activation": "Selu", "activation_alpha": 0.3, "activation_gamma": 2.0}),
     ("SimplifiedLayerNormalization", [X, ROW], 2, {"epsilon": 0.1}),
     ("SimplifiedLayerNormalization", [X, r(3, 8)], 2, {"axis": 1}),
     ("SkipLayerNormalization", [X, r(2, 3, 8), ROW, r(8), r(8)], 4, {"epsilon": 0.1}),
@@ -68,6 +78,7 @@ WITH_KERNELS = [
     ("EmbedLayerNormalization", [IDS, None, *EMBED[2:4], None, ROW, ROW, None,
                                  i32([3, 1, 0])], 2, {}),
     ("Attention", QKV, 1, HEADS),
+    ("Attention", [*QKV, *[None] * 4], 1, HEADS),
     ("Attention", [*QKV, i32(2, 1)], 1, HEADS | {"scale": 0.2}),
     ("Attention", [*QKV, i32(3, 2, 1, 0)], 1, HEADS),
     ("Attention", [*QKV, i32([0], [0])], 1, HEADS),
@@ -77,6 +88,7 @@ WITH_KERNELS = [
     ("Attention", [*QKV, None, r(2, 2, 2, 5, 4)], 2, HEADS | {"unidirectional": 1}),
     ("Attention", QKV, 1, HEADS | {"qkv_hidden_sizes": [6, 6, 12]}),
     ("MultiHeadAttention", [*CROSS, r(22)], 1, HEADS),
+    ("MultiHeadAttention", [*CROSS, *[None] * 7], 1, HEADS),
     ("MultiHeadAttention", [*CROSS, None, i32(4, 2), r(2, 1, 3, 5)], 1, HEADS | {"scale": 0.7}),
     ("MultiHeadAttention", [*CROSS, None, i32(4, 2, 0, 3, 6, 0, 5, 10)], 1, HEADS),
     ("MultiHeadAttention", [X, r(2, 2, 5, 4), r(2, 2, 5, 4), r(24)], 1, HEADS),

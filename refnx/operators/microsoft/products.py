@@ -12,6 +12,7 @@ from ..traits import Trait
 from .common import channels_at_end, channels_first, contrib_operator
 
 
+@contrib_operator("TransposeMatMul", Trait.PRODUCT | Trait.SCALES, widen=False)
 @contrib_operator("FusedMatMul", Trait.PRODUCT | Trait.SCALES, widen=False)
 def fused_matmul(
     a: Tensor,

@@ -116,7 +116,6 @@ SMALL = np.ones(2, ml_dtypes.float8_e5m2)
 @pytest.mark.parametrize(
     ("op", "inputs", "attributes", "cause"),
     [
-        ("Mod", [f32(1), f32(2)], {"opset": 13}, "need fmod=1"),
         ("Mod", [np.int32([1]), np.int32([0])], {}, "division by zero"),
         ("Pow", [np.int32([0]), np.int32([-1])], {}, "negative power"),
         ("Clip", [f32(1, 2), f32(0, 0)], {}, "a bound must have one value"),

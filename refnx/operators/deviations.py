@@ -1,0 +1,160 @@
+"""Known ways in which runtimes depart from an operator's definition, for an audit to replay.
+
+None of this is a recipe, and no golden depends on it.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial, wraps
+from typing import Any
+
+import numpy as np
+
+from softfloat.protocol import Array
+
+from ..graph.ir import Node
+from .registry import Context, Operator
+from .resize import Axis
+from .windows import explicit_window
+
+# Every coordinate of 2^-8 or more in f32 is a whole number of these.
+_UNIT = 1 << 32
+
+
+@dataclass(frozen=True)
+class Deviation:
+    """`how` completes the words "a replay with", and `seen` says what happened."""
+
+    cause: str
+    how: str
+    seen: str
+    is_fault: bool
+    applies: Callable[[Node], bool]
+    # It gets the operator's own function, and then that function's arguments.
+    compute: Callable[..., Any]
+
+    def of(self, operator: Operator) -> Operator:
+        function = partial(self.compute, operator.function)
+        return replace(operator, function=wraps(operator.function)(function))
+
+
+def _picks_by_coordinate(node: Node) -> bool:
+    """Whether a Resize's result jumps as a coordinate passes a tie, or the edge of the image."""
+    crops = node.attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+    nearest = node.attributes.get("mode", "nearest") == "nearest"
+    return node.op in ("Resize", "Upsample") and (nearest or crops)
+
+
+def _rounded_coordinates(
+    unscaled: Callable[[Array, Axis], Array], real: type[Any], axis: Axis, transformation: str
+) -> tuple[Array, Array, int]:
+    """By the formulas in ONNX's text, step by step in the type `real`."""
+    i, gaps, last = np.arange(axis.length, dtype=real), axis.length - 1, axis.size - 1
+    start, end = real(np.float32(axis.start)), real(np.float32(axis.end))
+    match transformation:
+        case "asymmetric":
+            x = unscaled(i, axis)
+        case "tf_half_pixel_for_nn":
+            x = unscaled(i + 0.5, axis)
+        case "half_pixel_symmetric":
+            adjustment = axis.length / (real(np.float32(axis.scale)) * axis.size)
+            x = axis.size / 2 * (1 - adjustment) + unscaled(i + 0.5, axis) - 0.5
+        case "half_pixel" | "pytorch_half_pixel" if gaps or transformation == "half_pixel":
+            x = unscaled(i + 0.5, axis) - 0.5
+        case "align_corners" if gaps:
+            x = i * last / gaps if unscaled is _divided else i * (real(last) / gaps)
+        case "tf_crop_and_resize" if gaps:
+            x = start * last + i * (end - start) * last / gaps
+        case _:
+            return axis.coordinates(transformation)
+    whole = np.floor(x := x.astype(np.float64).clip(-(2**62), 2**62))
+    # Rounding the part up keeps the least excess over a whole number or a half.
+    part = np.minimum(np.ceil((x - whole) * _UNIT), _UNIT - 1)
+    return whole.astype(np.int64), part.astype(np.int64), _UNIT
+
+
+def _divided(x: Array, axis: Axis) -> Array:
+    return x / np.float32(axis.scale)
+
+
+def _times_reciprocal(x: Array, axis: Axis) -> Array:
+    return x * (1 / np.float32(axis.scale))
+
+
+def _times_ratio(x: Array, axis: Axis) -> Array:
+    return x * np.float32(1 / axis.scale)
+
+
+def _with_coordinates(coordinates: Any, function: Any, context: Context, *x: Any, **a: Any) -> Any:
+    return function(Context(context.engine, context.node, context.scope, coordinates), *x, **a)
+
+
+def _coordinate_ties() -> list[Deviation]:
+    seen = "A coordinate lies on a tie, and rounding put it on the other side."
+    steps = {
+        _divided: "divided by the f32 scale",
+        _times_reciprocal: "multiplied by the f32 scale's reciprocal",
+        _times_ratio: "multiplied by an f32 ratio of the sizes",
+    }
+    # In binary64 only the scale is rounded, much as when a multiply-add is fused.
+    return [
+        Deviation(
+            "coordinate-tie",
+            f"{name} coordinates, {how},",
+            seen,
+            is_fault=False,
+            applies=_picks_by_coordinate,
+            compute=partial(_with_coordinates, partial(_rounded_coordinates, unscaled, real)),
+        )
+        for name, real in (("f32", np.float32), ("binary64", np.float64))
+        for unscaled, how in steps.items()
+    ]
+
+
+def _reduces_updates(node: Node) -> bool:
+    return node.op.startswith("Scatter") and node.attributes.get("reduction", "none") != "none"
+
+
+def _without_reduction(function: Any, *inputs: Any, **attributes: Any) -> Any:
+    return function(*inputs, **attributes | {"reduction": "none"})
+
+
+def _may_skip_pixels(node: Node) -> bool:
+    """A stride of 2 leaves one pixel over at most, which no runtime takes from the start."""
+    kinds = ("AveragePool", "LpPool", "Conv", "FusedConv", "ConvInteger")
+    same = str(node.attributes.get("auto_pad")).startswith("SAME")
+    return node.op in kinds and same and max(node.attributes.get("strides") or [1]) > 2
+
+
+def _with_negative_padding(function: Any, *inputs: Any, **attributes: Any) -> Any:
+    """ONNX Runtime halves a total below zero like any other, and rounds that toward zero."""
+    at = isinstance(inputs[0], Context)
+    x, kernel = inputs[at], attributes.get("kernel_shape") or inputs[at + 1].shape[2:]
+    steps = {name: attributes.get(name) for name in ("dilations", "strides")}
+    window = explicit_window(x.shape[2:], kernel, **steps)
+    lower = attributes["auto_pad"] == "SAME_LOWER"
+    axes = zip(x.shape[2:], window.strides, window.spans, strict=True)
+    spare = ((size - 1) % stride + 1 - span for size, stride, span in axes)
+    cut = x[:, :, *(slice(max(pixels - lower, 0) // 2, None) for pixels in spare)]
+    return function(*inputs[:at], cut, *inputs[at + 1 :], **attributes)
+
+
+DEVIATIONS = [
+    *_coordinate_ties(),
+    Deviation(
+        "reduction-ignored",
+        "no reduction",
+        "Each update overwrote its target.",
+        is_fault=True,
+        applies=_reduces_updates,
+        compute=_without_reduction,
+    ),
+    Deviation(
+        "negative-padding",
+        "SAME padding allowed below zero",
+        "The stride exceeds the kernel, and the first window starts inside the image.",
+        is_fault=True,
+        applies=_may_skip_pixels,
+        compute=_with_negative_padding,
+    ),
+]
