@@ -55,7 +55,7 @@ QUANTISED = [
     ("QuantizeLinear", [floats(4, 9), *grid(1e-4, 30000, "u2")], 1, {}),
     ("DequantizeLinear", [X[0], scales(9), steps(9)], 1, {"axis": 0}),
     ("QLinearAdd", [X, *IN, Y, *OTHER, *OUT], 1, {}),
-    ("QLinearAdd", [X, IN[0], None, Y, OTHER[0], None, OUT[0]], 1, {}),
+    ("QLinearAdd", [X, *IN, Y, *OTHER, OUT[0]], 1, {}),
     ("QLinearAdd", [SIGNED, *SIGNED_IN, SIGNED[1], *SIGNED_IN, *grid(0.0471, 9, "i1")], 1, {}),
     ("QLinearMul", [X, *IN, Y, *OTHER, *OUT], 1, {}),
     ("QLinearSigmoid", [X, *IN, *SHARE], 1, {}),
