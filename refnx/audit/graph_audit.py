@@ -3,28 +3,27 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from softfloat.formats import F32
-from softfloat.protocol import Array, Engine
+from softfloat.protocol import Array
 
 from ..engines.native import NativeEngine
-from ..errors import about
-from ..execution.executor import Inputs, Step, Values
+from ..execution.executor import Step
 from ..execution.plan import Plan
 from ..graph.ir import Node
-from ..graph.values import FORMAT_OF, TENSORS, dtype_of, to_array, to_value
+from ..graph.values import FORMAT_OF, TENSORS, to_array
 from ..judging.finding import Finding
 from ..judging.kernel_model import KernelModel
 from ..judging.ladder import judge
 from ..judging.region import Region
 from ..judging.replay import replay
-from ..operators.registry import Scope
 from ..operators.traits import Trait
 from ..reports.content import FINDINGS
+from .cuts import Cuts
 from .dumps import Dump
+from .dumps.walk import Walk
 from .fused_kernels import fusions
 from .overflow import RangeWatch, differs
 
@@ -41,56 +40,59 @@ class GraphAudit:
     """Each node gets the dump's tensors where it has them, and else the reference's own."""
 
     def __init__(
-        self, plan: Plan, feeds: Mapping[str, Array], dump: Dump, threads: int | None
+        self,
+        plan: Plan,
+        feeds: Mapping[str, Array],
+        dump: Dump,
+        threads: int | None,
+        *,
+        only: Collection[str] | None = None,
     ) -> None:
+        """`only` names the tensors to judge, where that is not all of the dump's."""
         self.plan, self.feeds, self.dump, self.threads = plan, feeds, dump, threads
-        self.engine = NativeEngine(threads=threads)
+        self.engine, self._only = NativeEngine(threads=threads), only
+        self.walk = Walk(plan, feeds, dump, self.engine)
         self._given = {**plan.graph.weights, **feeds}
         self._producers = {
             name: i for i, step in enumerate(plan.steps) for name in step.node.outputs
         }
-        self._types: dict[str, tuple[np.dtype[Any], tuple[int, ...]]] = {}
+        # The tensors that depend on the values of the inputs.
+        self._varying = set(feeds)
         absent = Finding("unjudged", "The dump holds neither its result nor one that follows.")
         self.results = {step.node: NodeResult(absent) for step in plan.steps}
 
     def run(self, after: Callable[[Step, Mapping[str, Array]], None]) -> None:
         """`after` gets each step in turn, with those of its results that the dump holds."""
-
-        def from_dump(name: str, value: Any, _: Inputs) -> Any:
-            if name in self._given or not isinstance(value, TENSORS):
-                return value
-            self._types[name] = dtype_of(value), value.shape
-            return to_value(self.engine, self.read(name)) if name in self.dump.tensors else value
-
-        def compute(step: Step, engine: Engine, inputs: Inputs, scope: Scope) -> Values:
-            with about(f"on the tensors of {self.dump.tensors.path}"):
-                return step.run(engine, inputs, scope)
-
         watch = RangeWatch(self.plan.graph, self.engine)
-        for executed in self.plan.execute(
-            self.engine, self.feeds, replace=from_dump, compute=compute
-        ):
+        for executed in self.walk:
             step, inputs, computed, _ = executed
-            watch.see(step, inputs, computed)
+            if step not in self.walk.cut_off:
+                watch.see(step, inputs, computed)
+            if Trait.READS_SHAPE not in step.traits and not self._varying.isdisjoint(step.inputs):
+                self._varying.update(computed)
             read = zip(step.inputs, inputs, strict=True)
             arrays = {name: to_array(x) for name, x in read if isinstance(x, TENSORS)}
             found = {}
             for name, array in executed.arrays().items():
                 if name in self.dump.tensors:
                     found[name] = array
-                    self._judge(self.region(name, to_array(computed[name]), arrays | found))
+                    if self._only is None or name in self._only:
+                        self._judge(self.region(name, to_array(computed[name]), arrays | found))
                 elif Trait.READS_SHAPE in step.traits:
                     # No error reaches these, so a region need not go back through them.
                     self._given[name] = array
                     self.results[step.node] = NodeResult(Finding("ok"))
             after(step, found)
+        self.dump.require_computed(self.plan.graph)
         for node, finding in watch.findings.items():
             self._note_range(node, finding)
 
     def read(self, name: str) -> Array:
-        if name in self._given:
-            return self._given[name]
-        return self.dump.read(name, *self._types[name])
+        return self._given[name] if name in self._given else self.dump.read(name)
+
+    def cuts(self, result: NodeResult) -> Cuts:
+        """The ways to split the region on which a node was judged."""
+        return Cuts(result.steps, self._varying, self.walk.forms)
 
     def region(
         self,
@@ -100,12 +102,13 @@ class GraphAudit:
         hidden: Collection[str] = (),
     ) -> Region:
         """For a tensor of the dump that the audit has passed, as if the dump lacked `hidden`."""
+        forms = self.walk.forms
         indices, known, pending = set(), dict[str, None](), [target]
         while pending:
             if (index := self._producers[pending.pop()]) not in indices:
                 indices.add(index)
                 for name in filter(None, self.plan.steps[index].inputs):
-                    shown = name in self.dump.tensors and name in self._types
+                    shown = name in self.dump.tensors and name in forms
                     if name in self._given or (shown and name not in hidden):
                         known[name] = None
                     else:
@@ -113,7 +116,7 @@ class GraphAudit:
         steps = [self.plan.steps[index] for index in sorted(indices)]
         arrays = {n: at_hand[n] if n in at_hand else self.read(n) for n in (*known, target)}
         actual = arrays.pop(target)
-        made = (self._types[n][0] for s in steps for n in s.node.outputs if n in self._types)
+        made = (forms[n].dtype for s in steps for n in s.node.outputs if n in forms)
         formats = (FORMAT_OF.get(t, F32) for t in (*made, *(x.dtype for x in arrays.values())))
         coarsest = min(F32, *formats, key=lambda format: format.precision)
         computed = frozenset(
@@ -141,7 +144,15 @@ class GraphAudit:
 
     def _judge(self, region: Region) -> None:
         steps = list(region.steps)
-        if any(Trait.RANDOM in step.traits for step in steps):
+        if not self.walk.cut_off.isdisjoint(steps):
+            finding = Finding(
+                "unjudged", "Its inputs do not fit it, since an earlier shape is wrong."
+            )
+        elif region.target in self.walk.misshapen:
+            held, right = (list(x.shape) for x in (region.actual, region.expected))
+            detail = f"Its result has shape {held}, where the model gives {right}."
+            finding = Finding("fault", detail, ("shape",))
+        elif any(Trait.RANDOM in step.traits for step in steps):
             finding = Finding("unjudged", "It depends on random numbers that the dump lacks.")
         else:
             finding = judge(region, partial(self._fused_regions, region))
@@ -166,7 +177,8 @@ class GraphAudit:
     def _fused_regions(self, region: Region) -> Iterator[Region]:
         at_hand = {**region.inputs, region.target: region.actual}
         for hidden in fusions(region.steps[-1], self._producer):
-            if (fused := self.region(region.target, region.expected, at_hand, hidden)).shallow:
+            fused = self.region(region.target, region.expected, at_hand, hidden)
+            if fused.shallow and self.walk.shapes_hold(fused.steps):
                 yield fused
 
     def _producer(self, name: str) -> Step | None:
@@ -176,7 +188,7 @@ class GraphAudit:
         result = self.results[node]
         if not result.target or result.finding.verdict == "fault":
             return
-        if result.target not in node.outputs:
+        if result.target not in node.outputs and self.walk.shapes_hold(result.steps):
             # A fused kernel may never have stored the value.
             region = self.region(result.target)
             wide = replay(KernelModel(storage=F32), region)

@@ -1,28 +1,38 @@
 """The function under `refnx audit`."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ..arguments import FileName, Progress, checked_path, keeps_all, share_of
+from ..engines.native import NativeEngine
 from ..errors import RefnxError, about
 from ..execution.plan import Plan
 from ..frontends.sources import ModelSource, load_model
 from ..graph.ir import Model
 from ..inputs.samples import InputSource, Sample, samples
+from ..reports.content import Content
 from ..reports.files import require_writable, write_reports
 from ..reports.report import AuditReport
+from ..runners.base import Runner
 from ..runners.capture import capture
 from ..runners.registry import open_runner
 from .baseline import open_baseline
-from .dumps import Dump, in_memory, open_dumps
+from .bisection import Bisection
+from .dumps import Dump, in_memory
+from .dumps.files import OutputSource, inputs_of, open_dumps, require_inputs, require_same_sizes
+from .dumps.names import NameMap, read_name_map
+from .dumps.values import match_values
+from .dumps.walk import Walk
 from .extract import require_empty, write_case
 from .graph_audit import GraphAudit
+from .matching_report import with_matching
 from .merge_samples import merged, worst_of
+from .region_report import with_regions
 from .sample_report import sample_report
 
 
@@ -36,12 +46,14 @@ class _Run(NamedTuple):
 def run_audit(
     model: ModelSource,
     *,
-    outputs: FileName | Mapping[str, ArrayLike] | None = None,
+    outputs: OutputSource | None = None,
+    names: FileName | NameMap | None = None,
     on: str | None = None,
     inputs: InputSource = None,
     seed: int | None = None,
     dims: Mapping[str, int] | None = None,
     keep: str = "all",
+    bisect: bool = False,
     baseline: ModelSource | None = None,
     budget: float | None = None,
     threads: int | None = None,
@@ -55,9 +67,14 @@ def run_audit(
     Args:
         model, inputs, seed, dims, threads, progress: As for `write_golden`. Inputs that the dump
             holds need not be given.
-        outputs: The run's tensors: a file or folder, or arrays by name.
+        outputs: The run's tensors: a file or folder, `NAME=FILE`, arrays by name, or a list of
+            those. Names and layouts that are not the model's are matched where that is unambiguous.
+        names: From names in the dump to the model's, or to None for a tensor to leave out; or a
+            JSON file of that.
         on: In place of `outputs`, a runner to make the run on.
         keep: With `"outputs"`, the runner exposes no intermediate tensors.
+        bisect: Audit the runner's plain run, and narrow a bad region down by further runs that
+            each expose a few tensors.
         baseline: The f32 original, to show what the conversion loses, and where.
         budget: The relative L2 error that the outputs may have against the baseline, or without
             one against the reference. The report says whether they are `over_budget`.
@@ -75,47 +92,57 @@ def run_audit(
         raise RefnxError("give either the outputs of a run, or a runner to run on")
     if not (expose := keeps_all(keep)) and on is None:
         raise RefnxError("keep is for a runner; a dump is audited with all that it holds")
-    require_writable(json=json, html=html, sources=(model, baseline, inputs, outputs))
+    if bisect and on is None:
+        raise RefnxError("bisect runs the model again, so it needs a runner in place of outputs")
+    if names is not None and outputs is None:
+        raise RefnxError("names is for a dump; a runner gives the model's own")
+    require_writable(json=json, html=html, sources=(model, baseline, inputs, outputs, names))
     if extract:
         require_empty(checked_path(extract, "extract"))
     loaded, original = load_model(model), open_baseline(baseline, budget)
     with about(loaded):
         plan = Plan(loaded.graph, loaded.opsets)
-    if outputs is None:
-        runs = _made(loaded, samples(loaded, inputs, seed, dims or {}), str(on), expose, threads)
-    else:
-        runs = _read(loaded, open_dumps(loaded, outputs), inputs, seed, dims or {})
-    contents, cases = [], {}
-    with np.errstate(all="ignore"):
+    contents, cases, bisection = [], {}, None
+    with np.errstate(all="ignore"), ExitStack() as stack:
+        if outputs is None:
+            pending = samples(loaded, inputs, seed, dims or {})
+            runner = stack.enter_context(open_runner(str(on), loaded, threads=threads))
+            runs = _made(runner, pending, expose=expose and not bisect)
+            bisection = Bisection(runner, plan, threads) if bisect else None
+        else:
+            dumps = open_dumps(loaded, outputs, read_name_map(loaded, names))
+            runs = _read(loaded, dumps, inputs, seed, dims or {})
         for index, (sample, dump, total) in enumerate(runs):
-            dump.require_inputs(sample.feeds)
+            share = share_of(progress, index, total)
+            if bisection:
+                dump = bisection.dump(sample.feeds, dump, share_of(share, 0, 2))
+                share = share_of(share, 1, 2)
+            if dump.unmatched:
+                match_values(Walk(plan, sample.feeds, dump, NativeEngine(threads=threads)))
+                dump.require_computed(plan.graph)
             audit = GraphAudit(plan, sample.feeds, dump, threads)
-            content = sample_report(loaded, audit, original, share_of(progress, index, total))
-            if content.findings and sample.seed is not None and on is None:
-                note = f"The inputs were drawn from seed {sample.seed}."
-                note += " If the run had others, give them."
-                content = replace(content, notes=[*content.notes, note])
+            content = sample_report(loaded, audit, original, share)
+            require_same_sizes(loaded, audit.walk, seeded=sample.seed is not None)
+            content = with_regions(content, audit, bisection.unsplit if bisection else None)
+            if on is None:
+                content = _with_seed(with_matching(content, audit), sample)
             contents.append(content)
             if extract and content.first_bad is not None:
                 cases[index] = audit.region_of(content.first_bad)
     if extract and cases:
         write_case(Path(extract), loaded, cases[worst_of(contents)])
-    return write_reports(merged(contents, original, budget), json=json, html=html)
+    content = merged(contents, original, budget)
+    if bisection:
+        content = replace(content, sections=[bisection.section, *content.sections])
+    return write_reports(content, json=json, html=html)
 
 
 def _made(
-    model: Model,
-    pending: Sequence[Callable[[], Sample]],
-    on: str,
-    expose: bool,
-    threads: int | None,
+    runner: Runner, pending: Sequence[Callable[[], Sample]], *, expose: bool
 ) -> Iterator[_Run]:
-    with open_runner(on, model, threads=threads) as runner:
-        for load in pending:
-            sample = load()
-            yield _Run(
-                sample, in_memory(*capture(runner, sample.feeds, expose=expose)), len(pending)
-            )
+    for load in pending:
+        sample = load()
+        yield _Run(sample, in_memory(*capture(runner, sample.feeds, expose=expose)), len(pending))
 
 
 def _read(
@@ -129,5 +156,17 @@ def _read(
     if pending and len(pending) != len(dumps):
         raise RefnxError(f"the inputs hold {len(pending)} samples, and the outputs {len(dumps)}")
     for index, dump in enumerate(dumps):
-        load = pending[index] if pending else samples(model, dump.inputs_of(model), seed, dims)[0]
-        yield _Run(load(), dump, len(dumps))
+        load = (
+            pending[index]
+            if pending
+            else samples(model, inputs_of(model, dump, dims), seed, dims)[0]
+        )
+        require_inputs(dump, (sample := load()).feeds)
+        yield _Run(sample, dump, len(dumps))
+
+
+def _with_seed(content: Content, sample: Sample) -> Content:
+    if not content.findings or sample.seed is None:
+        return content
+    note = f"The inputs were drawn from seed {sample.seed}. If the run had others, give them."
+    return replace(content, notes=[*content.notes, note])

@@ -6,7 +6,6 @@ from dataclasses import replace
 from softfloat.protocol import Array
 
 from ..arguments import Progress
-from ..errors import listed
 from ..execution.executor import Step
 from ..graph.ir import Model, Node
 from ..reports.content import FINDINGS, Chart, Content, NodeReport, Section, name_of
@@ -15,7 +14,6 @@ from ..reports.pictures import Pictures, pictures_of
 from ..runners.capture import warnings_of
 from .advice import advice_for
 from .drift import drift, from_baseline
-from .dumps import unknown_names
 from .graph_audit import GraphAudit, NodeResult
 
 _PICTURES = 6
@@ -130,6 +128,4 @@ def _notes(model: Model, audit: GraphAudit) -> list[str]:
             f"For {len(limits)} nodes the evidence is weak: a correct replay stands in for "
             f"bounds, and a relative error of up to {limit:.1g} would pass unseen."
         )
-    if unknown := unknown_names(model, audit.dump):
-        notes.append(f"The model has no tensor {listed(unknown, 3)}, which the dump holds.")
     return notes

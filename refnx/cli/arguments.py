@@ -56,9 +56,13 @@ def parser() -> ArgumentParser:
     audit = command("audit", "find which node of a run is wrong, and why")
     _model_and_inputs(audit)
     source = audit.add_mutually_exclusive_group(required=True)
-    text = "the tensors of a run, in any format that inputs may have"
-    source.add_argument("--outputs", metavar="DUMP", help=text)
+    text = "the tensors of a run, as FILE or NAME=FILE, in any format that inputs may have"
+    source.add_argument("--outputs", action="extend", nargs="+", metavar="DUMP", help=text)
     source.add_argument("--on", metavar="RUNNER", help=RUNNERS)
+    text = 'a JSON file of the form {"name in the dump": "name in the model"}'
+    audit.add_argument("--names", metavar="F", help=text)
+    text = "with --on, narrow a fault of the plain run down by exposing a few tensors at a time"
+    audit.add_argument("--bisect", action="store_true", help=text)
     text = "with --on, outputs audits the run as it is in use, with nothing exposed (default: all)"
     audit.add_argument("--keep", choices=["outputs", "all"], default="all", help=text)
     audit.add_argument("--baseline", metavar="M", help="the model that this one was converted from")

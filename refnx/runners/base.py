@@ -2,11 +2,11 @@
 
 import tempfile
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from ..errors import RefnxError, about, printable
 from ..frontends.onnx_writer import write_model
 from ..graph.ir import Model, Port
 from ..graph.values import DTYPES
+
+# The names of intermediate tensors, or True for all.
+Exposed: TypeAlias = bool | Collection[str]
 
 
 @dataclass(frozen=True)
@@ -39,8 +42,8 @@ class Runner(AbstractContextManager["Runner"]):
         self.output_names = [port.name for port in model.graph.outputs]
 
     @abstractmethod
-    def run(self, feeds: Mapping[str, Array], *, expose: bool = False) -> dict[str, Array]:
-        """The outputs, and with `expose` every intermediate tensor that the runner can show."""
+    def run(self, feeds: Mapping[str, Array], *, expose: Exposed = False) -> dict[str, Array]:
+        """The outputs, and those of the tensors in `expose` that the runner can show."""
 
     @abstractmethod
     def record(self) -> dict[str, Any]:
@@ -58,7 +61,8 @@ class CompilingRunner(Runner):
 
     def __init__(self, spec: RunnerSpec, model: Model, threads: int | None) -> None:
         super().__init__(spec, model, threads)
-        self._compiled: dict[bool, Any] = {}
+        # By the tensors that it exposes: the plain model, and the latest other one.
+        self._compiled: dict[tuple[str, ...], Any] = {}
         self._folder: tempfile.TemporaryDirectory[str] | None = None
 
     @abstractmethod
@@ -68,14 +72,18 @@ class CompilingRunner(Runner):
     def call(self, compiled: Any, feeds: Mapping[str, Array]) -> Sequence[object]:
         """The file's outputs in order. Any that is not an array of numbers is ignored."""
 
-    def run(self, feeds: Mapping[str, Array], *, expose: bool = False) -> dict[str, Array]:
-        made = (name for node in self.model.graph.nodes for name in node.outputs if name)
-        extra = [name for name in made if name not in self.output_names] if expose else []
-        names = self.output_names + extra
+    def run(self, feeds: Mapping[str, Array], *, expose: Exposed = False) -> dict[str, Array]:
+        made = [name for node in self.model.graph.nodes for name in node.outputs if name]
+        wanted = set(made if expose is True else expose or ()).difference(self.output_names)
+        extra = tuple(name for name in made if name in wanted)
+        names = [*self.output_names, *extra]
         with about(f"{self.spec} cannot run {self.model}"):
-            if expose not in self._compiled:
-                self._compiled[expose] = self.compile(self._file(extra))
-            results = self.call(self._compiled[expose], feeds)
+            if extra not in self._compiled:
+                self._compiled = {
+                    key: x for key, x in self._compiled.items() if not (key and extra)
+                }
+                self._compiled[extra] = self.compile(self._file(extra))
+            results = self.call(self._compiled[extra], feeds)
             if len(results) != len(names):
                 raise RefnxError(f"it gave {len(results)} outputs, not {len(names)}")
         pairs = zip(names, results, strict=True)
@@ -98,7 +106,7 @@ class CompilingRunner(Runner):
         self._folder = self._folder or tempfile.TemporaryDirectory(
             prefix="refnx-", ignore_cleanup_errors=True
         )
-        path = Path(self._folder.name, f"{len(self._compiled)}.onnx")
+        path = Path(self._folder.name, "exposed.onnx" if extra else "plain.onnx")
         exposed = replace(graph, outputs=(*graph.outputs, *map(Port, extra)))
         write_model(replace(self.model, graph=exposed), path, sync=False)
         return path

@@ -7,7 +7,7 @@ from softfloat.protocol import Array
 
 from ..fast import Interpreter
 from ..graph.ir import Model
-from .base import Runner, RunnerSpec
+from .base import Exposed, Runner, RunnerSpec
 
 
 class Fast(Runner):
@@ -16,7 +16,8 @@ class Fast(Runner):
         (algorithm,) = spec.flags or ["auto"]
         self.interpreter = Interpreter(model, threads=threads, algorithm=algorithm)
 
-    def run(self, feeds: Mapping[str, Array], *, expose: bool = False) -> dict[str, Array]:
+    def run(self, feeds: Mapping[str, Array], *, expose: Exposed = False) -> dict[str, Array]:
+        # Showing them changes no result, so it shows all that it can.
         kept = self.interpreter.kept_names(feeds) if expose else []
         names = list(dict.fromkeys([*self.output_names, *kept]))
         return dict(zip(names, self.interpreter.run(names, feeds), strict=True))

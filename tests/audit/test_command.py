@@ -174,8 +174,7 @@ def test_what_the_runner_noticed_is_told(tmp_path):
     [
         ({"a": X}, "no tensor is one that"),
         ({"x": X}, "no tensor is one that"),
-        ({"y": GOOD["y"], "a": X, "b": X}, "another model"),
-        ({"y": GOOD["y"].T}, "shape [16, 8], where the model gives [8, 16]"),
+        ({"y": GOOD["y"].ravel()[1:]}, "shape [127], where the model gives float32 [8, 16]"),
         ({"y": GOOD["y"].astype("i4")}, "type int32"),
         ({"y": GOOD["y"].astype(str)}, "where the model gives float32"),
         ({**GOOD, "x": X + 1}, "another value for input 'x'"),
