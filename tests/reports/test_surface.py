@@ -35,7 +35,9 @@ def test_an_audit():
     data, figures = json.loads(report.json()), "error rank limit drift baseline_drift"
     figures += " detectable_gain detectable_element"
     assert_names(data, f"{TOP} run baseline", "audit")
-    assert_names(data["nodes"][0], f"{NODE} {figures} evidence match region", "audit")
+    assert_names(
+        data["nodes"][0], f"{NODE} {figures} evidence match region dump_next", "audit", "dumps"
+    )
     assert_names(data["outputs"][0], OUTPUT, "audit")
     assert_names(data["baseline"], "model aligned outputs", "audit")
 
