@@ -2,6 +2,8 @@ cmake_minimum_required(VERSION 3.18)
 project(refnx LANGUAGES C)
 
 option(REFNX_WERROR "Treat warnings as errors" OFF)
+# Homebrew's libomp aborts a process that already has PyTorch's.
+option(REFNX_DISPATCH "Take threads from libdispatch, and not from OpenMP" ${APPLE})
 
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
@@ -33,8 +35,16 @@ else()
   target_link_libraries(refnx PRIVATE m)
 endif()
 
-find_package(OpenMP COMPONENTS C)
-if(OpenMP_C_FOUND AND MINGW)
+if(NOT REFNX_DISPATCH)
+  find_package(OpenMP COMPONENTS C)
+endif()
+if(REFNX_DISPATCH)
+  target_compile_definitions(refnx PRIVATE REFNX_DISPATCH)
+  # On macOS it is part of the C library.
+  if(NOT APPLE)
+    target_link_libraries(refnx PRIVATE dispatch)
+  endif()
+elseif(OpenMP_C_FOUND AND MINGW)
   # Python does not search PATH for the DLLs that a library needs, and would miss libgomp's.
   target_compile_options(refnx PRIVATE -fopenmp)
   target_link_options(refnx PRIVATE -fopenmp -static)

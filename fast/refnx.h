@@ -137,10 +137,11 @@ typedef struct {
     ptrdiff_t kernel[2], strides[2], dilations[2], before[2], outputs[2];
 } refnx_window;
 
-/* x * scale + offset unless scale is NULL, then SiLU if asked for. Padding stays zero. */
+/* (x - centre) * scale + offset unless scale is NULL, then SiLU if asked for. Padding stays zero.
+ * Folded into the offset, a centre far larger than the spread of x would cancel its digits. */
 typedef struct {
-    const float *scale, *offset; /* for each channel */
-    ptrdiff_t sample_stride;     /* in floats, or 0 if all samples share them */
+    const float *centre, *scale, *offset; /* for each channel */
+    ptrdiff_t sample_stride;              /* in floats, or 0 if all samples share them */
     int silu;
 } refnx_input_step;
 
@@ -208,9 +209,9 @@ typedef struct {
     /* The input step, then the output step. */
     void (*pointwise)(const refnx_image *x, const refnx_input_step *input,
                       const refnx_output_step *output, float *y, int threads);
-    /* GroupNorm as an input step: its scale and offset, each [batch, channels]. */
+    /* GroupNorm as an input step: its centre, scale and offset, each [batch, channels]. */
     int (*group_statistics)(const refnx_image *x, const refnx_norm *norm, ptrdiff_t groups,
-                            float *scale, float *offset, int threads);
+                            float *centre, float *scale, float *offset, int threads);
     void (*layer_norm)(const float *x, ptrdiff_t rows, ptrdiff_t length, const refnx_norm *norm,
                        float *y, int threads);
     void (*softmax)(const float *x, ptrdiff_t rows, ptrdiff_t length, float *y, int threads);
@@ -227,6 +228,8 @@ typedef struct {
 
 typedef struct {
     const char *name;
+    /* Whether the compiler fused a * b + c unasked, which would change the reference's bits. */
+    int (*contracts)(void);
     refnx_reference_kernels reference;
     refnx_tuned_kernels tuned;
 } refnx_isa;
@@ -234,7 +237,7 @@ typedef struct {
 /* The instruction sets that this machine runs, the fastest first, then NULL. */
 const refnx_isa *refnx_isa_at(int index);
 
-/* OpenMP's default number of threads, or 0 in a build without OpenMP. */
+/* OMP_NUM_THREADS, else the number of cores. 0 in a build without threads. */
 int refnx_default_threads(void);
 
 #endif

@@ -1,6 +1,10 @@
 #include "runtime.h"
 
-#ifdef _OPENMP
+#if defined(REFNX_DISPATCH)
+#include <dispatch/dispatch.h>
+#include <stdatomic.h>
+#include <unistd.h>
+#elif defined(_OPENMP)
 #include <omp.h>
 #endif
 
@@ -28,8 +32,8 @@ static void set_default_modes(float_modes *saved) {
 static void restore_modes(const float_modes *saved) { fesetenv(saved); }
 #endif
 
-#ifdef _OPENMP
-/* OpenMP's threads do not survive a fork, and a child that waited for them would hang. */
+#if defined(REFNX_DISPATCH) || defined(_OPENMP)
+/* A pool's threads do not survive a fork, and a child that waited for them would hang. */
 static bool forked;
 
 #ifndef _WIN32
@@ -44,15 +48,43 @@ __attribute__((constructor)) static void watch_for_fork(void) {
 #endif
 
 EXPORT int refnx_default_threads(void) {
-#ifdef _OPENMP
+#if defined(REFNX_DISPATCH)
+    const char *wanted = getenv("OMP_NUM_THREADS");
+    return wanted && atoi(wanted) > 0 ? atoi(wanted) : (int)sysconf(_SC_NPROCESSORS_ONLN);
+#elif defined(_OPENMP)
     return omp_get_max_threads();
 #else
     return 0;
 #endif
 }
 
+#ifdef REFNX_DISPATCH
+typedef struct {
+    task_function *task;
+    void *context;
+    ptrdiff_t count;
+    atomic_ptrdiff_t next;
+} task_queue;
+
+static void work_through(void *shared, size_t worker) {
+    task_queue *queue = shared;
+    float_modes modes;
+    set_default_modes(&modes);
+    for (ptrdiff_t index; (index = atomic_fetch_add(&queue->next, 1)) < queue->count;) {
+        queue->task(queue->context, index, (int)worker);
+    }
+    restore_modes(&modes);
+}
+#endif
+
 void parallel_for(int threads, ptrdiff_t count, task_function *task, void *context) {
-#ifdef _OPENMP
+#if defined(REFNX_DISPATCH)
+    if (threads > 1 && count > 1 && !forked) {
+        task_queue queue = {task, context, count, 0};
+        dispatch_apply_f((size_t)threads, DISPATCH_APPLY_AUTO, &queue, work_through);
+        return;
+    }
+#elif defined(_OPENMP)
     if (threads > 1 && count > 1 && !forked) {
 #pragma omp parallel num_threads(threads)
         {

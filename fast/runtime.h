@@ -2,6 +2,14 @@
 #ifndef REFNX_RUNTIME_H
 #define REFNX_RUNTIME_H
 
+/* No a * b + c may be fused unless the source asks. With /fp:precise, MSVC before 2022 and clang-cl
+ * both would. GCC has no such pragma, and gets a flag. */
+#if defined(__clang__)
+#pragma STDC FP_CONTRACT OFF
+#elif defined(_MSC_VER)
+#pragma fp_contract(off)
+#endif
+
 #include <float.h>
 #include <math.h>
 #include <stdbool.h>

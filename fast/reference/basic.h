@@ -25,7 +25,7 @@ INLINE REAL OF(prelu)(REAL x, REAL slope) {
 }
 
 static void OF(basic)(refnx_map primitive, const void *const in[], void *restrict out, int n) {
-    const REAL *a = in[0], *b = in[1], *c = in[2];
+    const REAL *a = in[0], *b = in[1];
     switch (primitive) {
     case REFNX_MAP_ADD: EACH(REAL, OF(canonical)(a[i] + b[i]));
     case REFNX_MAP_SUB: EACH(REAL, OF(canonical)(a[i] - b[i]));
@@ -41,8 +41,7 @@ static void OF(basic)(refnx_map primitive, const void *const in[], void *restric
     case REFNX_MAP_MAXIMUM: EACH(REAL, OF(maximum)(a[i], b[i]));
     case REFNX_MAP_EQUAL: EACH(uint8_t, a[i] == b[i]);
     case REFNX_MAP_LESS: EACH(uint8_t, a[i] < b[i]);
-    case REFNX_MAP_LESS_EQUAL: EACH(uint8_t, a[i] <= b[i]);
-    default: EACH(REAL, OF(canonical)(MATH(fma)(a[i], b[i], c[i])));
+    default: EACH(uint8_t, a[i] <= b[i]);
     }
 }
 

@@ -1,4 +1,5 @@
 /* Elementwise primitives on strided operands, a chunk at a time. */
+#include "fused.h"
 #include "reference.h"
 #include "view.h"
 
@@ -61,9 +62,15 @@ static void convert(refnx_format source, refnx_format target, const void *in, vo
     else convert_to_double(source, in, out, n);
 }
 
+static void multiply_add(const float *a, const float *b, const float *c, void *restrict out,
+                         int n) {
+    EACH(float, canonical(fused_multiply_add(a[i], b[i], c[i])));
+}
+
 static int map_chunk(const map_job *job, const void *const in[], void *out, int n) {
     if (job->primitive >= REFNX_MAP_POW) return elementary(job->primitive, in[0], in[1], out, n);
     if (job->primitive == REFNX_MAP_CONVERT) convert(job->source, job->target, in[0], out, n);
+    else if (job->primitive == REFNX_MAP_FMA) multiply_add(in[0], in[1], in[2], out, n);
     else if (job->source == REFNX_FLOAT32) basic_float(job->primitive, in, out, n);
     else basic_double(job->primitive, in, out, n);
     return 0;

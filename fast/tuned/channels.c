@@ -41,7 +41,7 @@ typedef struct {
     const refnx_image *x;
     const refnx_norm *norm;
     ptrdiff_t groups, chunks, tasks;
-    float *moments, *scale, *offset;
+    float *moments, *centre, *scale, *offset;
 } statistics_job;
 
 static ptrdiff_t chunk_pixels(const statistics_job *job, ptrdiff_t chunk) {
@@ -110,10 +110,14 @@ static void join_group(const statistics_job *job, ptrdiff_t sample, ptrdiff_t gr
     }
     const double mean = sum / count, variance = squares / count - mean * mean;
     const double inverse = 1 / sqrt((variance < 0 ? 0 : variance) + job->norm->eps);
+    const float centre = (float)(pivot + mean);
+    /* What rounding the centre left over. */
+    const double rest = (pivot - centre) + mean;
     for (ptrdiff_t c = first; c < first + size; c++) {
         const float scale = (float)(job->norm->gamma[c] * inverse);
+        job->centre[sample * channels + c] = centre;
         job->scale[sample * channels + c] = scale;
-        job->offset[sample * channels + c] = (float)(job->norm->beta[c] - (pivot + mean) * scale);
+        job->offset[sample * channels + c] = (float)(job->norm->beta[c] - rest * scale);
     }
 }
 
@@ -127,11 +131,11 @@ static void groups_task(void *context, ptrdiff_t task, int worker) {
 }
 
 int tuned_group_statistics(const refnx_image *x, const refnx_norm *norm, ptrdiff_t groups,
-                           float *scale, float *offset, int threads) {
+                           float *centre, float *scale, float *offset, int threads) {
     const ptrdiff_t chunks = divide_up(x->height * x->width, CHUNK);
     float *moments = allocate_lines(x->batch * chunks * MOMENTS * x->channels * sizeof(float));
     if (!moments) return -1;
-    statistics_job job = {x, norm, groups, chunks, 0, moments, scale, offset};
+    statistics_job job = {x, norm, groups, chunks, 0, moments, centre, scale, offset};
     job.tasks = task_count(x->batch * chunks, CHUNK * x->channels, threads);
     parallel_for(threads, job.tasks, chunks_task, &job);
     job.tasks = task_count(x->batch * groups, chunks * x->channels / groups, threads);

@@ -70,6 +70,7 @@ INLINE vf input_step(const refnx_input_step *step, vf x, ptrdiff_t sample, ptrdi
                      ptrdiff_t n) {
     if (step->scale) {
         const ptrdiff_t at = sample * step->sample_stride + channel;
+        x = vf_sub(x, vf_load_up_to(step->centre + at, n));
         x = vf_madd(x, vf_load_up_to(step->scale + at, n), vf_load_up_to(step->offset + at, n));
     }
     return step->silu ? silu(x) : x;

@@ -33,7 +33,7 @@ int tuned_attention(const refnx_attention *attention, int threads);
 void tuned_pointwise(const refnx_image *x, const refnx_input_step *input,
                      const refnx_output_step *output, float *y, int threads);
 int tuned_group_statistics(const refnx_image *x, const refnx_norm *norm, ptrdiff_t groups,
-                           float *scale, float *offset, int threads);
+                           float *centre, float *scale, float *offset, int threads);
 void tuned_layer_norm(const float *x, ptrdiff_t rows, ptrdiff_t length, const refnx_norm *norm,
                       float *y, int threads);
 void tuned_softmax(const float *x, ptrdiff_t rows, ptrdiff_t length, float *y, int threads);

@@ -18,9 +18,11 @@ from softfloat.protocol import Array
 from softfloat.views import Sizes, broadcast_strides
 
 from ..errors import RefnxError, log
+from .cpu_quota import cpu_quota
 
 MAX_THREADS = 1024
 _NOT_BUILT = "this installation has no C library"
+_POOL = "libdispatch" if sys.platform == "darwin" else "OpenMP"
 _ONE_THREAD = "built without OpenMP, so it computes on one thread"
 _REMEDY = "install a C compiler, then refnx again"
 
@@ -45,6 +47,11 @@ class Library:
         name = isa or os.environ.get("REFNX_ISA") or next(iter(self.isas))
         if name not in self.isas:
             raise RefnxError(f"this machine has no ISA {name!r}; it runs {', '.join(self.isas)}")
+        if self.isas[name].contracts():
+            raise RefnxError(
+                f"the compiler fused multiplications with additions in the {name} kernels, which "
+                "changes their bits; install refnx again with -ffp-contract=off or /fp:strict"
+            )
         return self.isas[name]
 
     def threads(self, wanted: int | None) -> int:
@@ -52,7 +59,8 @@ class Library:
         if not self.has_openmp and wanted != 1:
             _say_once(f"the C library was {_ONE_THREAD}")
             return 1
-        return int(wanted or min(self.c.refnx_default_threads(), MAX_THREADS))
+        quota = None if os.environ.get("OMP_NUM_THREADS") else cpu_quota()
+        return int(wanted or min(self.c.refnx_default_threads(), quota or MAX_THREADS, MAX_THREADS))
 
     def views(self, itemsize: int, *arrays: Array, shape: Sizes | None = None) -> Any:
         """A C array of refnx_view, broadcast to `shape` if given. The caller holds the arrays."""
@@ -121,7 +129,7 @@ def description() -> str:
     if not _path():
         return f"no C library, so no fast path, and only the slow soft engine; {_REMEDY}"
     built = library()
-    threads = f"OpenMP, threads: {built.threads(None)}" if built.has_openmp else _ONE_THREAD
+    threads = f"{_POOL}, threads: {built.threads(None)}" if built.has_openmp else _ONE_THREAD
     return f"C library: {', '.join(built.isas)}; {threads}"
 
 

@@ -16,6 +16,7 @@ from softfloat.views import broadcast_shape
 
 from . import buffers
 from .library import check_threads, falls_back, library
+from .product_pieces import EMULATED_WORK, PLAIN_WORK, Product
 
 _NARROW = (F16, BF16)
 _WIDE = (F32, F64)
@@ -142,16 +143,25 @@ class NativeEngine:
             arithmetic, blocks = self._code("tensor_core"), self._blocks(core, operands)
             a, b = a.to(operands), b.to(operands)
             bias = bias.to(core.accumulator) if core.bias_first else bias
-        arrays = [self._widened(x) for x in (a, b, bias)]
-        views = self._library.views(4, *arrays)
         out = buffers.empty(result, F32.storage)
+        whole = Product(self._widened(a), self._widened(b), self._widened(bias), out, depth_axes)
+        emulated = bool(blocks) or (format is not F32 and self.soft.arithmetic == "stepwise")
+        for piece in whole.pieces(self._threads * (EMULATED_WORK if emulated else PLAIN_WORK)):
+            self._multiply(piece, arithmetic, blocks, format)
+        return Tensor(self, F32, out).to(format)
+
+    def _multiply(self, product: Product, arithmetic: int, blocks: Any, format: Format) -> None:
+        views = self._library.views(4, product.a, product.b, product.bias)
+        in_place = product.out.flags.c_contiguous
+        out = product.out if in_place else buffers.empty(product.out.shape, F32.storage)
         failed = self._kernels.matmul(
             arithmetic, blocks, self._elements[format][0], views, views + 1, views + 2,
-            depth_axes, self._library.floats(out), self._threads,
+            product.depth_axes, self._library.floats(out), self._threads,
         )  # fmt: skip
         if failed:
             raise MemoryError("There is no room for a matrix product's buffers.")
-        return Tensor(self, F32, out).to(format)
+        if not in_place:
+            product.out[...] = out
 
     def integer_matmul(self, a: Array, b: Array, zeros: Array) -> Array:
         """As `batched_product`."""

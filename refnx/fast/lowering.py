@@ -67,16 +67,19 @@ def _norm(norm: Norm) -> Struct:
 
 
 def _input_step(builder: ProgramBuilder, group: FusionGroup, x: View) -> Fields:
-    """For GroupNorm, this adds the call that computes each sample's scales and offsets."""
+    """For GroupNorm, this adds the call that computes each sample's step."""
     before, fields = group.before, {"silu": group.input_silu}
     if isinstance(before, Norm):
-        both, image = View.dense((2, *x.shape[:2])), Struct("refnx_image", _image(x.shape, data=x))
-        pair = {"scale": both.at(0, 0), "offset": both.at(0, 1)}
-        arguments = (image, _norm(before), before.groups, *pair.values())
+        steps, image = View.dense((3, *x.shape[:2])), Struct("refnx_image", _image(x.shape, data=x))
+        vectors = {name: steps.at(0, i) for i, name in enumerate(("centre", "scale", "offset"))}
+        arguments = (image, _norm(before), before.groups, *vectors.values())
         builder.add_kernel("group_statistics", before, *arguments)
-        return {**fields, **pair, "sample_stride": x.shape[1]}
-    scale, offset = np.array([before.scale, before.offset], np.float32) if before else (None, None)
-    return {**fields, "scale": scale, "offset": offset}
+        return {**fields, **vectors, "sample_stride": x.shape[1]}
+    if before is None:
+        return fields
+    at_centre = before.centre * before.scale + before.offset
+    centre, scale, offset = np.array([before.centre, before.scale, at_centre], np.float32)
+    return {**fields, "centre": centre, "scale": scale, "offset": offset}
 
 
 def _output_step(builder: ProgramBuilder, group: FusionGroup, order: Shape) -> Fields:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import helper
 
 import refnx.fast
 from refnx.engines.library import library
@@ -11,7 +12,7 @@ from refnx.testing import assert_matches, gate
 from refnx.testing.examples import Call
 from refnx.testing.operations import find_operation
 from tests.fast.kernels import ALGORITHMS, IRESNET_BLOCK, KERNELS, X, graph
-from tests.support.models import assert_identical, normal
+from tests.support.models import assert_identical, f32, model_of, normal
 
 
 @pytest.fixture(params=list(library().isas), autouse=True)
@@ -94,3 +95,25 @@ def test_changes_of_layout_keep_every_element(shape):
     for variant in (x, np.asfortranarray(x), x[:, ::-1, :, ::2]):
         (y,) = refnx.fast.Interpreter(model, threads=3).run(None, {"x": variant})
         assert_identical(y, np.ascontiguousarray(variant))
+
+
+@pytest.mark.parametrize("then", [None, "direct", "winograd2"])
+@pytest.mark.parametrize(
+    "op", ["InstanceNormalization", "GroupNormalization", "BatchNormalization"]
+)
+def test_a_flat_channel_far_from_zero_leaves_the_bias(op, then):
+    levels = f32(12345, 12345, -7e6, -7e6)
+    feeds = {"x": np.broadcast_to(levels[:, None, None], (2, 4, 9, 11)).copy()}
+    weights = {"scale": np.full(4, 1.3, "f"), "bias": np.full(4, 0.5, "f")}
+    if op == "BatchNormalization":
+        weights |= {"mean": levels, "variance": np.zeros(4, "f")}
+    groups = {"num_groups": 2} if op == "GroupNormalization" else {}
+    nodes = [helper.make_node(op, ["x", *weights], ["n" if then else "y"], **groups)]
+    if then:
+        weights["w"] = np.ones((1, 4, 3, 3), "f")
+        nodes.append(helper.make_node("Conv", ["n", "w"], ["y"]))
+    model = refnx.fast.Interpreter(
+        model_of(nodes, feeds, weights=weights), algorithm=then or "auto"
+    )
+    assert " 0 on the reference engine" in model.plan(feeds)
+    assert np.unique(model.run(None, feeds)[0]).tolist() == [18 if then else 0.5]

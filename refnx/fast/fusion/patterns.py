@@ -36,6 +36,8 @@ class Affine(Chain):
 
     scale: Array
     offset: Array
+    # What its first node takes from x, for kernels that can do that before they scale.
+    centre: Array = field(default_factory=lambda: np.zeros(0), kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -119,16 +121,17 @@ def affine(graph: TypedGraph, node: Node, x: str, axis: int, depth: int = 0) -> 
             values = _vectors(graph, node.inputs[1:]) if axis == 1 else None
             if not values or values[0].ndim != 1 or node.attributes.get("training_mode"):
                 return None
-            gamma, beta, mean, variance = values
+            gamma, beta, centre, variance = values
             scale = gamma / np.sqrt(variance + _epsilon(node))
-            offset = beta - mean * scale
+            offset = beta - centre * scale
         else:
             c = channel_vector(graph, other_input(node, x), x, axis)
             if c is None or (node.op in ("Sub", "Div") and node.inputs[0] != x):
                 return None
             scale = {"Mul": c, "Div": 1 / c}.get(node.op, np.ones_like(c))
             offset = {"Add": c, "Sub": -c}.get(node.op, np.zeros_like(c))
-    found = Affine((node,), scale, offset)
+            centre = -offset
+    found = Affine((node,), scale, offset, centre=centre)
     return _fold_following(graph, found, axis, depth) if _is_safe_to_fold(found) else None
 
 
