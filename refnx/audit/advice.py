@@ -25,6 +25,7 @@ _ADVICE = {
     "one-pass-variance": "Use a kernel that subtracts the mean first, or centre the input.",
     "tanh-gelu": _GELU,
     "erf-gelu": _GELU,
+    "shape": f"Look at how the kernel derives the size of its result. {_REPORT}",
     "dropped-term": f"Look at the limits of the loop over the terms. {_REPORT}",
     "border": f"Look at how padding is handled. {_REPORT}",
     "tile-remainder": f"Look at the loop over the last, partial tile. {_REPORT}",

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..reports.content import FINDINGS, VERDICTS, Content, NodeReport, Section
+from ..reports.summary import label
+from .baseline import Baseline
 
 
 def worst_of(samples: Sequence[Content]) -> int:
@@ -13,7 +15,7 @@ def worst_of(samples: Sequence[Content]) -> int:
 
 
 def merged(
-    samples: Sequence[Content], baseline: object = None, budget: float | None = None
+    samples: Sequence[Content], baseline: Baseline | None = None, budget: float | None = None
 ) -> Content:
     """Each node as it fared worst, and the sections of the worst sample."""
     nodes, pictures = [], {}
@@ -29,7 +31,8 @@ def merged(
     ]
     notes = list(dict.fromkeys(note for sample in samples for note in sample.notes))
     worst = replace(samples[worst_of(samples)], budget=budget)
-    return _ranked(replace(worst, nodes=nodes, outputs=outputs, notes=notes, pictures=pictures))
+    content = _ranked(replace(worst, nodes=nodes, outputs=outputs, notes=notes, pictures=pictures))
+    return baseline.added_to(content) if baseline else content
 
 
 def _badness(node: NodeReport) -> tuple[int, float]:
@@ -40,14 +43,16 @@ def _badness(node: NodeReport) -> tuple[int, float]:
 
 def _ranked(content: Content) -> Content:
     errors = {i: error for i, node in enumerate(content.nodes) if (error := node.figures["error"])}
+    masks = set(content.mask_nodes)
     order = sorted(errors, key=lambda index: -errors[index])
     ranks = {index: rank for rank, index in enumerate(order, 1)}
     nodes = [
         replace(node, figures={**node.figures, "rank": ranks.get(index)})
         for index, node in enumerate(content.nodes)
     ]
-    lines = [f"{errors[index]:.1e}  {nodes[index].name} ({nodes[index].op})" for index in order[:3]]
-    sections = [Section("most error added", lines), _weakest(nodes), *content.sections]
+    lines = [f"{errors[index]:.1e}  {label(content, nodes[index])}" for index in order[:3]]
+    unmasked = [node for index, node in enumerate(nodes) if index not in masks]
+    sections = [Section("most error added", lines), _weakest(unmasked), *content.sections]
     return replace(content, nodes=nodes, sections=sections)
 
 

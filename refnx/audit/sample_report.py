@@ -8,19 +8,22 @@ from softfloat.protocol import Array
 from ..arguments import Progress
 from ..execution.executor import Step
 from ..graph.ir import Model, Node
-from ..reports.content import FINDINGS, Chart, Content, NodeReport, Section, name_of
+from ..graph.values import FORMAT_OF
+from ..judging.metrics import masked
+from ..reports.content import FINDINGS, Chart, Content, NodeReport, Section, constant_nodes, name_of
 from ..reports.outputs import OutputSummary, summarise
 from ..reports.pictures import Pictures, pictures_of
 from ..runners.capture import warnings_of
 from .advice import advice_for
-from .drift import drift, from_baseline
+from .baseline import Baseline
+from .drift import drift
 from .graph_audit import GraphAudit, NodeResult
 
 _PICTURES = 6
 
 
 def sample_report(
-    model: Model, audit: GraphAudit, baseline: Model | None, progress: Progress | None
+    model: Model, audit: GraphAudit, baseline: Baseline | None, progress: Progress | None
 ) -> Content:
     plan, dump = audit.plan, audit.dump
     drawn = {name: dump.tensors[name] for name in plan.random_outputs if name in dump.tensors}
@@ -28,9 +31,12 @@ def sample_report(
     output_names = {port.name for port in plan.graph.outputs}
     outputs: list[OutputSummary] = []
     drifts: dict[Node, float | None] = {}
+    masks: list[int] = []
 
     def after(step: Step, actual: Mapping[str, Array]) -> None:
         expected = next(reference).arrays()
+        if any(x.dtype in FORMAT_OF and masked(x).any() for x in actual.values()):
+            masks.append(len(drifts))
         drifts[step.node] = drift(expected, actual)
         outputs.extend(
             summarise(n, expected[n], x, model.output_metrics)
@@ -49,11 +55,12 @@ def sample_report(
         line = f"{record.get('runner')}: {record.get('device')}"
         sections.append(Section("run", [line], {"run": record}))
     if baseline:
-        distances, section = from_baseline(audit, baseline)
-        sections.append(section)
+        distances = baseline.drifts(audit)
         columns["baseline_drift"] = series["baseline_drift"] = "drift from the baseline"
         for node in figures:
             figures[node]["baseline_drift"] = distances.get(node)
+    band = "limit", "what rounding allows"
+    chart = Chart("Relative L2 error along the graph", series, band, instead=dict.fromkeys(masks))
     content = Content(
         command="audit",
         model=str(model),
@@ -62,13 +69,13 @@ def sample_report(
         output_nodes=[
             i for i, step in enumerate(plan.steps) if output_names.intersection(step.node.outputs)
         ],
-        notes=_notes(model, audit),
+        constant_nodes=constant_nodes(plan),
+        mask_nodes=masks,
+        notes=_notes(audit),
         sections=sections,
         columns=columns
         | {"evidence": "evidence", "match": "match", "detectable_gain": "blind spot"},
-        charts=[
-            Chart("Relative L2 error along the graph", series, ("limit", "what rounding allows"))
-        ],
+        charts=[chart],
     )
     return replace(content, pictures=_pictures(content, audit))
 
@@ -77,16 +84,14 @@ def _node(node: Node, result: NodeResult, drifts: Mapping[str, float | None]) ->
     finding, steps = result.finding, result.steps
     cause, *others = finding.causes or (None,)
     evidence = "weak" if finding.weak else "region" if len(steps) > 1 else "node" if steps else None
-    ends_region, detail = len(steps) > 1 and steps[-1].node is node, finding.detail
-    if ends_region:
-        detail += f" This covers a region of {len(steps)} nodes, from {steps[0].node}."
+    ends_region = len(steps) > 1 and steps[-1].node is node
     return NodeReport(
         name=name_of(node),
         op=node.op,
         verdict=finding.verdict,
         cause=cause,
         other_causes=list(filter(None, others)),
-        detail=detail.strip(),
+        detail=finding.detail,
         advice=advice_for(cause) if finding.verdict in FINDINGS else "",
         figures={
             "error": finding.error,
@@ -115,7 +120,7 @@ def _pictures(content: Content, audit: GraphAudit) -> dict[int, Pictures]:
     return pictures
 
 
-def _notes(model: Model, audit: GraphAudit) -> list[str]:
+def _notes(audit: GraphAudit) -> list[str]:
     notes, results = warnings_of(audit.dump.record), audit.results.values()
     if together := sum(len(result.steps) > 1 for result in results):
         notes.append(

@@ -3,14 +3,17 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
+from ..execution.plan import Plan
 from ..graph.ir import Node
-from ..reports.content import Chart, Content, NodeReport, Section, name_of
-from ..reports.outputs import OutputSummary
+from ..reports.content import Content, NodeReport, Section, constant_nodes, name_of
+from ..reports.outputs import OutputSummary, error_text
+from .charts import charts_of, peaks_beside_masks
 from .diagnosis import Diagnosis
 from .integer_flips import flipping_constant
+from .kept_reasons import reasons_kept
 from .profile import Profile
 from .range_hazards import Hazard, output_error
 from .repair import Repair
@@ -45,13 +48,14 @@ def content_of(
     for hazard in details:
         by_node[hazard.node].append(hazard)
     rounding = selection.kept - diagnosis.kept if selection.before > budget else ()
-    nodes = [
-        _node(profile, diagnosis, node, {s: details[s] for s in by_node[node]}, rounding)
-        for node in profile.model.graph.nodes
-    ]
+    reasons = reasons_kept(profile, diagnosis, selection, repair.kept) if repair else {}
+    nodes = []
+    for node in profile.model.graph.nodes:
+        report = _node(profile, diagnosis, node, {s: details[s] for s in by_node[node]}, rounding)
+        nodes.append(replace(report, figures={**report.figures, "kept_because": reasons.get(node)}))
     labels = {"wide": "wide accumulator", "narrow": f"{target} accumulator", "tensor_cores": gpu}
     lines = [
-        f"{name}: " + ", ".join(f"{labels[key]} {_shown(x)}" for key, x in errors.items())
+        f"{name}: " + ", ".join(f"{labels[key]} {error_text(x)}" for key, x in errors.items())
         for name, errors in list(expected.items())[: 2 if selection.kept else 1]
     ]
     close = sorted(diagnosis.close, key=lambda hazard: -profile.peak([hazard.tensor]))
@@ -67,23 +71,38 @@ def content_of(
         Section("relative L2", lines, {"expected_error": expected}),
         _repair(repair, target, budget),
     ]
-    return Content(
+    beside_masks = peaks_beside_masks(profile)
+    content = Content(
         command="forecast",
         model=str(profile.model),
         nodes=nodes,
         outputs=outputs,
+        constant_nodes=constant_nodes(Plan(profile.model.graph, profile.model.opsets)),
         notes=list(_notes(profile, diagnosis, expected["repaired"], budget, seeded)),
         sections=sections,
         columns={"peak": "largest value", "headroom": "headroom", "error": "relative L2"},
-        charts=[
-            Chart("The largest value of each node in f32", {"peak": "largest value"}),
-            Chart("The error of each node, once overflows are repaired", {"error": "relative L2"}),
-        ],
+        charts=charts_of(profile, beside_masks, budget),
+        mask_nodes=beside_masks.keys(),
     )
+    meaning = {
+        "range": f"{target} cannot hold this model's values",
+        "precision": f"rounding to {target} takes the outputs over the budget of {budget:g}",
+        "ok": f"in {target}, the outputs stay within the budget of {budget:g}",
+    }.get(content.verdict, "")
+    return replace(content, meaning=meaning, advice=_next_step(content, selection, repair, budget))
 
 
-def _shown(error: float) -> str:
-    return "not finite" if error == math.inf else f"{error:.2g}"
+def _next_step(
+    content: Content, selection: SearchResult, repair: Repair | None, budget: float
+) -> str:
+    error = error_text(selection.error)
+    if selection.error > budget:
+        return f"Allow a larger --budget or keep f32: the best mixed model found is off by {error}."
+    if repair:
+        return f"Use {repair.path}, whose error is {error}. Then audit it on your GPU."
+    if content.findings:
+        return f"Add --repair OUT.onnx, for a mixed-precision model whose error is {error}."
+    return "Convert it, as --repair OUT.onnx does. Then audit it on your GPU."
 
 
 def _detail(profile: Profile, hazard: Hazard, diagnosis: Diagnosis) -> str:
@@ -169,7 +188,7 @@ def _causes(
     total = sum(min(cause["error"], 1) ** 2 for cause in causes)
     for entry in causes:
         entry["share"] = min(entry["error"], 1) ** 2 / total if total else 0.0
-    lines = [f"{c['share']:.0%} (alone: {_shown(c['error'])}) {c['detail']}" for c in causes]
+    lines = [f"{c['share']:.0%} (alone: {error_text(c['error'])}) {c['detail']}" for c in causes]
     return Section("share of error", lines if groups else [], {"causes": causes})
 
 
@@ -182,7 +201,9 @@ def _repair(repair: Repair | None, target: str, budget: float) -> Section:
     if repair.met:
         result = f"its error of {repair.error:.2g} meets the budget of {budget:g}"
     else:
-        result = f"the budget of {budget:g} cannot be met: the best found is {_shown(repair.error)}"
+        result = (
+            f"the budget of {budget:g} cannot be met: the best found is {error_text(repair.error)}"
+        )
     data = asdict(repair) | {"path": str(repair.path)}
     return Section("repair", [wrote, result], {"repair": data})
 

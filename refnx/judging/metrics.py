@@ -81,11 +81,14 @@ class Difference:
     def summary(self) -> str:
         if not self.differing:
             return self.note or "equal"
+        # More ULPs only say that some element lies near zero, where they are tiny.
+        few = self.max_ulps <= 1000
+        largest = f"up to {self.max_ulps} ULP" if few else f"max error {self.max_absolute:.3g}"
+        finite = self.differing > self.non_finite
         parts = [
             self.note,
             f"{self.differing} of {self.size} elements, first at {list(self.first_index or ())}",
-            f"up to {self.max_ulps} ULP",
-            f"relative L2 {self.relative_l2:.2g}",
+            f"{largest}, relative L2 {self.relative_l2:.2g}" if finite else "",
             f"{self.non_finite} not finite" if self.non_finite else "",
         ]
         return ", ".join(filter(None, parts))

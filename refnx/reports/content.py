@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from ..execution.plan import Plan
+from ..execution.varying import varying_tensors
 from ..graph.ir import Node
 from .outputs import OutputSummary
 from .pictures import Pictures
@@ -17,6 +19,8 @@ FORMAT = 1
 # From the mildest to the worst.
 VERDICTS = ("unjudged", "ok", "precision", "range", "fault")
 FINDINGS = VERDICTS[2:]
+# Without a budget, outputs are called far off beyond this relative L2 error: a cosine of 0.995.
+FAR = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +89,8 @@ class Content:
     output_nodes: Sequence[int] = ()
     # The indices of those that compute only constants and shapes, which pages fold away.
     constant_nodes: Collection[int] = ()
+    # The indices of those whose results hold a mask, which hides any relative error beside it.
+    mask_nodes: Collection[int] = ()
     # The same outputs against those of the model that this one was converted from.
     baseline_outputs: Sequence[OutputSummary] | None = None
     # The relative L2 error that the user allows them, or without a baseline allows `outputs`.
@@ -142,6 +148,7 @@ class Content:
             "verdict": self.verdict,
             "counts": self.counts,
             "notes": self.notes,
+            "over_budget": self.over_budget,
             "outputs": [output.data() for output in self.outputs],
             **{key: value for section in self.sections for key, value in section.data.items()},
             "nodes": [
@@ -154,6 +161,12 @@ class Content:
 
 def name_of(node: Node) -> str:
     return node.name or next(filter(None, node.outputs), "")
+
+
+def constant_nodes(plan: Plan) -> list[int]:
+    """The indices of the nodes that compute only constants and shapes."""
+    varying = varying_tensors(plan.graph, plan.steps)
+    return [i for i, node in enumerate(plan.graph.nodes) if varying.isdisjoint(node.outputs)]
 
 
 def _plain(value: Any) -> Any:

@@ -8,6 +8,7 @@ import numpy as np
 from softfloat.protocol import Array
 
 from ..graph.values import FORMAT_OF
+from ..judging.metrics import masked, norm
 
 _CELLS = 48
 
@@ -30,7 +31,10 @@ def pictures_of(expected: Array, actual: Array) -> Pictures:
         ulps = errors
         if actual.dtype in FORMAT_OF:
             info = ml_dtypes.finfo(actual.dtype)  # type: ignore[no-untyped-call]
-            size = np.fmax(np.abs(np.nan_to_num(a)), float(info.smallest_normal))
+            # An element near zero has tiny ULPs, which would make any error look huge.
+            usual = a[np.isfinite(a) & ~masked(a)]
+            floor = max(norm(usual) / np.sqrt(usual.size or 1), float(info.smallest_normal))
+            size = np.fmax(np.abs(np.nan_to_num(a)), floor)
             ulps = errors / np.ldexp(float(info.eps), np.frexp(size)[1] - 1)
         bins = np.frexp(np.minimum(ulps, 2.0**24))[1].clip(0)
         plane = errors.reshape(-1, *(1, 1, *errors.shape)[-2:]).max(0)

@@ -3,7 +3,8 @@
 from rich.table import Table
 
 from .content import Content
-from .terminal import headline, summary
+from .summary import headline, tally
+from .terminal import screen
 
 
 class AuditReport:
@@ -23,7 +24,7 @@ class AuditReport:
         return self._content.json()
 
     def __repr__(self) -> str:
-        return f"<Report: {self.verdict} ({headline(self._content)})>"
+        return f"<Report: {headline(self._content)} ({tally(self._content)})>"
 
     def __rich__(self) -> Table:
-        return summary(self._content)
+        return screen(self._content)

@@ -11,8 +11,9 @@ import refnx
 DOCS = Path(__file__).parents[2] / "docs" / "reference"
 SMALL = {"dims": {"H": 4, "W": 4}}
 NODE = "name op verdict cause other_causes detail advice"
-TOP = "format command model verdict counts notes outputs nodes"
+TOP = "format command model verdict counts notes over_budget outputs nodes"
 OUTPUT = "name sample max_error max_ulps relative_l2 non_finite cosine argmax_changed rows note"
+OUTPUT += " both_non_finite"
 
 
 def assert_names(found, expected, *pages):
@@ -33,13 +34,13 @@ def test_an_audit():
     assert_names(report, "verdict nodes findings first_bad notes over_budget json", "audit")
     assert_names(report.nodes[0], f"{NODE} figures", "audit")
     data, figures = json.loads(report.json()), "error rank limit drift baseline_drift"
-    figures += " detectable_gain detectable_element"
+    figures += " detectable_gain detectable_element loss"
     assert_names(data, f"{TOP} run baseline", "audit")
     assert_names(
         data["nodes"][0], f"{NODE} {figures} evidence match region dump_next", "audit", "dumps"
     )
     assert_names(data["outputs"][0], OUTPUT, "audit")
-    assert_names(data["baseline"], "model aligned outputs", "audit")
+    assert_names(data["baseline"], "model aligned outputs losses other_loss", "audit")
 
 
 def test_a_forecast():
@@ -49,7 +50,8 @@ def test_a_forecast():
     assert_names(result.repair, repair, "forecast")
     assert_names(data, f"{TOP} settings causes close expected_error repair", "audit", "forecast")
     assert_names(data["repair"], repair, "forecast")
-    assert_names(data["nodes"][0], f"{NODE} peak headroom error error_alone", "audit", "forecast")
+    figures = "peak headroom error error_alone kept_because"
+    assert_names(data["nodes"][0], f"{NODE} {figures}", "audit", "forecast")
     assert_names(data["settings"], "to gpu budget samples", "forecast")
     assert_names(data["causes"][0], "cause op nodes error share detail", "forecast")
     assert_names(data["expected_error"], "plain repaired", "forecast")
