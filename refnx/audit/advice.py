@@ -26,6 +26,15 @@ _ADVICE = {
     "tanh-gelu": _GELU,
     "erf-gelu": _GELU,
     "shape": f"Look at how the kernel derives the size of its result. {_REPORT}",
+    "coordinate-tie": (
+        "Runtimes break such ties differently. If the pixel matters, resize by a whole factor, or "
+        "linearly."
+    ),
+    "reduction-ignored": (
+        "The runtime lacks this reduction. For a mean, scatter the sums and the counts with `add`, "
+        "and divide."
+    ),
+    "negative-padding": "Replace auto_pad with explicit pads.",
     "dropped-term": f"Look at the limits of the loop over the terms. {_REPORT}",
     "border": f"Look at how padding is handled. {_REPORT}",
     "tile-remainder": f"Look at the loop over the last, partial tile. {_REPORT}",

@@ -100,7 +100,7 @@ def test_a_mask_of_another_size_is_no_drift():
 
 
 def test_a_tensor_that_took_over_a_relu_s_name_aligns_only_once_it_is_quantised():
-    x, w = np.abs(X), W + np.float32(0.15)
+    x, w = np.abs(X), W + np.float32(0.1)
     first = [node("MatMul", "x w", "h"), node("Relu", "h", "r"), node("MatMul", "r v", "y")]
     pair, weights = quantised("r", "r.dq", 0.25)
     second = [node("MatMul", "x w", "r"), *pair, node("MatMul", "r.dq v", "y")]
