@@ -4,17 +4,19 @@ import math
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from softfloat.protocol import Array, Engine
 
 from ..errors import RefnxError, about, listed
-from ..execution.executor import Executed
+from ..execution.executor import Executed, Inputs
 from ..execution.plan import Plan
 from ..frontends.sources import ModelSource, load_model
 from ..graph.feeds import checked_feeds
 from ..graph.ir import Model, Node
+from ..graph.values import dtype_of, to_value
 from ..inputs.type_conversion import to_input_type
 from ..reports.content import FAR, Content, Section, Table, name_of
 from ..reports.outputs import OutputSummary, error_text, summarise
@@ -56,8 +58,15 @@ class Baseline:
         alignment, drifts, outputs = Alignment(audit.plan, self._plan), {}, list[OutputSummary]()
         shared = {p.name for p in graph.outputs if p.name in audit.plan.producers} & set(dumped)
 
+        drawn = {*self._plan.random_outputs} & {*audit.plan.random_outputs} & set(dumped)
+
+        def as_drawn(name: str, value: Any, _: Inputs) -> Any:
+            if name in drawn and (array := audit.read(name)).shape == value.shape:
+                return to_value(audit.engine, array.astype(dtype_of(value)))
+            return value
+
         def watched(feeds: Mapping[str, Array]) -> Iterator[Executed]:
-            for executed in self._plan.execute(audit.engine, feeds):
+            for executed in self._plan.execute(audit.engine, feeds, replace=as_drawn):
                 outputs.extend(
                     summarise(name, array, audit.read(name), self._model.output_metrics)
                     for name, array in executed.arrays().items()

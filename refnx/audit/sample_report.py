@@ -54,6 +54,9 @@ def sample_report(
     if record := dump.record:
         line = f"{record.get('runner')}: {record.get('device')}"
         sections.append(Section("run", [line], {"run": record}))
+    if len(drawn) < len(plan.random_outputs):
+        effect = "The model draws random numbers that the dump lacks, so outputs may differ freely."
+        sections.append(Section(effect=effect))
     if baseline:
         distances = baseline.drifts(audit)
         columns["baseline_drift"] = series["baseline_drift"] = "drift from the baseline"

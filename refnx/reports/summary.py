@@ -122,9 +122,11 @@ def _effects(report: Content) -> Iterator[str]:
     worst = max(outputs, key=lambda output: (output.loss, output.both_non_finite or 0))
     prefix = "Converted as it is, " if report.command == "forecast" else ""
     budget = "" if report.budget is None else f" The budget is {report.budget:g}."
-    yield f"{prefix}{worst.effect(against)}{budget}"
     if report.verdict == "range" and against == "the reference":
-        yield "The reference computes in the same types, so only --baseline can show the harm."
+        yield "They may be ruined. The reference has the same types, so only --baseline can tell."
+        if not (worst.loss or worst.both_non_finite or budget):
+            return
+    yield f"{prefix}{worst.effect(against)}{budget}"
 
 
 def _advice(report: Content) -> list[str]:

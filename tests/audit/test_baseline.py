@@ -167,3 +167,10 @@ def test_the_furthest_sample_speaks_for_the_baseline(tmp_path):
     report = refnx.run_audit(ruined(), outputs=tmp_path, baseline=attention(), budget=0.05)
     assert report.over_budget
     assert json.loads(report.json())["baseline"]["outputs"][0]["sample"] == 1
+
+
+def test_the_baseline_gets_the_random_numbers_of_the_run():
+    model = model_of([node("RandomNormalLike", "x", "z"), node("Add", "x z", "y")], {"x": X})
+    run = {"z": X[::-1], "y": X + X[::-1]}
+    report = refnx.run_audit(model, inputs={"x": X}, outputs=run, baseline=model, budget=1e-6)
+    assert not report.over_budget
