@@ -9,18 +9,21 @@ from typing import Any, Self
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import defs, helper
 
 from softfloat.protocol import Array
 
 from ..errors import RefnxError, about
 from ..graph.ir import Graph, Model, Node, Port
 from ..storage.atomic import atomic_file
+from ..storage.onnx_tensors import code_of_dtype, to_tensor
 
 # Smaller tensors stay in the graph, where shape inference can read them.
 _INLINE_BYTES = 1024
 # Runtimes can then map a tensor rather than copy it.
 _ALIGNMENT = 4096
+# The newest that ONNX Runtime 1.24 loads, and no later version has DirectML.
+_DIRECTML_OPSET = 25
 
 
 def _data_path(path: Path) -> Path:
@@ -48,7 +51,7 @@ class FileWriter(ExitStack):
         return self
 
     def add(self, name: str, array: Array) -> None:
-        tensor = numpy_helper.from_array(array, name)
+        tensor = to_tensor(array, name)
         if len(data := memoryview(tensor.raw_data)) >= _INLINE_BYTES:
             with about(self._path):
                 offset = self._data.file.seek(-self._data.file.tell() % _ALIGNMENT, os.SEEK_CUR)
@@ -86,12 +89,28 @@ def write_model(model: Model, path: Path, *, sync: bool = True) -> None:
 
 
 def to_message(model: Model) -> onnx.ModelProto:
-    opsets = [helper.make_opsetid(domain, version) for domain, version in model.opsets.items()]
-    # The oldest version that fits, since runtimes refuse a file newer than they are.
-    ir_version = max(helper.find_min_ir_version_for(opsets, ignore_unknown=True), 4)
+    """With the oldest versions that fit, since runtimes refuse a file newer than they are."""
+    used = {"", *(node.domain for node in model.graph.all_nodes())}
+    versions = {domain: version for domain, version in model.opsets.items() if domain in used}
+    if "" in versions:
+        versions[""] = _oldest_opset(model.graph, versions[""])
+    opsets = [helper.make_opsetid(*pair) for pair in versions.items()]
+    known = helper.make_opsetid("", min(versions.get("", 1), defs.onnx_opset_version()))
+    ir_version = max(helper.find_min_ir_version_for([*opsets, known], ignore_unknown=True), 4)
     return helper.make_model(
         _graph(model.graph), opset_imports=opsets, ir_version=ir_version, producer_name="refnx"
     )
+
+
+def _oldest_opset(graph: Graph, opset: int) -> int:
+    """Not below DirectML's, and with every operator as it is in `opset`."""
+    ops = {node.op for node in graph.all_nodes() if not node.domain}
+    if not _DIRECTML_OPSET < opset <= defs.onnx_opset_version():
+        return opset
+    try:
+        return max([_DIRECTML_OPSET, *(defs.get_schema(op, opset).since_version for op in ops)])
+    except defs.SchemaError:
+        return opset
 
 
 def _graph(graph: Graph) -> onnx.GraphProto:
@@ -100,7 +119,7 @@ def _graph(graph: Graph) -> onnx.GraphProto:
         "graph",
         [_port(port) for port in graph.inputs],
         [_port(port) for port in graph.outputs],
-        [numpy_helper.from_array(array, name) for name, array in graph.weights.items()],
+        [to_tensor(array, name) for name, array in graph.weights.items()],
     )
 
 
@@ -111,7 +130,7 @@ def _port(port: Port) -> onnx.ValueInfoProto:
 
 
 def _type(port: Port) -> onnx.TypeProto:
-    code = 0 if port.dtype is None else helper.np_dtype_to_tensor_dtype(port.dtype)
+    code = 0 if port.dtype is None else code_of_dtype(port.dtype)
     proto = helper.make_tensor_type_proto(code, port.shape)
     for container in reversed(port.containers):
         proto = getattr(helper, f"make_{container}_type_proto")(proto)
@@ -126,7 +145,7 @@ def _node(node: Node) -> onnx.NodeProto:
 
 def _attribute(name: str, value: Any) -> onnx.AttributeProto:
     if isinstance(value, np.ndarray):
-        value = numpy_helper.from_array(value)
+        value = to_tensor(value)
     elif isinstance(value, Graph):
         value = _graph(value)
     elif isinstance(value, Port):

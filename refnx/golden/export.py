@@ -17,6 +17,7 @@ from ..graph.ir import Model
 from ..storage import manifest
 from ..storage.atomic import AtomicFolder
 from ..storage.golden_folders import read_tensor, sample_folders
+from ..storage.onnx_tensors import to_tensor
 from ..storage.tensor_files.json_files import RAW_INDEX
 from ..storage.tensor_files.numpy_files import encode_npy
 from .verify import Models
@@ -88,9 +89,9 @@ def _write_test_data(
         for role, names in (("input", inputs), ("output", outputs)):
             for position, name in enumerate(names):
                 array = read_tensor(folder, name, content.tensors[name])
-                # The installed onnx may lack the type, and protobuf holds 2 GB at most.
-                with about(folder), about(f"tensor {name!r}", ValueError, KeyError, EncodeError):
-                    data = onnx.numpy_helper.from_array(array, name).SerializeToString()
+                # Protobuf holds 2 GB at most.
+                with about(folder), about(f"tensor {name!r}", ValueError, EncodeError):
+                    data = to_tensor(array, name).SerializeToString()
                 exported.write(Path(f"test_data_set_{index}", f"{role}_{position}.pb"), data)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import RefnxError, about, import_optional
-from .base import runtime_errors
+from .runtime_messages import runtime_errors
 
 PROVIDERS = {
     "cpu": "CPUExecutionProvider",
@@ -34,8 +34,11 @@ class Adapter:
 
 def onnx_runtime(name: str) -> Any:
     """The module, once it is seen to have the runner's provider."""
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    # The variable stops the uploader of later versions, and the call Windows' own trace events.
+    private = os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1") != "0"
     module = import_optional("onnxruntime", package := _PACKAGES.get(name, "onnxruntime"))
+    if private:
+        module.disable_telemetry_events()
     if name == "webgpu":
         if not _devices(module, name):
             plugin = import_optional("onnxruntime_ep_webgpu", "onnxruntime-ep-webgpu")

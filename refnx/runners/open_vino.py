@@ -1,5 +1,6 @@
 """OpenVINO on the CPU."""
 
+import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,15 +11,29 @@ import numpy as np
 
 from softfloat.protocol import Array
 
+from ..engines.cpu_quota import cpu_quota
 from ..errors import RefnxError, import_optional, listed
-from ..graph.ir import Model
-from .base import CompilingRunner, RunnerSpec, runtime_errors
+from ..graph.ir import Graph, Model
+from .base import CompilingRunner, Exposed, RunnerSpec
+from .runtime_messages import runtime_errors
+
+
+def import_openvino() -> Any:
+    """Importing it sends a telemetry event, unless its package for that cannot be imported."""
+    blocked = "openvino_telemetry" not in sys.modules
+    if blocked:
+        sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    try:
+        return import_optional("openvino")
+    finally:
+        if blocked:
+            del sys.modules["openvino_telemetry"]
 
 
 class OpenVino(CompilingRunner):
     def __init__(self, spec: RunnerSpec, model: Model, threads: int | None) -> None:
         super().__init__(spec, model, threads)
-        self._module = import_optional("openvino")
+        self._module = import_openvino()
         with runtime_errors():
             self._core = self._module.Core()
             capabilities = self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
@@ -28,11 +43,16 @@ class OpenVino(CompilingRunner):
             raise RefnxError("this CPU has no bf16 instructions")
         self._placement: Counter[str] = Counter()
 
+    def run(self, feeds: Mapping[str, Array], *, expose: Exposed = False) -> dict[str, Array]:
+        tensors = super().run(feeds, expose=expose)
+        hidden = _placeholders(self.model.graph, tensors).difference(self.output_names)
+        return {name: array for name, array in tensors.items() if name not in hidden}
+
     def compile(self, path: Path) -> Any:
         config: dict[str, Any] = {"INFERENCE_PRECISION_HINT": self._precision}
         config["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = 0
-        if self.threads:
-            config["INFERENCE_NUM_THREADS"] = self.threads
+        if threads := self.threads or cpu_quota():
+            config["INFERENCE_NUM_THREADS"] = threads
         with runtime_errors():
             compiled = self._core.compile_model(self._core.read_model(path), "CPU", config)
             steps = compiled.get_runtime_model().get_ordered_ops()
@@ -75,3 +95,20 @@ class OpenVino(CompilingRunner):
             "device": self._core.get_property("CPU", "FULL_DEVICE_NAME").strip(),
             "placement": dict(self._placement),
         }
+
+
+def _placeholders(graph: Graph, tensors: Mapping[str, Array]) -> set[str]:
+    """OpenVINO holds an empty constant as a scalar zero, which its nodes then take as empty.
+
+    These are such constants, and the scalars that follow from them and other constants alone.
+    """
+    constants = set(graph.weights)
+    found = {name for name, array in graph.weights.items() if not array.size}
+    for node in graph.nodes:
+        if not constants.issuperset(reads := list(node.reads())):
+            continue
+        constants.update(node.outputs)
+        empty = not reads and any(np.size(value) == 0 for value in node.attributes.values())
+        if empty or not found.isdisjoint(reads):
+            found.update(x for x in node.outputs if x not in tensors or not tensors[x].ndim)
+    return found

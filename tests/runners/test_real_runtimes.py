@@ -1,14 +1,19 @@
 """The runners on the real ONNX Runtime, WebGPU and OpenVINO."""
 
+import os
+import subprocess
+import sys
+
 import ml_dtypes
 import numpy as np
 import pytest
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 import refnx
 from refnx.runners.registry import open_runner, try_runner
 from refnx.storage.golden_folders import open_tensors
 from tests.support.command import assert_refused, refnx_command
+from tests.support.hub_cache import cached
 from tests.support.models import assert_identical, f16, f32, model_of
 
 pytestmark = pytest.mark.slow
@@ -84,3 +89,37 @@ def test_a_runtime_s_error_is_one_line(tmp_path, on):
     (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
     command = ("run", "--model", tmp_path / "m.onnx", "--on", on, "--out", tmp_path / "dump")
     assert_refused(refnx_command(*command), "m.onnx", "Unheard")
+
+
+def test_openvino_s_scalars_for_empty_constants_are_no_fault():
+    """PyTorch's exporter writes them, as for the region of interest of a Resize."""
+    nodes = [
+        node("Constant", [], ["empty"], value=numpy_helper.from_array(np.zeros(0, np.int64))),
+        node("Cast", ["empty"], ["roi"], to=TensorProto.FLOAT),
+        node("Resize", ["x", "roi", "scales"], ["y"]),
+    ]
+    feeds = {"x": np.ones((1, 1, 2, 2), np.float32)}
+    model = model_of(nodes, feeds, opset=11, weights={"scales": f32(1, 1, 2, 2)})
+    report = refnx.run_audit(model, on="openvino")
+    assert [each.verdict for each in report.nodes] == ["ok"] * 3
+
+
+def test_openvino_never_loads_its_telemetry(tmp_path):
+    (tmp_path / "openvino_telemetry.py").write_text("raise SystemExit(7)")
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
+
+    def status(code):
+        return subprocess.call([sys.executable, "-c", code], cwd=tmp_path, env=environment)
+
+    assert status("import openvino") == 7
+    assert status("import refnx; refnx.run('resblock', 'dump', on='openvino')") == 0
+
+
+@pytest.mark.parametrize("on", ["cpu", "openvino"])
+def test_a_model_in_the_hub_s_cache(tmp_path, on):
+    source = refnx.convert("resblock", tmp_path / "m.onnx")
+    for file in (tmp_path / "m.onnx.data", source):
+        path = cached(tmp_path / "cache", file, "1" * 40, shared=file != source)
+    golden = refnx.write_golden(source, tmp_path / "golden", dims={"H": 4, "W": 4}).folder
+    dump = refnx.run(path, tmp_path / "dump", on=on, inputs=golden).folder
+    assert max(row.relative_l2 for row in refnx.diff(golden, dump)) < 1e-5

@@ -1,7 +1,9 @@
 """A stand-in for ONNX Runtime with GPUs, which computes with the reference and fails on demand."""
 
+import json
 import sys
 from dataclasses import dataclass, field
+from pathlib import Path
 from types import SimpleNamespace
 
 import refnx
@@ -38,10 +40,16 @@ class FakeOrt:
     broken: tuple = ()
     # The operators that no GPU takes.
     unsupported: tuple = ()
+    # Whether its record of assignments leaves those out, as 1.24 does with f16 nodes.
+    forgetful: bool = False
+    # The operators for which making a session fails.
+    fatal: tuple = ()
     arithmetic: str = "exact"
     # Called with a run's results, and returns those that the caller gets.
     tamper: object = list
     sessions: list = field(default_factory=list)
+    # The names of the module's functions that were called.
+    calls: list = field(default_factory=list)
 
     __version__ = "0.0"
     SessionOptions = Options
@@ -55,6 +63,14 @@ class FakeOrt:
     def get_available_providers(self):
         return [*self.providers, CPU]
 
+    def disable_telemetry_events(self):
+        self.calls.append("disable_telemetry_events")
+
+    def preload_dlls(self):
+        self.calls.append("preload_dlls")
+        if CUDA in self.broken:
+            print("Failed to load libcudnn.so.9: cannot open shared object file")
+
     def get_ep_devices(self):
         return self.devices
 
@@ -65,6 +81,8 @@ class Session:
         self.provider, self.settings = (CPU, {}) if providers == [CPU] else providers[0]
         self.model = load_model(path)
         self.ort.sessions.append(self)
+        if any(node.op in self.ort.fatal for node in self.model.graph.nodes):
+            raise RuntimeError("80004005 Unspecified error")
 
     def disable_fallback(self):
         pass
@@ -76,11 +94,33 @@ class Session:
         assert self.options.config["session.record_ep_graph_assignment_info"] == "1"
         return [
             SimpleNamespace(
-                ep_name=CPU if node.op in self.ort.unsupported else self.provider,
+                ep_name=self._provider_of(node),
                 get_nodes=lambda node=node: [SimpleNamespace(name=node.name, op_type=node.op)],
             )
             for node in self.model.graph.nodes
+            if not (self.ort.forgetful and node.op in self.ort.unsupported)
         ]
+
+    def end_profiling(self):
+        assert self.options.enable_profiling
+        events = [
+            {
+                "cat": "Node",
+                "name": f"{node.name or f'{node.op}_{index}'}_kernel_time",
+                "args": {
+                    "op_name": node.op,
+                    "node_index": str(index),
+                    "provider": self._provider_of(node),
+                },
+            }
+            for index, node in enumerate(self.model.graph.nodes)
+        ]
+        lines = ",\n".join(map(json.dumps, events * self.runs))
+        Path(path := f"{self.options.profile_file_prefix}.json").write_text(f"[\n{lines}\n]")
+        return path
+
+    def _provider_of(self, node):
+        return CPU if node.op in self.ort.unsupported else self.provider
 
     def get_outputs(self):
         return []

@@ -183,6 +183,19 @@ def test_a_training_checkpoint_is_read_as_data(torch, tmp_path, protocol):
     assert not (tmp_path / "sprung").exists()
 
 
+def test_a_checkpoint_saved_without_checksums(torch, tmp_path):
+    weights = {"whole": torch.arange(6.0), "part": torch.arange(9.0)[2:5]}
+    torch.serialization.set_crc32_options(False)
+    try:
+        torch.save(weights, tmp_path / "pose.ckpt")
+    finally:
+        torch.serialization.set_crc32_options(True)
+    found = open_checkpoint(tmp_path / "pose.ckpt")
+    assert {name: weight.read().tolist() for name, weight in found.items()} == {
+        name: tensor.tolist() for name, tensor in weights.items()
+    }
+
+
 def test_damaged_checkpoints_are_refused(torch, tmp_path):
     path, state = tmp_path / "c.pt", pose("tokens", 64, 1, blocks=1).state_dict()
     command = ("vit", "--checkpoint", path, "--variant", "tokens", "--out", tmp_path / "m.onnx")

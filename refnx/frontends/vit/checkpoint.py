@@ -102,7 +102,8 @@ def _open_zip(path: Path) -> Checkpoint:
 
 def _bytes(path: Path, member: ZipInfo, start: int, count: int) -> bytes:
     with about(_DAMAGED, Exception), path.open("rb") as file, ZipFile(file) as archive:
-        if count >= member.file_size or member.compress_type != ZIP_STORED:
+        # After `set_crc32_options(False)`, torch.save writes 0 for each CRC.
+        if member.compress_type != ZIP_STORED or (member.CRC and count >= member.file_size):
             # This checks the CRC on reaching the end.
             with archive.open(member) as stream:
                 stream.seek(start)
@@ -111,4 +112,4 @@ def _bytes(path: Path, member: ZipInfo, start: int, count: int) -> bytes:
         # 30 bytes of header, which end with the lengths of two more fields.
         file.seek(member.header_offset + 26)
         file.seek(sum(struct.unpack("<HH", file.read(4))) + start, 1)
-        return file.read(count)
+        return file.read(min(count, member.file_size - start))
