@@ -15,6 +15,7 @@ from ..graph.limits import MAX_RANK
 from ..graph.values import FORMAT_OF
 from ..operators.registry import Operator, find, traits_of
 from ..operators.traits import Trait
+from ..operators.valid_integers import Use, valid_integers
 
 _DEFAULT_SIZE = 32
 # PyTorch names a derived size by its formula.
@@ -115,18 +116,42 @@ def rule_for(model: Model, port: Port, inputs: Mapping[str, tuple[int, ...]]) ->
     is_length = few and re.search(r"(^|_)(len|length)s?$", name)
     if is_length and (length := _length(model.graph, inputs)):
         return {"kind": "constant", "value": length}
-    shapes, limits = _shapes(model, inputs), []
+    assert port.dtype is not None
+    ceiling = 1 << 8 * port.dtype.itemsize - (port.dtype.kind == "i")
+    shapes, own = _shapes(model, inputs), inputs[port.name]
+    limits, fixed = [], None
     for node, operator, index in _readers(model, port.name, _SAME_VALUES):
         if Trait.DIVIDES in traits_of(node, model.opsets) and index == 1:
             return {"kind": "constant", "value": 1}
+        # What has been gathered or joined on the way no longer has these values in these places.
+        if shapes.get(node.inputs[index]) == own:
+            data, result = shapes.get(node.inputs[0], ()), _declared_shape(model.graph, node)
+            valid = valid_integers(Use(node, own, data, result), index)
+            if isinstance(valid, range):
+                limits.append(max(len(valid), 1))
+            elif valid is not None and few and port.dtype.kind == "i":
+                fixed = fixed or _fixed_rule(valid, ceiling)
         if index in operator.lookups:
             shape = shapes.get(node.inputs[operator.lookups[index]], ())
             if (axis := node.attributes.get("axis", 0)) in range(-len(shape), len(shape)):
                 limits.append(max(shape[axis], 1))
+    if fixed and not limits:
+        return fixed
     # The smallest table that it indexes, within what its type holds.
-    assert port.dtype is not None
-    ceiling = 1 << 8 * port.dtype.itemsize - (port.dtype.kind == "i")
     return {"kind": "integers", "limit": min(ceiling, min(limits, default=2))}
+
+
+def _fixed_rule(valid: int | list[int], ceiling: int) -> dict[str, Any] | None:
+    if isinstance(valid, int):
+        return {"kind": "constant", "value": valid}
+    return {"kind": "list", "values": valid} if max(valid) < ceiling else None
+
+
+def _declared_shape(graph: Graph, node: Node) -> tuple[int, ...]:
+    """That of the node's result, if it is an output of the graph with fixed sizes."""
+    shape = next((port.shape for port in graph.outputs if port.name in node.outputs[:1]), None)
+    sizes = tuple(size for size in shape or () if isinstance(size, int))
+    return sizes if sizes == shape else ()
 
 
 def _length(graph: Graph, inputs: Mapping[str, tuple[int, ...]]) -> int | None:

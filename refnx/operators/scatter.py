@@ -82,7 +82,7 @@ def _flat_indices(index: Sequence[Array], sizes: Sequence[int], shape: Sequence[
 
 
 @operator("ScatterElements", since=11, widen=False, lookups={1: 0})
-@operator("Scatter", since=9, widen=False)
+@operator("Scatter", since=9, widen=False, lookups={1: 0})
 def scatter_elements(
     data: Value, indices: Array, updates: Value, *, axis: int = 0, reduction: str = "none"
 ) -> Value:

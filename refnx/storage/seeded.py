@@ -29,6 +29,9 @@ def draw(
         case {"kind": "constant", "value": int(value)}:
             with about(f"the constant {value}", OverflowError, TypeError):
                 return np.full(shape, value, dtype)
+        case {"kind": "list", "values": list(values)} if all(type(x) is int for x in values):
+            with about("the list of values", OverflowError, TypeError, ValueError):
+                return np.array(values, dtype).reshape(shape)
     raise RefnxError(f"unknown rule for seeded values: {rule}")
 
 
