@@ -146,7 +146,8 @@ def flushed_subnormals(region: Region) -> Iterator[Hypothesis]:
 
 @cause
 def other_rounding(region: Region) -> Iterator[Hypothesis]:
-    if region.narrow or region.count(Trait.DISCONTINUOUS):
+    blends_integers = not region.format and region.count(Trait.INTERPOLATES)
+    if region.narrow or region.count(Trait.DISCONTINUOUS) or blends_integers:
         model = KernelModel(rounding=Rounding.TOWARD_ZERO)
         yield Hypothesis("truncation", "results cut toward zero", model)
         model = KernelModel(rounding=Rounding.NEAREST_AWAY)
@@ -192,7 +193,7 @@ def deviating_operators(region: Region) -> Iterator[Hypothesis]:
                 deviation.cause,
                 deviation.how,
                 KernelModel(),
-                "fault" if deviation.is_fault else "precision",
+                deviation.verdict,
                 seen=deviation.seen,
                 variant=replace(region, steps=steps),
             )

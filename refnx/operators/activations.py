@@ -40,7 +40,8 @@ def leaky_relu(x: Tensor, *, alpha: float = 0.009999999776482582) -> Tensor:
     return x.apply("prelu", alpha)
 
 
-@operator("ThresholdedRelu", Trait.ELEMENTWISE | Trait.DISCONTINUOUS, since=10)
+# Before opset 10 it was experimental, with the same rule.
+@operator("ThresholdedRelu", Trait.ELEMENTWISE | Trait.DISCONTINUOUS)
 def thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     """x where alpha < x, and +0 elsewhere."""
     return choose(x.constant(alpha).compare("less", x), x, 0)

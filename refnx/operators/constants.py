@@ -12,7 +12,7 @@ from ..graph.limits import require_size
 from ..graph.values import Value, dtype_of, move, to_array, to_value
 from .casts import converted, result_type
 from .checks import checked_axis, checked_shape, integers, require_shape, reshaped
-from .elements import along, exact_values
+from .elements import along, exact_values, multiply_add
 from .registry import Context, operator
 from .traits import Trait
 
@@ -58,7 +58,7 @@ def size_of(x: Value) -> Array:
 def range_(
     context: Context, start: Value, limit: Value, delta: Value, *, stash_type: int = 1
 ) -> Value:
-    """fma(i, delta, start), or i * delta + start in binary64. The count is
+    """fma(i, delta, start). The count is
     ceil((limit - start) / delta), with a float's sub and div in binary64."""
     start, limit, delta = (reshaped("each input", x) for x in (start, limit, delta))
     (first,), (last,), (step,) = map(exact_values, (start, limit, delta))
@@ -70,7 +70,7 @@ def range_(
     require_size([count := max(math.ceil(span), 0)])
     if isinstance(start, Tensor) and isinstance(delta, Tensor):
         i = context.engine.from_integer(np.arange(count), start.format)
-        return i * delta + start if i.format == F64 else i.apply("fma", delta, start)
+        return multiply_add(i, delta, start)
     steps = np.arange(count, dtype=np.uint64) * (int(step) % 2**64)
     return (steps + int(first) % 2**64).astype(dtype_of(start))
 

@@ -12,7 +12,7 @@ from softfloat.protocol import Array, Tensor
 from ..errors import RefnxError, one_of
 from ..graph.limits import require_size
 from .checks import checked_indices, require_shape, reshaped, scalar
-from .elements import as_rows, choose, clipped, exact_values, sort_keys, stacked
+from .elements import as_rows, choose, clipped, exact_values, multiply_add, sort_keys, stacked
 from .registry import operator
 from .traits import Trait
 from .warping import linear_taps
@@ -122,8 +122,8 @@ def roi_align(
         (x0, u0), (x1, u1) = ((i, w[:, None]) for i, w in lines[1])
         upper, lower = ([pixels[image, y, x0] * u0, pixels[image, y, x1]] for y in (y0, y1))
         if mode == "avg":
-            top, bottom = (right.apply("fma", u1, left) for left, right in (upper, lower))
-            samples = bottom.apply("fma", v1, top * v0)
+            top, bottom = (multiply_add(right, u1, left) for left, right in (upper, lower))
+            samples = multiply_add(bottom, v1, top * v0)
         else:
             top, bottom = (left.apply("maximum", right * u1) for left, right in (upper, lower))
             samples = (top * v0).apply("maximum", bottom * v1)

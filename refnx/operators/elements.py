@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from softfloat.formats import F64
 from softfloat.protocol import Array, Number, Tensor
 
 from ..errors import RefnxError, listed
@@ -31,11 +32,16 @@ def clipped(x: Tensor, low: Number, high: Number) -> Tensor:
     return x.apply("maximum", low).apply("minimum", high)
 
 
+def multiply_add(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
+    """fma, or a mul and an add in binary64, which has none."""
+    return a * b + c if a.format == F64 else a.apply("fma", b, c)
+
+
 def weighted_sum(terms: Iterable[tuple[Tensor, Tensor]]) -> Tensor:
     """Of one or more pairs (value, weight): a mul, and then fmas in order."""
     total = None
     for value, weight in terms:
-        total = value * weight if total is None else value.apply("fma", weight, total)
+        total = value * weight if total is None else multiply_add(value, weight, total)
     assert total is not None
     return total
 

@@ -24,6 +24,7 @@ from .elements import (
     exact_values,
     filled,
     from_ratios,
+    joined,
     moved_axis,
     taken,
     weighted_sum,
@@ -223,9 +224,13 @@ def resize(
             require_size((*taps.shape, _WEIGHT_COST))
             weights, row = weights[row] * ((taps >= 0) & (taps < axis.size)), np.arange(len(row))
         rounded = from_ratios(y, weights, weights.sum(1, keepdims=True))[row]
-        if uncertain := getattr(y.engine, "with_coordinate_error", None):
-            # An engine that bounds other kernels has room for their rounded coordinates.
-            rounded = uncertain(rounded, taps)
+        if hasattr(y.engine, "with_coordinate_error"):
+            # These two add an offset whose error grows with the image, wherever the pixel lies.
+            offset = axis.size * (crops or transformation == "half_pixel_symmetric")
+            # A cubic that is multiplied out has terms of up to 12, which cancel.
+            offset += 4 * (cubic is not None)
+            whole_pixel = (part == 0) & (cubic is None)
+            taps, rounded = _with_coordinate_error(taps, rounded, offset, whole_pixel)
         y = _filtered(y, axis.index, taps.clip(0, axis.size - 1), rounded)
     if outside.any():
         y = move(lambda a, b: np.where(outside, a, b), constant_like(y, extrapolation_value), y)
@@ -234,6 +239,22 @@ def resize(
     if isinstance(x, Tensor):
         return y.to(x.format)
     return y.engine.to_integer(y.apply("round"), x.dtype)
+
+
+def _with_coordinate_error(
+    taps: Array, weights: Tensor, offset: int, whole_pixel: Array
+) -> tuple[Array, Tensor]:
+    """For an engine that bounds other kernels, and so has room for their rounded coordinates."""
+    engine: Any = weights.engine
+    weights = engine.with_coordinate_error(weights, abs(taps) + offset)
+    if not engine.rounded_coordinates or not whole_pixel.any():
+        return taps, weights
+    # A coordinate that is rounded to just below a pixel gives weight to the one before it.
+    before = taps[:, :1] - 1
+    zeros = filled(weights, 0, before.shape)
+    extra = engine.with_coordinate_error(zeros, abs(before) + offset)
+    extra = choose(whole_pixel[:, None], extra, zeros)
+    return np.hstack([before, taps]), joined([extra, weights], 1)
 
 
 def _as_float(context: Context, x: Value) -> Tensor:

@@ -10,7 +10,7 @@ from ..errors import RefnxError, one_of
 from ..graph.limits import require_size
 from .attention import merge_heads, split_heads
 from .checks import require_shape
-from .elements import filled, joined, taken
+from .elements import filled, joined, multiply_add, taken
 from .indexing import padded
 from .products import conv
 from .registry import Context, operator
@@ -85,7 +85,7 @@ def linear_attention(
         state, u = state * gates[:, :, t, :, None] if gates else state, v[:, :, t, None]
         if rates:
             u = (u - products.matmul(k[:, :, t, None], state)) * rates[:, t, :, None, None]
-        state = k[:, :, t, :, None].apply("fma", u, state)
+        state = multiply_add(k[:, :, t, :, None], u, state)
         ys.append(products.matmul(q[:, :, :, t], state).reshape(batch, outputs, 1, shape[3]))
         states += [state[:, None]] * context.wants(2)
     y = merge_heads(joined(ys, 2))

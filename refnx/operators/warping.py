@@ -15,7 +15,7 @@ from ..errors import RefnxError, one_of
 from ..graph.ir import Node
 from ..graph.limits import require_size
 from .checks import integers, require_shape, reshaped
-from .elements import along, clipped, from_ratios, stacked, taken, weighted_sum
+from .elements import along, clipped, from_ratios, multiply_add, stacked, taken, weighted_sum
 from .indexing import boundary_indices, padded
 from .products import conv
 from .registry import operator
@@ -95,15 +95,15 @@ def _grid_taps(g: Tensor, size: int, mode: str, padding: str, corners: int) -> T
 
     def fraction(whole: Array) -> Tensor:
         """coordinate - whole. It comes from g, so its error does not grow with the image."""
-        return g.apply("fma", half, centre - g.engine.from_integer(whole, g.format))
+        return multiply_add(g, half, centre - g.engine.from_integer(whole, g.format))
 
-    whole = _floor(g.apply("fma", half, centre))
+    whole = _floor(multiply_add(g, half, centre))
     whole = whole - fraction(whole).compare("less", 0)
     if mode != "nearest":
         taps = _taps(whole, clipped(fraction(whole), 0, 1), mode)
         return [(bounded(index), weight) for index, weight in taps]
     # The sign of a rounded difference is exact, where the fraction may have rounded to a half.
-    past = g.apply("fma", half, centre - g.engine.from_integer(whole, g.format) - 0.5)
+    past = multiply_add(g, half, centre - g.engine.from_integer(whole, g.format) - 0.5)
     up = np.where(past.compare("equal", 0), bounded(whole) % 2 == 1, ~past.compare("less", 0))
     return [(bounded(whole + up), None)]
 
