@@ -145,7 +145,7 @@ def _with_negative_padding(function: Any, *inputs: Any, **attributes: Any) -> An
     """ONNX Runtime halves a total below zero like any other, and rounds that toward zero."""
     at = isinstance(inputs[0], Context)
     x, kernel = inputs[at], attributes.get("kernel_shape") or inputs[at + 1].shape[2:]
-    steps = {name: attributes.get(name) for name in ("dilations", "strides")}
+    steps: dict[str, Any] = {name: attributes.get(name) for name in ("dilations", "strides")}
     window = explicit_window(x.shape[2:], kernel, **steps)
     lower = attributes["auto_pad"] == "SAME_LOWER"
     axes = zip(x.shape[2:], window.strides, window.spans, strict=True)
