@@ -45,8 +45,13 @@ def pytest_runtest_makereport(call: pytest.CallInfo[None]) -> Generator[None, An
     report = (yield).get_result()
     if call.excinfo and call.excinfo.errisinstance(InternalError):
         report.refnx_internal_error = True
-    if checks := sys.modules.get("refnx.testing.checks"):
-        report.refnx_usage = [vars(checks.PASSED.popleft()) for _ in range(len(checks.PASSED))]
+    if reports := sys.modules.get("refnx.testing.report"):
+        passed = [reports.PASSED.popleft() for _ in range(len(reports.PASSED))]
+        shown = ("op", "examples", "vacuous", "used", "detectable_gain")
+        report.refnx_usage = [
+            {name: getattr(each, name) for name in shown} | {"summary": str(each)}
+            for each in passed
+        ]
 
 
 class _ExitStatus:
@@ -72,7 +77,8 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
     if not rows:
         return
     rows.sort(key=lambda row: -max(row[1]["used"].values(), default=0))
-    shown = rows if config.getoption("verbose") > 0 else rows[:10]
+    verbose = config.getoption("verbose") > 0
+    shown = rows if verbose else rows[:10]
     terminalreporter.section("refnx: the largest share of each bound used")
     terminalreporter.line("  ".join((*_COLUMNS, "detectable-gain", "examples", "vacuous", "test")))
     for test, record in shown:
@@ -85,3 +91,7 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
         terminalreporter.line("  ".join((*shares, counts, f"{test} ({record['op']})")))
     if len(shown) < len(rows):
         terminalreporter.line(f"and {len(rows) - len(shown)} more; -v shows all")
+    if verbose:
+        terminalreporter.section("refnx: what each check covered")
+        for test, record in sorted(rows, key=lambda row: row[0]):
+            terminalreporter.line(f"{test} {record['summary']}")

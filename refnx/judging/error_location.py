@@ -24,9 +24,35 @@ def locate(wrong: Array) -> Cluster:
     count = int(wrong.sum())
     regions = [*_borders(wrong), *(r for axis in range(wrong.ndim) for r in _slices(wrong, axis))]
     share, cluster = min(regions, key=lambda region: region[0], default=(1.0, None))
-    if cluster and min(share, 1) ** (count - 1) < _CHANCE:
+    if cluster and min(share, 1) ** (count - 1) >= _CHANCE:
+        share, cluster = 1.0, None
+    block_share, block = _block(wrong) if count else (1.0, "")
+    if block and block_share < share / 2 + (not cluster):
+        return Cluster(cluster.cause if cluster else None, block)
+    if cluster:
         return cluster
     return Cluster(None, "everywhere" if count > wrong.size / 2 else "in no clear pattern")
+
+
+def _block(wrong: Array) -> tuple[float, str]:
+    """The box around the wrong elements, along the axes where chance does not explain it."""
+    count, spans, share = int(wrong.sum()), {}, 1.0
+    for axis, size in enumerate(wrong.shape):
+        hit = np.flatnonzero(wrong.any(tuple(a for a in range(wrong.ndim) if a != axis)))
+        start, stop = int(hit[0]), int(hit[-1]) + 1
+        # Both ends were chosen to fit. A box that takes nearly a whole axis says nothing.
+        if (part := (stop - start) / size) <= 0.9 and part ** max(count - 2, 0) < _CHANCE:
+            spans[axis], share = (start, stop), share * part
+    if len(spans) == 1:
+        ((axis, (start, stop)),) = spans.items()
+        things = {wrong.ndim - 2: "rows", wrong.ndim - 1: "columns"}.get(axis, "indices")
+        if stop == wrong.shape[axis]:
+            return share, f"in the last {stop - start} {things} (axis {axis}), from {start}"
+        return share, f"in {things} {start} to {stop - 1} (axis {axis})"
+    slices = [
+        ":" if axis not in spans else "{}:{}".format(*spans[axis]) for axis in range(wrong.ndim)
+    ]
+    return share, f"in the block [{', '.join(slices)}]" if spans else ""
 
 
 def _borders(wrong: Array) -> list[tuple[float, Cluster]]:

@@ -6,9 +6,19 @@ if not find_spec("hypothesis"):
     raise ModuleNotFoundError("gates need Hypothesis: pip install hypothesis", name="hypothesis")
 
 from . import strategies
-from .checks import Report, assert_matches
+from .checks import assert_matches
 from .emulation import emulate
+from .gates import gate, replay
 from .identification import identify
-from .search import gate, replay
+from .report import GateWarning, Report
 
-__all__ = ["Report", "assert_matches", "emulate", "gate", "identify", "replay", "strategies"]
+__all__ = [
+    "GateWarning",
+    "Report",
+    "assert_matches",
+    "emulate",
+    "gate",
+    "identify",
+    "replay",
+    "strategies",
+]

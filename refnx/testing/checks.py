@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,12 +14,13 @@ from softfloat.protocol import Array
 from ..errors import InternalError, RefnxError, about, internal_errors, listed
 from ..execution.interpreter import Interpreter
 from ..execution.plan import Plan
+from ..frontends.layers import Workload
 from ..frontends.sources import ModelSource
 from ..graph.values import DTYPES, FORMAT_OF
 from ..judging.bounds.derive import derive
 from ..judging.kernel_model import WINOGRAD_TILES, KernelModel
 from ..judging.region import Region
-from .diagnosis import Option, diagnose
+from .diagnosis import Diagnosis, Option, diagnose, spelled
 from .dlpack import copied_call, outputs_of
 from .emulation import emulate, single_sum_operation
 from .examples import Call, brief
@@ -30,49 +30,23 @@ from .outcomes import (
     CheckOutcome,
     bit_outcome,
     bounded_outcome,
-    known,
-    largest_shares,
     merged,
 )
+from .report import Report, Tried, reported
 
 _FORMATS = {format.name: format for format in (F32, F16, BF16, TF32)}
 # The options that describe a kernel, and their choices. The first is the default.
 _DECLARED: dict[str, Sequence[Any]] = {
     "algorithm": ["direct", *WINOGRAD_TILES],
     "accumulator": list(_FORMATS)[:3],
+    "steps": list(_FORMATS)[:3],
+    "scores": list(_FORMATS)[:3],
     "operands": list(_FORMATS),
     "elementary": ["relative", "absolute"],
 }
-_SWITCHES = {"flush_to_zero": False, "deterministic": True}
-# The reports of checks that passed, until the pytest plugin takes them.
-PASSED: deque[Report] = deque(maxlen=1000)
+_SWITCHES = {"flush_to_zero": False, "deterministic": True, "strict": False}
 
-
-@dataclass(frozen=True, kw_only=True)
-class Report:
-    """What `gate` and `assert_matches` return when the kernel passes.
-
-    Args:
-        op: The operator's name.
-        examples: How many distinct inputs were tried.
-        vacuous: On how many of them an all-zero output would have passed.
-        used: For each test, the largest share of its bound that was used.
-        detectable_gain: The smallest share by which every element could be too large, or too
-            small, and be sure to fail. None if every result is zero.
-        detectable_element: The same for an error in any one element. It is absolute for
-            `assert_matches`, and for `gate` a share of each result's largest magnitude.
-
-    Example:
-        >>> refnx.testing.gate("matmul", np.matmul, examples=12).used["worst-case"] <= 1
-        True
-    """
-
-    op: str
-    examples: int
-    vacuous: int
-    used: dict[str, float]
-    detectable_gain: float | None = None
-    detectable_element: float | None = None
+Kernel = Callable[..., Any]
 
 
 @dataclass(frozen=True)
@@ -100,22 +74,25 @@ class Checker:
     def model(self, dtype: np.dtype[Any]) -> KernelModel:
         """Of a kernel whose result has that type."""
         options = self.options
-        accumulator, operands = (_FORMATS[options[name]] for name in ("accumulator", "operands"))
+        accumulator, steps, scores, operands = (
+            _FORMATS[options[name]] for name in ("accumulator", "steps", "scores", "operands")
+        )
         return KernelModel(
             # Fused kernels round the factors of an inner product to their own type.
             operands=_FORMATS.get(dtype.name, F32) if operands == F32 else operands,
             accumulator=accumulator,
-            steps=accumulator,
+            steps=accumulator if steps == F32 else steps,
+            scores=scores,
             flush_inputs=options["flush_to_zero"],
             flush_results=options["flush_to_zero"],
             winograd=WINOGRAD_TILES.get(options["algorithm"], 0),
             absolute_functions=options["elementary"] == "absolute",
         )
 
-    def run(self, kernel: Callable[..., Any], call: Call) -> CheckOutcome:
+    def run(self, kernel: Kernel, call: Call) -> CheckOutcome:
         """Call the kernel on copies, and check its result, its inputs and its determinism."""
-        expected = self._reference(call)
-        results = []
+        problem, results = self.operation.problem_of(call), []
+        expected = self._reference(problem)
         for _ in range(1 + self.options["deterministic"]):
             copy = copied_call(call.args, call.kwargs)
             try:
@@ -129,31 +106,43 @@ class Checker:
                 if isinstance(before, np.ndarray) and not _identical(before, after[name]):
                     return CheckOutcome(f"the kernel changed its input {name}")
         with internal_errors(self.operation.name), np.errstate(all="ignore"):
-            outcome = self._compare(results[0], expected, call)
+            outcome = self._compare(results[0], expected, problem)
         if not outcome.failure and not all(map(_identical, results[0], results[-1])):
             return CheckOutcome("two runs on the same input gave different bits")
         return outcome
 
     def check(self, actual: Any, call: Call) -> CheckOutcome:
-        expected = self._reference(call)
+        problem = self.operation.problem_of(call)
+        expected = self._reference(problem)
         results = outputs_of(actual, len(expected))
         with internal_errors(self.operation.name), np.errstate(all="ignore"):
-            return self._compare(results, expected, call)
+            return self._compare(results, expected, problem)
 
-    def explain(self, outcome: CheckOutcome, passes: Callable[[Checker], bool]) -> list[str]:
+    def with_option(self, option: Option) -> Checker:
+        return replace(self, options=self.options | dict([option]))
+
+    def tighter_options(self) -> list[str]:
+        """Advice for a kernel that may be declared narrower than it is."""
+        narrow = {n: self.options[n] for n in ("accumulator", "steps")}
+        name, format = next((item for item in narrow.items() if item[1] != F32.name), ("", ""))
+        better = "scores" if self.operation.name == "attention" else "steps"
+        if not name or name == better:
+            return []
+        return [f"If its sums are in f32, declare {better}={format!r} in place of {name}."]
+
+    def explain(self, outcome: CheckOutcome, passes: Callable[[Checker], bool]) -> Diagnosis:
         """What is behind a failure. `passes` tries the failing cases under other options."""
 
         def passes_with(option: Option) -> bool:
-            name, value = option
-            other = replace(self, options=self.options | {name: value})
-            return other.options != self.options and passes(other)
+            return self.options[option[0]] != option[1] and passes(self.with_option(option))
 
         lines = [f"pattern: {outcome.pattern}"] if outcome.pattern else []
-        if region := outcome.region:
-            with internal_errors(self.operation.name), np.errstate(all="ignore"):
-                stored = replace(region, actual=region.actual.astype(region.expected.dtype))
-                lines += diagnose(stored, passes_with)
-        return lines
+        if not (region := outcome.region):
+            return Diagnosis(lines)
+        with internal_errors(self.operation.name), np.errstate(all="ignore"):
+            stored = replace(region, actual=region.actual.astype(region.expected.dtype))
+            found = diagnose(stored, passes_with)
+        return found._replace(lines=[*lines, *found.lines])
 
     def describe(self, call: Call, outcome: CheckOutcome, explanation: list[str]) -> list[str]:
         arguments = self.operation.named_arguments(call)
@@ -170,12 +159,12 @@ class Checker:
         if outcome.vacuous and not outcome.failure:
             outcome = CheckOutcome(f"the check is vacuous: {VACUOUS}")
         if outcome.failure:
-            lines = self.describe(call, outcome, self.explain(outcome, lambda c: check(c).passed))
-            raise AssertionError("\n".join(lines)) from outcome.raised
+            lines, option = self.explain(outcome, lambda other: check(other).passed)
+            lines += [f"hint: it passes this case with {spelled(dict([option]))}"] if option else []
+            raise AssertionError("\n".join(self.describe(call, outcome, lines))) from outcome.raised
         return outcome
 
-    def _reference(self, call: Call) -> list[Array]:
-        problem = self.operation.problem_of(call)
+    def _reference(self, problem: Workload) -> list[Array]:
         if isinstance(model := self.options["bit_exact"], KernelModel):
             return [emulate(model, self.operation.name, *problem.feeds.values())]
         interpreter = Interpreter(
@@ -184,7 +173,9 @@ class Checker:
         with about(self.operation.name):
             return interpreter.run(None, problem.feeds)
 
-    def _compare(self, actual: list[Array], expected: list[Array], call: Call) -> CheckOutcome:
+    def _compare(
+        self, actual: list[Array], expected: list[Array], problem: Workload
+    ) -> CheckOutcome:
         for ours, theirs in zip(expected, actual, strict=False):
             if theirs.dtype.name not in DTYPES:
                 return CheckOutcome(f"the result is not an array of numbers, but {theirs.dtype}")
@@ -197,7 +188,20 @@ class Checker:
         if arithmetic := self.options["bit_exact"]:
             name = f"'{arithmetic}'" if isinstance(arithmetic, KernelModel) else arithmetic
             return merged([bit_outcome(a, e, name) for a, e in zip(actual, expected, strict=True)])
-        problem = self.operation.problem_of(call)
+        outcome = self._within_bounds(actual, expected, problem)
+        for ours, theirs in zip(expected, actual, strict=True):
+            if ours.dtype != theirs.dtype:
+                notice = f"the result is {theirs.dtype}, not {ours.dtype}"
+                if outcome.failure:
+                    return replace(outcome, details=(*outcome.details, notice))
+                if self.options["strict"]:
+                    return CheckOutcome(notice)
+                return replace(outcome, notice=f"{notice}. With strict=True that fails")
+        return outcome
+
+    def _within_bounds(
+        self, actual: list[Array], expected: list[Array], problem: Workload
+    ) -> CheckOutcome:
         plan = Plan(problem.model.graph, problem.model.opsets)
         model = self.model(expected[0].dtype)
         derived, regions = (
@@ -245,22 +249,7 @@ def assert_matches(actual: Any, op: ModelSource, *args: Any, **options: Any) -> 
     checker = Checker.taking_options(op, options)
     call = copied_call(args, options)
     outcome = checker.require(call, lambda each: each.check(actual, call))
-    return reported(checker.operation.name, [outcome], outcome.element)
-
-
-def reported(op: str, outcomes: list[CheckOutcome], element: float | None) -> Report:
-    vacuous, used = sum(o.vacuous for o in outcomes), largest_shares([o.used for o in outcomes])
-    gain = min(known(o.gain for o in outcomes), default=None)
-    report = Report(
-        op=op,
-        examples=len(outcomes),
-        vacuous=vacuous,
-        used=used,
-        detectable_gain=gain,
-        detectable_element=element,
-    )
-    PASSED.append(report)
-    return report
+    return reported(checker.operation.name, [Tried({}, "", outcome)], outcome.element)
 
 
 def _identical(a: Array, b: Array) -> bool:

@@ -1,8 +1,9 @@
 """Why a kernel failed, if it is only narrower than declared: what the audit makes of its result."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
+from ..judging.bounds.scores import is_attention
 from ..judging.evidence import CLOSE, Evidence
 from ..judging.finding import Finding
 from ..judging.fits import FEWEST
@@ -20,7 +21,6 @@ _FLUSHING: Option = ("flush_to_zero", True)
 _WINOGRAD: list[Option] = [("algorithm", name) for name in WINOGRAD_TILES]
 # For each of the audit's causes, the options that may describe it, the tightest first.
 _OPTIONS: dict[str, list[Option]] = {
-    "flush-to-zero": [_FLUSHING],
     "winograd": _WINOGRAD,
     **{f"{name}-operands": [("operands", format.name)] for format, name in SHORT_NAMES.items()},
     **{
@@ -32,21 +32,43 @@ _OPTIONS: dict[str, list[Option]] = {
 _FEWEST_CONFIRMED = 8
 
 
-def diagnose(region: Region, passes: Callable[[Option], bool]) -> list[str]:
-    """Lines for a failure. `passes` says whether the failing cases pass with one more option."""
-    if not region.format or not region.steps or region.expected.size < _FEWEST_CONFIRMED:
-        return []
-    finding = judge(region)
-    confirmed = bool(finding.causes) and finding.match in ("bit-exact", "close")
-    lines = [f"cause: {finding.causes[0]}. {finding.detail}"] if confirmed else []
-    if confirmed or region.expected.size >= FEWEST:
-        for name, value in filter(passes, _candidates(finding, region, confirmed)):
-            return [*lines, f"hint: it passes this case with {name}={value!r}"]
-    return lines
+class Diagnosis(NamedTuple):
+    lines: list[str]
+    # One with which the failing cases pass.
+    option: Option | None = None
 
 
-def _candidates(finding: Finding, region: Region, confirmed: bool) -> Iterator[Option]:
+def spelled(options: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in options.items())
+
+
+def diagnose(region: Region, passes: Callable[[Option], bool]) -> Diagnosis:
+    """`passes` says whether the failing cases pass with one more option."""
+    if not region.format or not region.steps:
+        return Diagnosis([])
+    lines, candidates = [], list(_tight_options(region))
+    if region.expected.size >= _FEWEST_CONFIRMED:
+        finding = judge(region)
+        confirmed = bool(finding.causes) and finding.match in ("bit-exact", "close")
+        lines = [f"cause: {finding.causes[0]}. {finding.detail}"] if confirmed else []
+        if confirmed or region.expected.size >= FEWEST:
+            candidates += _wide_options(finding, region, confirmed)
+    return Diagnosis(lines, next(filter(passes, candidates), None))
+
+
+def _tight_options(region: Region) -> Iterator[Option]:
+    """These allow little more than what they describe, so passing with one is evidence enough."""
+    yield _FLUSHING
+    if region.narrow and any(is_attention(step) for step in region.steps):
+        yield "scores", region.coarsest.name
+
+
+def _wide_options(finding: Finding, region: Region, confirmed: bool) -> Iterator[Option]:
     """None for a fault, which an option's wide bounds would only hide."""
+    if finding.verdict != "fault" and region.narrow:
+        model = stepped(region)
+        if Evidence(region).share_left(replay(model, region), model) < CLOSE:
+            yield "steps", region.coarsest.name
     # Outside a product, many a small bug has errors like those of narrow arithmetic.
     if finding.verdict == "precision" and (confirmed or is_one_product(region)):
         for cause in finding.causes:
@@ -54,11 +76,5 @@ def _candidates(finding: Finding, region: Region, confirmed: bool) -> Iterator[O
     if finding.verdict == "ok" and not finding.weak:
         # What an audit allows any kernel, and a gate only one that declares it.
         yield "elementary", "absolute"
-        if finding.match and not region.narrow:
-            yield _FLUSHING
         if region.count(Trait.CONVOLUTION) and not region.narrow:
             yield from _WINOGRAD
-    if finding.verdict != "fault" and region.narrow:
-        model = stepped(region)
-        if Evidence(region).share_left(replay(model, region), model) < CLOSE:
-            yield "accumulator", region.coarsest.name

@@ -1,15 +1,21 @@
 """How the arguments of each named operator are drawn."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from math import prod
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .limits import SizePicker
-from .values import ValueSource
+from .limits import SizePicker, Sizes
+from .values import MASKS, ValueSource
 
-# About how many elements an example's largest array may have.
+# About how many elements the largest array of a random example may have.
 MAX_ELEMENTS = 20_000
+# The bound of a result costs about as much as reading this many factors of a product.
+FACTORS_PER_RESULT = 8
+# The cost past which a planned example is left out. It takes about 5 s and 1 GB.
+MAX_COST = 2_500_000
 
 
 @dataclass(frozen=True)
@@ -19,11 +25,13 @@ class Call:
     Args:
         args, kwargs: NumPy arrays and settings.
         kind: The kind of its values, if they were drawn.
+        sizes: Its sizes and settings, if they were drawn, by the names that limit them.
     """
 
     args: tuple[Any, ...]
     kwargs: dict[str, Any] = field(default_factory=dict)
     kind: str = ""
+    sizes: Sizes = field(default_factory=dict)
 
     def __repr__(self) -> str:
         shown = [*map(brief, self.args), *(f"{name}={brief(x)}" for name, x in self.kwargs.items())]
@@ -32,6 +40,14 @@ class Call:
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         """Hypothesis would print every element."""
         printer.text(repr(self))
+
+
+class Example(NamedTuple):
+    """One whose sizes are chosen, and whose values are not yet."""
+
+    # About how many results need a bound. It is a function, since a graph must run to know.
+    cost: Callable[[], float]
+    fill: Callable[[ValueSource], Call]
 
 
 def brief(value: Any) -> str:
@@ -45,7 +61,7 @@ def _image(pick: SizePicker, least: int, room: float) -> tuple[int, int, int]:
     return pick.size("batch", room / (width * height)), height, width
 
 
-def conv2d(pick: SizePicker, values: ValueSource) -> Call:
+def conv2d(pick: SizePicker, kind: str) -> Example:
     extras = {name: pick.setting(name) for name in ("dilation", "groups") if name in pick}
     groups, kernel = extras.get("groups", 1), pick.setting("kernel_size")
     span = (kernel - 1) * extras.get("dilation", 1) + 1
@@ -57,19 +73,28 @@ def conv2d(pick: SizePicker, values: ValueSource) -> Call:
     )
     room = min(MAX_ELEMENTS / places, 4 * MAX_ELEMENTS / (inputs * kernel**2))
     outputs = pick.size("out_channels", room, lambda n: n % groups == 0)
-    x = values.data(batch, inputs, height, width)
-    weight = values.weight(outputs, inputs // groups, kernel, kernel)
-    bias = values.bias(outputs) if pick.setting("bias") else None
-    return Call((x, weight, bias, stride, padding), extras)
+    biased = pick.setting("bias")
+
+    def fill(values: ValueSource) -> Call:
+        x = values.data(batch, inputs, height, width)
+        weight = values.weight(outputs, inputs // groups, kernel, kernel)
+        return Call((x, weight, values.bias(outputs) if biased else None, stride, padding), extras)
+
+    factors = inputs * kernel**2 * (places + outputs / groups)
+    return Example(lambda: places * outputs + factors / FACTORS_PER_RESULT, fill)
 
 
-def pool2d(pick: SizePicker, values: ValueSource) -> Call:
+def pool2d(pick: SizePicker, kind: str) -> Example:
     extras = {name: pick.setting(name) for name in ["count_include_pad"] if name in pick}
     kernel, stride = pick.setting("kernel_size"), pick.setting("stride")
     padding = pick.setting("padding", lambda n: 2 * n <= kernel)
     batch, height, width = _image(pick, kernel - 2 * padding, MAX_ELEMENTS / 24)
     channels = pick.size("channels", 2 * MAX_ELEMENTS / (batch * height * width * kernel**2))
-    return Call((values.data(batch, channels, height, width), kernel, stride, padding), extras)
+    shape = (batch, channels, height, width)
+    return Example(
+        lambda: prod(shape) * (1 + (kernel / stride) ** 2 / FACTORS_PER_RESULT),
+        lambda values: Call((values.data(*shape), kernel, stride, padding), extras),
+    )
 
 
 def _grouped_image(pick: SizePicker, room: float, most: int) -> tuple[int, tuple[int, ...]]:
@@ -79,19 +104,28 @@ def _grouped_image(pick: SizePicker, room: float, most: int) -> tuple[int, tuple
     return groups, (batch, pick.size("channels", room, lambda n: n % groups == 0), height, width)
 
 
-def group_norm(pick: SizePicker, values: ValueSource) -> Call:
-    groups, shape = _grouped_image(pick, MAX_ELEMENTS / 2, 1000)
-    gamma, beta = values.scale(shape[1]), values.bias(shape[1])
-    return Call((values.data(*shape), groups, gamma, beta, pick.setting("eps")))
+def group_norm(pick: SizePicker, kind: str) -> Example:
+    (groups, shape), eps = _grouped_image(pick, MAX_ELEMENTS / 2, 1000), pick.setting("eps")
+
+    def fill(values: ValueSource) -> Call:
+        gamma, beta = values.scale(shape[1]), values.bias(shape[1])
+        return Call((values.data(*shape), groups, gamma, beta, eps))
+
+    return Example(lambda: prod(shape), fill)
 
 
-def resblock(pick: SizePicker, values: ValueSource) -> Call:
-    groups, shape = _grouped_image(pick, MAX_ELEMENTS / 10, 36)
-    arrays, channels = [values.data(*shape)], shape[1]
-    for _ in range(2):
-        arrays += [values.scale(channels), values.bias(channels)]
-        arrays += [values.weight(channels, channels, 3, 3), values.bias(channels)]
-    return Call(tuple(arrays), {"groups": groups, "eps": pick.setting("eps")})
+def resblock(pick: SizePicker, kind: str) -> Example:
+    (groups, shape), eps = _grouped_image(pick, MAX_ELEMENTS / 10, 36), pick.setting("eps")
+    channels = shape[1]
+
+    def fill(values: ValueSource) -> Call:
+        arrays = [values.data(*shape)]
+        for _ in range(2):
+            arrays += [values.scale(channels), values.bias(channels)]
+            arrays += [values.weight(channels, channels, 3, 3), values.bias(channels)]
+        return Call(tuple(arrays), {"groups": groups, "eps": eps})
+
+    return Example(lambda: 4 * prod(shape) + 18 * channels**2 / FACTORS_PER_RESULT, fill)
 
 
 def _rows(pick: SizePicker) -> tuple[int, int]:
@@ -99,35 +133,53 @@ def _rows(pick: SizePicker) -> tuple[int, int]:
     return pick.size("rows", MAX_ELEMENTS / 3 / length), length
 
 
-def layer_norm(pick: SizePicker, values: ValueSource) -> Call:
-    rows, length = _rows(pick)
-    gamma, beta = values.scale(length), values.bias(length)
-    return Call((values.data(rows, length), gamma, beta, pick.setting("eps")))
+def layer_norm(pick: SizePicker, kind: str) -> Example:
+    (rows, length), eps = _rows(pick), pick.setting("eps")
+
+    def fill(values: ValueSource) -> Call:
+        gamma, beta = values.scale(length), values.bias(length)
+        return Call((values.data(rows, length), gamma, beta, eps))
+
+    return Example(lambda: rows * length, fill)
 
 
-def elementwise(pick: SizePicker, values: ValueSource) -> Call:
-    return Call((values.data(*_rows(pick)),))
+def elementwise(pick: SizePicker, kind: str) -> Example:
+    shape = _rows(pick)
+    return Example(lambda: prod(shape), lambda values: Call((values.data(*shape),)))
 
 
-def softmax(pick: SizePicker, values: ValueSource) -> Call:
-    x = values.data(*_rows(pick))
-    return Call((x + values.mask(*x.shape) if values.kind == "masked" else x,))
+def softmax(pick: SizePicker, kind: str) -> Example:
+    shape = _rows(pick)
+
+    def fill(values: ValueSource) -> Call:
+        x = values.data(*shape)
+        return Call((x + values.mask(*shape) if kind in MASKS else x,))
+
+    return Example(lambda: prod(shape), fill)
 
 
-def matmul(pick: SizePicker, values: ValueSource) -> Call:
+def matmul(pick: SizePicker, kind: str) -> Example:
     k = pick.size("k", MAX_ELEMENTS)
     n = pick.size("n", 4 * MAX_ELEMENTS / k)
     m = pick.size("m", min(4 * MAX_ELEMENTS / k, MAX_ELEMENTS / n))
-    return Call((values.data(m, k), np.ascontiguousarray(values.weight(n, k).T)))
+    return Example(
+        lambda: m * n + (m + n) * k / FACTORS_PER_RESULT,
+        lambda values: Call((values.data(m, k), np.ascontiguousarray(values.weight(n, k).T))),
+    )
 
 
-def attention(pick: SizePicker, values: ValueSource) -> Call:
+def attention(pick: SizePicker, kind: str) -> Example:
     size, keys = pick.size("head_size", 128), pick.size("keys", 600)
     queries = pick.size("queries", MAX_ELEMENTS / 4 / keys)
     room = min(MAX_ELEMENTS / 4 / (queries * keys), MAX_ELEMENTS / (size * max(queries, keys)))
     heads = pick.size("heads", room)
     batch = pick.size("batch", room / heads)
-    q = values.data(batch, heads, queries, size)
-    k, v = (values.scale(batch, heads, keys, size) for _ in "kv")
-    masked = "mask" in pick and pick.setting("mask")
-    return Call((q, k, v), {"mask": values.mask(queries, keys)} if masked else {})
+    masked = "mask" in pick and pick.setting("mask", lambda on: on or kind not in MASKS)
+
+    def fill(values: ValueSource) -> Call:
+        q = values.data(batch, heads, queries, size)
+        k, v = (values.scale(batch, heads, keys, size) for _ in "kv")
+        return Call((q, k, v), {"mask": values.mask(queries, keys)} if masked else {})
+
+    each_head = queries * (keys + size) + 2 * keys * size / FACTORS_PER_RESULT
+    return Example(lambda: batch * heads * each_head, fill)

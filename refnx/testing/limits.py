@@ -1,5 +1,6 @@
-"""Drawing an example's sizes and settings within what a kernel supports."""
+"""Choosing an example's sizes and settings within what a kernel supports."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,10 @@ from ..errors import RefnxError, about, listed
 # Every remainder of a tile or vector up to 64 wide, then the edges of common blocks.
 SIZES = (*range(1, 73), 96, 127, 128, 129, 197, 255, 256, 257)
 LONG = (*SIZES, 511, 513, 768, 1000, 1025, 2049, 4099)
+
+# A value for each of an example's sizes and settings, by name.
+Sizes = dict[str, Any]
+Valid = Callable[[Any], bool] | None
 
 
 def spread_over(sizes: Sequence[int]) -> st.SearchStrategy[int]:
@@ -33,6 +38,9 @@ class Limits:
             known = listed([*defaults, *optional], 20)
             raise RefnxError(f"unknown option {listed(unknown)}; this operator's own are {known}")
         self.choices = dict(defaults)
+        # The names whose values the user gave, and those of them that were given as a range.
+        self.named: list[str] = []
+        self.ranges = {name for name, value in given.items() if isinstance(value, range)}
         for name, value in given.items():
             if name in optional and isinstance(value, bool):
                 self.choices.update({name: optional[name]} if value else {})
@@ -48,22 +56,58 @@ class Limits:
                 if least is not None
             ):
                 raise RefnxError(f"{name} cannot be {value!r}")
+            if least is not None:
+                self.choices[name] = [int(n) for n in self.choices[name]]
+            self.named.append(name)
 
 
-class SizePicker:
-    def __init__(self, limits: Limits, draw: st.DrawFn) -> None:
-        self._limits, self._draw = limits, draw
+class SizePicker(ABC):
+    """Chooses the sizes and settings of one example, and keeps them in `picked`."""
+
+    def __init__(self, choices: Mapping[str, Sequence[Any]]) -> None:
+        self._choices = choices
+        self.picked: Sizes = {}
 
     def __contains__(self, name: str) -> bool:
-        return name in self._limits.choices
+        return name in self._choices
 
-    def setting(self, name: str, valid: Callable[[Any], bool] | None = None) -> Any:
-        return self._draw(st.sampled_from(self._valid(name, valid)))
+    def setting(self, name: str, valid: Valid = None) -> Any:
+        self.picked[name] = self._choose(name, filter(valid or _any, self._choices[name]), None)
+        return self.picked[name]
 
-    def size(self, name: str, room: float, valid: Callable[[int], bool] | None = None) -> int:
-        """No more than `room`, which keeps examples quick, unless the limits allow nothing else."""
-        sizes = self._valid(name, valid)
-        return int(self._draw(spread_over([n for n in sizes if n <= room] or sizes[:2])))
+    def size(self, name: str, room: float, valid: Valid = None) -> int:
+        """A size that is drawn stays within `room`, which keeps examples quick, if any can."""
+        self.picked[name] = self._choose(name, filter(valid or _any, self._choices[name]), room)
+        return int(self.picked[name])
 
-    def _valid(self, name: str, valid: Callable[[Any], bool] | None) -> list[Any]:
-        return [x for x in self._limits.choices[name] if valid is None or valid(x)] or reject()
+    @abstractmethod
+    def _choose(self, name: str, values: Iterable[Any], room: float | None) -> Any: ...
+
+
+class RandomPicker(SizePicker):
+    def __init__(self, choices: Mapping[str, Sequence[Any]], draw: st.DrawFn) -> None:
+        super().__init__(choices)
+        self._draw = draw
+
+    def _choose(self, name: str, values: Iterable[Any], room: float | None) -> Any:
+        valid = list(values) or reject()
+        if room is None:
+            return self._draw(st.sampled_from(valid))
+        return self._draw(spread_over([n for n in valid if n <= room] or valid[:2]))
+
+
+class NoFit(Exception):
+    """No example has the sizes that were asked for. The message says why."""
+
+
+class FirstPicker(SizePicker):
+    """Takes the first choice that fits with those before it, whatever it costs."""
+
+    def _choose(self, name: str, values: Iterable[Any], room: float | None) -> Any:
+        for value in values:
+            return value
+        raise NoFit(f"the operator does not take that {name} with the other sizes")
+
+
+def _any(value: Any) -> bool:
+    return True

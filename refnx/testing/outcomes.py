@@ -20,7 +20,7 @@ from .systematic import SystematicErrors
 
 _TESTS = {
     "exact": "the result is not exact, though all of its arithmetic is",
-    "worst-case": "an error is beyond the worst case of any order of summation",
+    "worst-case": "an error is beyond the worst case of rounding",
     "probabilistic": "an error is beyond the probabilistic bound",
     "size": "the errors are too large overall",
     "bias": "the errors lean one way",
@@ -40,6 +40,8 @@ class CheckOutcome:
     informative: bool = False
     used: dict[str, float] = field(default_factory=dict)
     raised: Exception | None = None
+    # What deserves a warning, though it passed.
+    notice: str = ""
     # Of a failure: the gain or offset that it mostly is, and the output as the audit judges it.
     pattern: str = ""
     region: Region | None = None
@@ -93,19 +95,35 @@ def bounded_outcome(region: Region, bounds: Bounded | Array, model: KernelModel)
         informative = not vacuous and bool(expected.any())
         return replace(passed, vacuous=vacuous, informative=informative, used=comparison.used)
     test, wrong = (*comparison.failed, "fit")[0], comparison.shares > 1
-    details, where = _worst_element(actual, expected, bounds, comparison), ""
+    at, where = comparison.worst_index, ""
+    details = _worst_element(actual, expected, bounds, comparison)
     if wrong.any():
         where = f"{wrong.sum()} of {wrong.size} elements, {locate(wrong).text}"
     elif comparison.failed:
         details = (f"{test}: {comparison.used[test]:.3g} times its bound", *details)
     # A fit is worth telling if it is most of what is wrong.
     pattern = next((str(fit) for fit in fits if fit.share > 0.5 or test == "fit"), "")
-    return CheckOutcome(_TESTS[test], details, where, pattern=pattern, region=region)
+    return CheckOutcome(_failure(test, region, at), details, where, pattern=pattern, region=region)
+
+
+def _failure(test: str, region: Region, at: tuple[int, ...]) -> str:
+    """`at` is the worst element."""
+    got, reference = float(region.actual[at]), float(region.expected[at])
+    if test in ("exact", "worst-case") and not np.isfinite([got, reference]).all():
+        return f"the result is {_number(got)} where the reference is {_number(reference)}"
+    if test == "exact" and not region.sums:
+        return "the result is not exact, though nothing in it is rounded"
+    return _TESTS[test] + " in any order of summation" * (test == "worst-case" and region.sums)
+
+
+def _number(value: float) -> str:
+    return "finite" if np.isfinite(value) else "NaN" if np.isnan(value) else f"{value:+}"
 
 
 def _exact_pass(expected: Array) -> CheckOutcome:
     values = expected.astype(np.float64)
-    return _passed(expected, values, np.zeros(values.shape))
+    passed = _passed(expected, values, np.zeros(values.shape))
+    return replace(passed, informative=bool(values.any()))
 
 
 def _passed(expected: Array, values: Array, reach: Array) -> CheckOutcome:
@@ -131,10 +149,10 @@ def _worst_element(
     against = f"bound {likely:.3g} ({comparison.shares[at]:.3g} times), worst case {worst:.3g}"
     digits = 17 if expected.itemsize == 8 else 9
     got, reference = (f"{float(x[at]):.{digits}g}" for x in (actual, expected))
-    return (
-        f"worst element {list(at)}: got {got}, reference {reference}",
-        f"error {error:.3g}, {against if worst else 'where none is allowed'}",
-    )
+    lines = (f"worst element {list(at)}: got {got}, reference {reference}",)
+    if not np.isfinite(error):
+        return lines
+    return (*lines, f"error {error:.3g}, {against if worst else 'where none is allowed'}")
 
 
 def largest_shares(shares: list[dict[str, float]]) -> dict[str, float]:

@@ -1,8 +1,8 @@
 """A failing case as a file: an .npz of its arrays, with the rest as JSON under the key `case`."""
 
+import hashlib
 import json
 import os
-import secrets
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -43,7 +43,11 @@ def save(checker: Checker, call: Call, folder: str | os.PathLike[str] | None) ->
     arrays["case"] = np.frombuffer(json.dumps(case, default=int).encode(), np.uint8)
     if operation.graph:
         arrays["model"] = np.frombuffer(to_message(operation.graph).SerializeToString(), np.uint8)
-    name = f"refnx-{case['op'] or 'graph'}-{secrets.token_hex(4)}.npz"
+    # Named by its content, so that running a failing test again leaves no second file.
+    digest = hashlib.sha256()
+    for array in arrays.values():
+        digest.update(f"{array.dtype}{array.shape}".encode() + array.tobytes())
+    name = f"refnx-{case['op'] or 'graph'}-{digest.hexdigest()[:12]}.npz"
     path = Path(folder or tempfile.gettempdir(), name).absolute()
     with about(path.parent), atomic_file(path) as new:
         np.savez(new.file, **arrays)  # type: ignore[arg-type]

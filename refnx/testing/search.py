@@ -1,194 +1,216 @@
-"""The gate: search for an input on which a kernel fails, and shrink it."""
+"""Searching for an input on which a kernel fails, and shrinking it."""
 
 import hashlib
 import math
-import os
 import pickle
-from collections.abc import Callable, Iterable
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from numbers import Integral
+from dataclasses import dataclass, field
+from functools import partial
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
 import hypothesis
+import numpy as np
 from hypothesis.errors import NoSuchExample, Unsatisfiable
 from numpy.typing import DTypeLike
 
-from ..arguments import checked_path
 from ..errors import RefnxError
-from ..frontends.sources import ModelSource
 from ..judging.kernel_model import WINOGRAD_TILES, KernelModel
 from ..judging.summation_tree import SummationTree
-from . import replay_files
-from .checks import Checker, Report, reported
+from .checks import Checker, Kernel
+from .coverage import CoveragePlan, Gap
 from .emulation import LENGTH_LIMITS
 from .examples import Call
-from .outcomes import VACUOUS, CheckOutcome, known
-from .strategies import calls_of, chosen_kinds
+from .limits import Limits, NoFit, Sizes
+from .outcomes import CheckOutcome
+from .report import Tried
+from .shapes import Shapes
+from .strategies import calls_of, chosen_kinds, element_type, usual_kinds
+from .values import EDGE_KINDS
 
-Kernel = Callable[..., Any]
-
-# Shrinking stops after this many more examples.
-_SHRINK_BUDGET = 400
+# Shrinking stops after this many more examples, or after the fewer that a warning is worth.
+_SHRINK_BUDGET, _WARNING_BUDGET = 400, 40
 # Fits and causes need many elements, so a few more examples look for a failure with this many.
 _ENOUGH_ELEMENTS, _GROWING_EXAMPLES = 1000, 30
 
 
-def gate(
-    op: ModelSource,
-    kernel: Kernel,
-    *,
-    dtype: DTypeLike = "float32",
-    examples: int = 300,
-    seed: int = 0,
-    kinds: Iterable[str] | None = None,
-    failures: str | os.PathLike[str] | None = None,
-    **options: Any,
-) -> Report:
-    """Test `kernel` against the reference, or raise AssertionError with the smallest failing case.
+@dataclass(frozen=True)
+class Scope:
+    """The options of `gate` that say which examples it runs."""
 
-    Args:
-        op: An operator's name, or a small ONNX graph.
-        kernel: Takes NumPy arrays, and returns anything that NumPy or DLPack can read.
-        dtype: `"float32"`, `"float16"` or `"bfloat16"`.
-        examples: How many inputs to try.
-        seed: Which inputs those are.
-        kinds: The kinds of values, from `strategies.KINDS`. By default, all that apply.
-        failures: The folder for the file that replays a failure.
-        options: Describe the kernel (`algorithm`, `accumulator`, `operands`, `elementary`,
-            `flush_to_zero`), ask for `bit_exact` results, waive `deterministic`, or limit a size.
-
-    Example:
-        >>> refnx.testing.gate("matmul", np.matmul, examples=12, k=[1, 64]).op
-        'matmul'
-    """
-    __tracebackhide__ = True
-    if not callable(kernel):
-        raise RefnxError(f"gate(op, kernel) needs a function as its kernel, not {kernel!r}")
-    if not isinstance(examples, Integral) or examples < 1:
-        raise RefnxError(f"examples must be a whole number of 1 or more, not {examples!r}")
-    checker = Checker.taking_options(op, options)
-    if checker.operation.name == "conv2d" and checker.options["algorithm"] in WINOGRAD_TILES:
-        options = {"kernel_size": 3, "stride": 1} | options
-    model = checker.options["bit_exact"]
-    if isinstance(model, KernelModel) and isinstance(model.order, SummationTree):
-        options = {LENGTH_LIMITS[checker.operation.name]: model.order.length} | options
-    search, chosen = _Search(checker, kernel), chosen_kinds(kinds, checker.operation.kinds)
-    settings = hypothesis.settings(
-        parent=hypothesis.settings.get_profile("default"),
-        max_examples=math.ceil(examples / len(chosen)),
-        database=None,
-        deadline=None,
-        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
-        verbosity=hypothesis.Verbosity.quiet,
-    )
-    # One search for each kind: left to itself, Hypothesis dwells on some and may skip others.
-    for kind in chosen:
-        strategy = calls_of(checker.operation, dtype, [kind], options)
-        random = Random(f"{seed} {kind}")
-        try:
-            smallest = hypothesis.find(strategy, search.fails, settings=settings, random=random)
-        except (NoSuchExample, Unsatisfiable):
-            continue
-        growing = hypothesis.settings(
-            settings, max_examples=_GROWING_EXAMPLES, phases=[hypothesis.Phase.generate]
-        )
-        with suppress(NoSuchExample, Unsatisfiable):
-            hypothesis.find(strategy, search.has_large_failure, settings=growing, random=random)
-        raise search.failure(smallest, failures) from search.outcome(smallest).raised
-    return search.report()
+    dtype: DTypeLike
+    examples: int
+    seed: int
+    kinds: Iterable[str] | None
+    limits: Mapping[str, Any] = field(default_factory=dict)
 
 
-def replay(file: str | os.PathLike[str], kernel: Kernel) -> None:
-    """Run a kernel on the case that a gate saved, under the same options, and raise as it did.
-
-    Args:
-        file: The path that the gate's failure names.
-        kernel: The function to test.
-
-    Example:
-        >>> import pathlib, pytest
-        >>> with pytest.raises(AssertionError):
-        ...     refnx.testing.gate("matmul", lambda a, b: -a @ b, failures="failed")
-        >>> refnx.testing.replay(next(pathlib.Path("failed").iterdir()), np.matmul)
-    """
-    __tracebackhide__ = True
-    checker, call = replay_files.load(checked_path(file, "file"))
-    checker.require(call, lambda each: each.run(kernel, call))
+class Case(NamedTuple):
+    call: Call
+    outcome: CheckOutcome
 
 
-class _Search:
-    def __init__(self, checker: Checker, kernel: Kernel) -> None:
-        self._checker, self._kernel = checker, kernel
+class Failure(NamedTuple):
+    smallest: Case
+    first: Case
+    # The one with the most elements in its result.
+    largest: Case
+
+
+class Search:
+    """One pass over a gate's examples. It draws the random ones first, since they fail sooner."""
+
+    def __init__(self, checker: Checker, kernel: Kernel, scope: Scope) -> None:
+        self.checker, self.kernel, self.scope = checker, kernel, scope
+        operation = checker.operation
+        given = _implied_limits(checker) | dict(scope.limits)
+        limits = Limits(operation.limits, operation.optional, given)
+        self.shapes = Shapes(operation, limits, element_type(operation, scope.dtype))
+        # Winograd's transforms spread a NaN or an infinity over its whole tile.
+        edges = checker.options["algorithm"] not in WINOGRAD_TILES
+        kinds = chosen_kinds(scope.kinds, usual_kinds(operation, limits, edges=edges))
+        self._kinds = sorted(dict.fromkeys(kinds), key=EDGE_KINDS.__contains__)
+        ordinary = [kind for kind in self._kinds if kind not in EDGE_KINDS]
+        room = scope.examples // 2 if ordinary else 0
+        self._plan = CoveragePlan(self.shapes, ordinary or kinds, room, Random(scope.seed))
+        # Failures where a kernel may fairly leave its behaviour undefined.
+        self.excused: list[Failure] = []
+        self.refusal: RefnxError | None = None
+        self._refused: list[Gap] = []
         # Remembered, so that a kernel that fails only at times still gives Hypothesis one answer.
         self._outcomes: dict[bytes, CheckOutcome] = {}
-        # The first call that failed, and the failing call with the most elements in its result.
-        self._first: Call | None = None
-        self._largest: Call | None = None
-        self._most_elements = 0
-        self._budget = _SHRINK_BUDGET
-        self._refusal: RefnxError | None = None
+        self.tried: list[Tried] = []
+        self._failing: list[Case] = []
+        self._budget = 0
 
-    def outcome(self, call: Call) -> CheckOutcome:
-        key = hashlib.sha256(pickle.dumps((call.args, call.kwargs))).digest()
-        if key not in self._outcomes:
-            self._budget -= self._first is not None
-            self._outcomes[key] = (
-                self._checker.run(self._kernel, call) if self._budget > 0 else CheckOutcome()
+    def first_failure(self, *, shrink: bool = True) -> Failure | None:
+        # One search for each kind: left to itself, Hypothesis dwells on some and may skip others.
+        drawn = [(kind, partial(self._draw, kind, shrink)) for kind in self._kinds]
+        planned = [
+            (kind, partial(self._run_planned, sizes, kind, index, shrink))
+            for index, (sizes, kind) in enumerate(self._plan.examples)
+        ]
+        strict = self.checker.options["strict"]
+        for kind, find in sorted([*drawn, *planned], key=lambda part: part[0] in EDGE_KINDS):
+            edge = kind in EDGE_KINDS and not strict
+            self._failing, self._budget = [], _WARNING_BUDGET if edge else _SHRINK_BUDGET
+            # NumPy would warn of each NaN that a kernel is given.
+            with np.errstate(invalid="ignore" if kind in EDGE_KINDS else None):
+                failure = find()
+            if failure and not edge and (strict or not self._past_usual_sizes(failure.smallest)):
+                return failure
+            self.excused += [failure] if failure else []
+        return None
+
+    def gaps(self) -> list[Gap]:
+        return [*self._plan.gaps([each.sizes for each in self.tried]), *self._refused[:1]]
+
+    def _draw(self, kind: str, shrink: bool) -> Failure | None:
+        shapes, random = self.shapes, Random(f"{self.scope.seed} {kind}")
+        strategy = calls_of(shapes.operation, shapes.dtype, [kind], shapes.limits)
+        count = math.ceil((self.scope.examples - len(self._plan.examples)) / len(self._kinds))
+
+        def find(condition: Callable[[Call], bool], count: int, shrink: bool) -> Call | None:
+            settings = hypothesis.settings(
+                parent=hypothesis.settings.get_profile("default"),
+                max_examples=count,
+                database=None,
+                deadline=None,
+                phases=[hypothesis.Phase.generate, *[hypothesis.Phase.shrink] * shrink],
+                verbosity=hypothesis.Verbosity.quiet,
             )
-        return self._outcomes[key]
+            with suppress(NoSuchExample, Unsatisfiable):
+                return hypothesis.find(strategy, condition, settings=settings, random=random)
+            return None
 
-    def fails(self, call: Call) -> bool:
+        if not (smallest := find(self._drawn_fails, count, shrink)):
+            return None
+        find(self._has_large_failure, _GROWING_EXAMPLES, False)
+        return self._failure(smallest)
+
+    def _drawn_fails(self, call: Call) -> bool:
         try:
-            outcome = self.outcome(call)
+            return self._fails(call)
         except RefnxError as error:
             # A graph may refuse some sizes, such as an image smaller than its filter.
-            if not self._checker.operation.graph:
+            if not self.checker.operation.graph:
                 raise
-            self._refusal = error
+            self.refusal = error
             hypothesis.reject()
-        if outcome.failure and self._first is None:
-            self._first = call
-        if outcome.region and outcome.region.expected.size > self._most_elements:
-            self._largest, self._most_elements = call, outcome.region.expected.size
-        return outcome.failure is not None
 
-    def has_large_failure(self, call: Call) -> bool:
-        if self._largest and self._most_elements < _ENOUGH_ELEMENTS:
-            self._budget = _SHRINK_BUDGET
-            self.fails(call)
-        return not self._largest or self._most_elements >= _ENOUGH_ELEMENTS
+    def _has_large_failure(self, call: Call) -> bool:
+        def enough() -> bool:
+            return not 0 < max(map(_elements, self._failing)) < _ENOUGH_ELEMENTS
 
-    def report(self) -> Report:
-        __tracebackhide__ = True
-        name, outcomes = self._checker.operation.name, list(self._outcomes.values())
-        if not outcomes:
-            raise self._refusal or RefnxError(f"{name}: no example fits the limits given")
-        # A true result of all zeros is no evidence against a kernel that always gives zeros.
-        if not any(outcome.informative for outcome in outcomes) and any(
-            o.vacuous for o in outcomes
-        ):
-            raise AssertionError(f"{name}: the gate is vacuous: in every example, {VACUOUS}")
-        element = min(known(o.relative_element for o in outcomes), default=None)
-        return reported(name, outcomes, element)
+        self._budget = _SHRINK_BUDGET
+        return enough() or (self._drawn_fails(call) and enough())
 
-    def failure(self, call: Call, folder: str | os.PathLike[str] | None) -> AssertionError:
-        cases = (call, self._first or call, self._largest or call)
-        outcome, first, largest = map(self.outcome, cases)
+    def _run_planned(self, sizes: Sizes, kind: str, index: int, shrink: bool) -> Failure | None:
+        def call_with(sizes: Sizes) -> Call:
+            return self.shapes.call(
+                sizes, kind, Random(f"{self.scope.seed} {index}").getrandbits(32)
+            )
 
-        def passes(checker: Checker) -> bool:
-            return not any(checker.run(self._kernel, case).failure for case in cases)
+        def fails(name: str, size: int) -> bool:
+            with suppress(NoFit, RefnxError):
+                return self._fails(call_with(sizes | {name: size}))
+            return False
 
-        lines = self._checker.describe(call, outcome, [])
-        if first.where and first.where != outcome.where:
-            lines.append(f"  before shrinking: {first.where}")
-        explanation = self._checker.explain(largest, passes)
-        if explanation and largest is not outcome:
-            lines.append(f"  a larger case that fails: {cases[-1]}")
-        lines += [f"  {line}" for line in explanation]
         try:
-            path = replay_files.save(self._checker, call, folder)
-            lines.append(f"  replay: refnx.testing.replay({str(path)!r}, kernel)")
+            if not self._fails(call_with(sizes)):
+                return None
         except RefnxError as error:
-            lines.append(f"  the case could not be saved: {error}")
-        return AssertionError("\n".join(lines))
+            if not self.checker.operation.graph:
+                raise
+            self._refused.append(Gap(f"a planned example, with {sizes}: {error}"))
+            return None
+        # Hypothesis can shrink only what it drew, so this bisects each axis, the largest last.
+        for name in sorted(self.shapes.operation.axes, key=sizes.__getitem__):
+            smaller = [n for n in self.shapes.limits.choices[name] if n < sizes[name]]
+            if (shrink or self._failing[0].outcome.raised) and smaller:
+                at = bisect_left(smaller, True, key=partial(fails, name))
+                sizes = sizes | {name: smaller[at]} if at < len(smaller) else sizes
+        return self._failure(call_with(sizes))
+
+    def _past_usual_sizes(self, case: Case) -> bool:
+        """Whether the kernel only refused a size that the gate chose past its usual range."""
+        choices, sizes = self.shapes.limits.choices, case.call.sizes
+        beyond = (sizes[name] > max(choices[name]) for name in self.shapes.operation.axes)
+        return case.outcome.raised is not None and any(beyond)
+
+    def _fails(self, call: Call) -> bool:
+        return self._outcome(call).failure is not None
+
+    def _outcome(self, call: Call) -> CheckOutcome:
+        key = hashlib.sha256(pickle.dumps((call.args, call.kwargs))).digest()
+        if key not in self._outcomes:
+            self._budget -= bool(self._failing)
+            if self._budget <= 0:
+                return self._outcomes.setdefault(key, CheckOutcome())
+            outcome = self._outcomes[key] = self.checker.run(self.kernel, call)
+            if not outcome.failure and not self._failing:
+                self.tried.append(Tried(call.sizes, call.kind, outcome))
+            elif outcome.failure:
+                self._failing.append(Case(call, outcome))
+        elif self._outcomes[key].failure and not self._failing:
+            self._failing.append(Case(call, self._outcomes[key]))
+        return self._outcomes[key]
+
+    def _failure(self, smallest: Call) -> Failure:
+        case = Case(smallest, self._outcome(smallest))
+        return Failure(case, self._failing[0], max([case, *self._failing], key=_elements))
+
+
+def _elements(case: Case) -> int:
+    return case.outcome.region.expected.size if case.outcome.region else 0
+
+
+def _implied_limits(checker: Checker) -> dict[str, Any]:
+    name, model = checker.operation.name, checker.options["bit_exact"]
+    if name == "conv2d" and checker.options["algorithm"] in WINOGRAD_TILES:
+        return {"kernel_size": 3, "stride": 1}
+    if isinstance(model, KernelModel) and isinstance(model.order, SummationTree):
+        return {LENGTH_LIMITS[name]: model.order.length}
+    return {}

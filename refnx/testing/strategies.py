@@ -7,7 +7,6 @@ Example:
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,13 +17,13 @@ from softfloat.protocol import Array
 
 from ..errors import RefnxError, about, listed
 from ..frontends.sources import ModelSource
-from ..graph.values import DTYPES, FORMAT_OF
+from ..graph.values import DTYPES
 from .examples import Call
-from .limits import LONG, Limits, SizePicker, spread_over
+from .limits import LONG, Limits, RandomPicker, spread_over
 from .operations import GatedOperator, find_operation
-from .values import KINDS, ValueSource
+from .values import EDGE_KINDS, KINDS, MASKS, ValueSource
 
-__all__ = ["KINDS", "Call", "arrays", "calls", "sizes"]
+__all__ = ["EDGE_KINDS", "KINDS", "Call", "arrays", "calls", "sizes"]
 
 _SEEDS = st.integers(0, 1 << 16)
 
@@ -46,7 +45,7 @@ def arrays(
     dtype: DTypeLike = "float32",
     kinds: Iterable[str] | None = None,
 ) -> st.SearchStrategy[Array]:
-    """Finite activations.
+    """Activations, which are finite unless `kinds` names an edge kind.
 
     Args:
         shape: A shape, or a strategy for one.
@@ -55,7 +54,9 @@ def arrays(
     shapes = shape if isinstance(shape, st.SearchStrategy) else st.just(shape)
     values = st.builds(
         ValueSource,
-        st.sampled_from(chosen_kinds(kinds, KINDS[:-2])),
+        st.sampled_from(
+            chosen_kinds(kinds, [k for k in KINDS if k not in ("zero-weights", *MASKS)])
+        ),
         _SEEDS,
         st.just(float_type(dtype)),
     )
@@ -69,29 +70,39 @@ def calls(
     kinds: Iterable[str] | None = None,
     **limits: Any,
 ) -> st.SearchStrategy[Call]:
-    """The arguments that `gate` would give a kernel.
+    """The arguments that `gate` would draw for a kernel. Edge kinds come only if they are named.
 
     Args:
         op, dtype, kinds, limits: As for `gate`.
     """
-    return calls_of(find_operation(op), dtype, kinds, limits)
+    operation = find_operation(op)
+    allowed = Limits(operation.limits, operation.optional, limits)
+    chosen = chosen_kinds(kinds, usual_kinds(operation, allowed, edges=False))
+    return calls_of(operation, element_type(operation, dtype), chosen, allowed)
 
 
 def calls_of(
-    operation: GatedOperator, dtype: DTypeLike, kinds: Iterable[str] | None, given: dict[str, Any]
+    operation: GatedOperator, dtype: np.dtype[Any], kinds: Sequence[str], limits: Limits
 ) -> st.SearchStrategy[Call]:
-    limits = Limits(operation.limits, operation.optional, given)
-    each_kind, element = st.sampled_from(chosen_kinds(kinds, operation.kinds)), float_type(dtype)
-    if operation.graph:
-        types = (port.dtype for port in operation.graph.graph.required_inputs())
-        element = next((kind for kind in types if kind is not None and kind in FORMAT_OF), element)
+    each_kind = st.sampled_from(kinds)
 
     @st.composite
     def call(draw: st.DrawFn) -> Call:
-        values = ValueSource(draw(each_kind), draw(_SEEDS), element)
-        return replace(operation.example(SizePicker(limits, draw), values), kind=values.kind)
+        values = ValueSource(draw(each_kind), draw(_SEEDS), dtype)
+        return operation.call(RandomPicker(limits.choices, draw), values)
 
     return call()
+
+
+def usual_kinds(operation: GatedOperator, limits: Limits, *, edges: bool) -> list[str]:
+    unmasked = "mask" in operation.optional and not any(limits.choices.get("mask", ()))
+    unwanted = (*(() if edges else EDGE_KINDS), *(MASKS if unmasked else ()))
+    return [kind for kind in operation.kinds if kind not in unwanted]
+
+
+def element_type(operation: GatedOperator, dtype: DTypeLike) -> np.dtype[Any]:
+    asked = float_type(dtype)
+    return asked if operation.dtype is None else operation.dtype
 
 
 def float_type(dtype: DTypeLike) -> np.dtype[Any]:
@@ -104,6 +115,7 @@ def float_type(dtype: DTypeLike) -> np.dtype[Any]:
 def chosen_kinds(wanted: Iterable[str] | None, usual: Sequence[str]) -> list[str]:
     with about("kinds", TypeError):
         chosen = [wanted] if isinstance(wanted, str) else list(usual if wanted is None else wanted)
-    if not chosen or any(kind not in KINDS for kind in chosen):
-        raise RefnxError(f"kinds must be among {listed(KINDS, 20)}, not {listed(chosen)}")
+    every = (*KINDS, *EDGE_KINDS)
+    if not chosen or any(kind not in every for kind in chosen):
+        raise RefnxError(f"kinds must be among {listed(every, 30)}, not {listed(chosen)}")
     return chosen

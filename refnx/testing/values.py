@@ -3,6 +3,7 @@
 from math import prod
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from softfloat.protocol import Array
@@ -11,8 +12,12 @@ from ..graph.values import FORMAT_OF
 
 KINDS = (
     "normal", "integers", "positive", "large", "small", "offset", "wide", "zeros", "subnormal",
-    "constant", "one-hot", "zero-weights", "masked",
+    "constant", "one-hot", "zero-weights", "masked", "flat", "causal", "windowed", "left-padded",
 )  # fmt: skip
+# The operator defines its result on these, but a kernel may fairly leave it undefined.
+EDGE_KINDS = ("nan", "infinite", "empty-rows", "wrapping")
+# The kinds that say which scores are masked. With any other, a mask has any of the first four.
+MASKS = ("masked", "causal", "windowed", "left-padded", "empty-rows")
 
 
 class ValueSource:
@@ -39,6 +44,16 @@ class ValueSource:
             x *= 2.0 ** (1 - self._format.bias - self._rng.integers(0, 8, shape))
         elif self.kind == "one-hot" and self._hot_data:
             x = self._one_hot(shape)
+        elif self.kind == "flat":
+            # Whole rows, or the channels of an image, each at a level of its own.
+            axes = self._rng.integers(1, 3) if len(shape) > 2 else len(shape) - 1
+            levels = (*shape[:axes], *[1] * (len(shape) - axes))
+            level = choose([-3, 300, 12345]) * self._rng.uniform(0.5, 1, levels)
+            x = np.where(self._rng.random(levels) < 0.8, level, x)
+        elif self.kind in ("nan", "infinite") and x.size:
+            # Few, so that most results stay finite, and a kernel that spreads them shows.
+            places = self._rng.integers(x.size, size=self._rng.integers(1, 4))
+            x.flat[places] = choose([np.nan] if self.kind == "nan" else [np.inf, -np.inf], 3)
         return self._typed(x)
 
     def weight(self, *shape: int) -> Array:
@@ -56,11 +71,45 @@ class ValueSource:
         hidden = self.kind in ("one-hot", "zero-weights", "subnormal")
         return self._typed(np.zeros(shape) if hidden else self._common(shape))
 
-    def mask(self, *shape: int) -> Array:
-        """0 and -inf, to add to scores. Every row keeps at least one element."""
-        kept = self._rng.random(shape) < self._rng.choice([0.1, 0.5, 0.9])
-        kept |= self._one_hot((prod(shape[:-1]), shape[-1])).reshape(shape) > 0
-        return self._typed(np.where(kept, 0, -np.inf))
+    def mask(self, rows: int, length: int) -> Array:
+        """0 and -inf, to add to scores."""
+        return self._typed(np.where(self.kept(rows, length), 0, -np.inf))
+
+    def kept(self, rows: int, length: int) -> Array:
+        """What a mask leaves. Only `empty-rows` has rows with nothing."""
+        rng, places = self._rng, np.arange(length)
+        kind = self.kind if self.kind in MASKS else rng.choice(MASKS[:4])
+        # As with a cache of keys, the last query sees them all.
+        last = np.minimum(np.arange(rows) + max(length - rows, 0), length - 1)[:, None]
+        if kind == "causal":
+            return np.asarray(places <= last)
+        if kind == "windowed":
+            return np.asarray((places <= last) & (places >= last - rng.integers(length // 8 + 1)))
+        if kind == "left-padded":
+            return np.tile(places >= rng.integers(length // 2, length), (rows, 1))
+        kept = rng.random((rows, length)) < rng.choice([0.1, 0.5, 0.9])
+        kept |= self._one_hot((rows, length)) > 0
+        if kind == "empty-rows":
+            kept[: rng.integers(rows // 2 + 1) + 1] = False
+        return kept
+
+    def integers(self, dtype: np.dtype[Any], *shape: int, small: bool) -> Array:
+        """From the whole range of the type, or from its ends alone, or near zero."""
+        rng = self._rng
+        if dtype.kind == "b":
+            return np.asarray(rng.random(shape) < 0.5)
+        low, high = int(ml_dtypes.iinfo(dtype).min), int(ml_dtypes.iinfo(dtype).max)
+        wide = np.int64 if low else np.uint64
+        way = "small" if small else rng.choice(["whole", "whole", "ends", "small"])
+        if way == "ends":
+            ends = np.array([low, low, high, high, low + 1, high // 2 + 1, 0], wide)
+            return np.asarray(rng.choice(ends, shape)).astype(dtype)
+        if way == "small":
+            low, high = max(low, -3), min(high, 3)
+        return np.asarray(rng.integers(low, high, shape, wide, endpoint=True)).astype(dtype)
+
+    def seed(self) -> int:
+        return int(self._rng.integers(1 << 16))
 
     def _common(self, shape: tuple[int, ...]) -> Array:
         rng = self._rng

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from softfloat.formats import F32
 from softfloat.protocol import Array, Engine, Tensor
 
 from ...execution.executor import Inputs, Step, Values
@@ -16,6 +17,7 @@ from ...operators.traits import Trait
 from ..kernel_model import KernelModel
 from .bounded import Bounded, finite_size
 from .engine import BoundsEngine
+from .scores import RoundedScoresEngine
 
 # Horner's rule on Keys' cubic rounds partial results of up to 4.5, and multiplies them by up to 4.
 # That costs each outer weight 32 units, and each inner one 8.
@@ -46,12 +48,15 @@ def derive(plan: Plan, feeds: Mapping[str, Array], model: KernelModel) -> GraphB
 
 
 def engine_for(model: KernelModel, steps: Iterable[Step]) -> BoundsEngine:
-    return BoundsEngine(model, rescaled=any(Trait.SCALES in step.traits for step in steps))
+    kind = BoundsEngine if model.scores == F32 else RoundedScoresEngine
+    return kind(model, rescaled=any(Trait.SCALES in step.traits for step in steps))
 
 
 def bounded_step(step: Step, engine: Engine, inputs: Inputs, scope: Scope) -> Values:
     """`step.run`, with room for the algorithms that kernels use in place of its recipe."""
     assert isinstance(engine, BoundsEngine)
+    if isinstance(engine, RoundedScoresEngine):
+        engine.begin(step)
     outputs = step.run(engine, inputs, scope)
     for name, y in outputs.items():
         if isinstance(y, Tensor) and step.traits & (Trait.RUNNING_SUM | Trait.CUBIC_SAMPLING):

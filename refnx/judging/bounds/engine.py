@@ -11,7 +11,7 @@ from softfloat.protocol import Array, Tensor
 from ...graph.values import DTYPE_OF
 from ..kernel_model import KernelModel, Order
 from . import arithmetic, functions, sums, winograd
-from .bounded import Bounded, chosen, finite_size
+from .bounded import Bounded, chosen, finite_size, fits
 from .precision import Precision, precision_of, spacing
 
 ROUNDINGS = {"floor": np.floor, "ceil": np.ceil, "round": np.rint}
@@ -116,25 +116,26 @@ class BoundsEngine:
 
     def matmul(self, a: Tensor, b: Tensor, bias: Tensor, depth_axes: int) -> Tensor:
         precision, usual = self.sums(a.format), self.model.order != Order.ANY
-        records = np.empty(bias.shape, bias.data.dtype)
+        batch, depth = a.shape[:-2], a.shape[-1]
+        left = self._factor(a, len(batch), a.shape[-2:])
+        right = self._factor(b, len(batch), (depth, bias.shape[-1]))
+        addend = Bounded.of(bias.data)
+        result = sums.matmul(left, right, addend, precision, self.rescaled, usual)
         image = winograd.image_of(b, depth_axes) if self.model.winograd else None
-        for item in np.ndindex(a.shape[:-2]):
-            left = self._factor(a[item], a.shape[-2:])
-            right = self._factor(b[item], (a.shape[-1], bias.shape[-1]))
-            addend = Bounded.of(bias.data[item])
-            result = sums.matmul(left, right, addend, precision, self.rescaled, usual)
-            if image is not None:
+        if image is not None:
+            records = result.records()
+            for item in np.ndindex(batch):
                 x, weight = image[item], a.data[item].reshape(a.shape[-2], -1, 3, 3)
-                result = winograd.with_added_error(
-                    result, Bounded.of(x), Bounded.of(weight), self.model.winograd, precision,
+                records[item] = winograd.with_added_error(
+                    *map(Bounded.of, (records[item], x, weight)), self.model.winograd, precision,
                     self.factors(a.format),
-                )  # fmt: skip
-            if self.model.steps != F32:
-                # The product may be rounded before its bias is added.
-                unbiased = finite_size(result.value - addend.value) * (addend.value != 0)
-                result = result.plus(self.steps(a.format).unit * unbiased)
-            records[item] = self._stored(result, precision, a.format).data
-        return Tensor(self, a.format, records)
+                ).records()  # fmt: skip
+            result = Bounded.of(records)
+        if self.model.steps != F32:
+            # The product may be rounded before its bias is added.
+            unbiased = finite_size(result.value - addend.value) * (addend.value != 0)
+            result = result.plus(self.steps(a.format).unit * unbiased)
+        return self._stored(result, precision, a.format)
 
     def held_as(self, x: Tensor, format: Format) -> Tensor:
         """For a kernel that may have read `x` rounded to `format`, or unrounded if that's wider."""
@@ -169,15 +170,19 @@ class BoundsEngine:
         far = (x.likely > 0) & ~(high - low <= 1)
         return chosen(far, Bounded(function(x.value)).plus(x.likely + 1), Bounded(value))
 
-    def _factor(self, x: Tensor, shape: tuple[int, ...]) -> Bounded:
-        parts = Bounded.of(x.data)
+    def _factor(self, x: Tensor, batch_axes: int, matrix: tuple[int, ...]) -> Bounded:
+        """One that is broadcast along the batch is read once."""
+        once = tuple(slice(None if stride else 1) for stride in x.data.strides[:batch_axes])
+        parts = Bounded.of(x.data[once])
+        shape = (*parts.value.shape[:batch_axes], *matrix)
         fields = parts[:4] if parts.worst.any() else parts[:1]
         factor = Bounded(*(np.ascontiguousarray(field).reshape(shape) for field in fields))
         precision = self.factors(x.format)
         if precision.format == x.format:
             return factor
         # Tensor cores cut their operands toward zero, which can lose two units.
-        return chosen(factor.stored(precision).worst == 0, factor, factor.rounded(precision, 2))
+        kept = (factor.worst == 0) & fits(factor.value, precision)
+        return factor if kept.all() else chosen(kept, factor, factor.rounded(precision, 2))
 
     def _stored(self, result: Bounded, working: Precision, format: Format) -> Tensor:
         """A result in the working precision, as `format` holds it."""

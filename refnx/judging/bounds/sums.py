@@ -1,6 +1,7 @@
 """Bounds of sums and dot products, in any order, with or without FMA."""
 
 from functools import reduce
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,8 @@ from .arithmetic import overtaking
 from .bounded import Bounded, chosen, finite_size, fits, grain
 from .precision import Precision
 
-# How many terms of a matrix product are examined for systematic rounding.
-_SAMPLED_TERMS = 1 << 16
+# How many terms of a matrix product are examined for systematic rounding, and of a whole batch.
+_SAMPLED_TERMS, _BATCH_TERMS = 1 << 16, 1 << 19
 # Into how many runs of terms, and into how many interleaved lanes, a usual order may split a sum.
 _RUNS, _LANES = 16, (9, 16)
 
@@ -46,7 +47,7 @@ def row_maximum(x: Bounded) -> Bounded:
 def matmul(
     a: Bounded, b: Bounded, bias: Bounded, precision: Precision, rescaled: bool, usual_order: bool
 ) -> Bounded:
-    """a [M, K] times b [K, N] plus bias [M, N].
+    """a [..., M, K] times b [..., K, N] plus bias [..., M, N]. The factors' batches broadcast.
 
     With `rescaled`, a kernel may have multiplied each factor by a scale that comes later.
     """
@@ -54,7 +55,7 @@ def matmul(
     products = size_a @ size_b
     inherited = _inherited(a, b, bias, size_a, size_b)
     live_a, live_b = size_a + a.worst > 0, size_b + b.worst > 0
-    terms = np.minimum(live_a.sum(1, keepdims=True), live_b.sum(0, keepdims=True))
+    terms = np.minimum(live_a.sum(-1, keepdims=True), live_b.sum(-2, keepdims=True))
     terms = terms * (products + inherited.worst > 0)
     additions = np.maximum(terms + (size_bias > 0) - 1, 0)
     peak = likely_peak = _peak(products + size_bias, inherited.value)
@@ -77,16 +78,16 @@ def matmul(
         terms,
     )
     result = _summed(multiplied, peak, additions, precision, likely_peak)
-    share: Any = _systematic_share(a.value, b.value, likely_peak, precision)
+    share = _systematic_share(a.value, b.value, likely_peak, precision)
     share = share * np.where(likely_peak < peak, likely_peak / peak, 1)
     # The bias and any scale are the same for many outputs, and so can be their rounding.
     steady = precision.unit * (peak * (size_bias > 0) + 2 * rescaled * products) * (terms > 0)
     result = result._replace(bias=result.bias + steady + share * (result.worst - inherited.worst))
 
     # The first few terms nearly always show that no sum can be exact.
-    fine = grain(a.value[:, :8], 1) * grain(b.value[:8], 0)
+    fine = grain(a.value[..., :8], -1) * grain(b.value[..., :8, :], -2)
     if (peak * precision.unit <= fine).any():
-        fine = grain(a.value, 1) * grain(b.value, 0)
+        fine = grain(a.value, -1) * grain(b.value, -2)
         fine = np.minimum(fine, grain(bias.value[..., None], -1)[..., 0])
     short = (peak * precision.unit <= fine) & _in_range(peak, fine, precision)
     lone = (additions == 0) & fits(inherited.value, precision)
@@ -98,7 +99,7 @@ def _inherited(a: Bounded, b: Bounded, bias: Bounded, size_a: Array, size_b: Arr
     value = a.value @ b.value + bias.value
     if not (np.isfinite(a.value).all() and np.isfinite(b.value).all()):
         # BLAS may skip a zero that meets an infinity.
-        value = np.einsum("mk,kn->mn", a.value, b.value) + bias.value
+        value = np.einsum("...mk,...kn->...mn", a.value, b.value) + bias.value
     worst, steady, variance = np.zeros_like(value) + bias.worst, bias.shared().bias, 0.0
     if np.any(a.worst):
         worst, steady = worst + a.worst @ size_b, steady + a.bias @ size_b
@@ -118,10 +119,11 @@ def _peak(sizes: Any, value: Any) -> Any:
 
 def _usual_peak(a: Array, b: Array) -> Any:
     """`_peak` over whole runs or lanes of terms, with room for the wandering within one."""
-    step = max(-(-len(b) // _RUNS), 1)
-    splits = [[slice(start, start + step) for start in range(0, len(b), step)]]
+    depth = a.shape[-1]
+    step = max(-(-depth // _RUNS), 1)
+    splits = [[slice(start, start + step) for start in range(0, depth, step)]]
     splits += [[slice(lane, None, lanes) for lane in range(lanes)] for lanes in _LANES]
-    sizes = [sum(np.abs(a[:, part].copy() @ b[part]) for part in split) for split in splits]
+    sizes = [sum(np.abs(a[..., k].copy() @ b[..., k, :]) for k in split) for split in splits]
     return _peak(reduce(np.maximum, sizes), a @ b) + np.sqrt(a**2 @ b**2) / 2
 
 
@@ -159,17 +161,19 @@ def _losses(terms: Array, peak: Any, precision: Precision) -> Array:
     return np.stack([loss.sum(-1, keepdims=True) for loss in losses])
 
 
-def _systematic_share(a: Array, b: Array, peak: Array, precision: Precision) -> float:
-    """How much of the worst case the losses of a sample of outputs reach, beyond chance."""
-    depth = a.shape[1]
+def _systematic_share(a: Array, b: Array, peak: Array, precision: Precision) -> Any:
+    """For each matrix, how much of the worst case a sample's losses reach, beyond chance."""
+    depth, outputs = a.shape[-1], prod(peak.shape[-2:])
     if not peak.size or not depth:
         return 0.0
-    count = min(peak.size, max(_SAMPLED_TERMS // depth, 16))
-    sample = np.random.default_rng(0).choice(peak.size, count, replace=False)
-    rows, columns = np.unravel_index(sample, peak.shape)
-    terms, top = a[rows] * b.T[columns], peak[rows, columns][:, None]
+    budget = min(_SAMPLED_TERMS, _BATCH_TERMS * outputs // peak.size)
+    count = min(outputs, max(budget // depth, 16))
+    sample = np.random.default_rng(0).choice(outputs, count, replace=False)
+    rows, columns = np.unravel_index(sample, peak.shape[-2:])
+    terms, top = a[..., rows, :] * b.mT[..., columns, :], peak[..., rows, columns, None]
     losses = np.nan_to_num(_losses(terms, top, precision) / (precision.unit * top))
     outward = losses * np.sign(np.nan_to_num(terms).sum(-1, keepdims=True))
-    common = np.abs([losses.mean(1), outward.mean(1)]).max()
+    common = np.abs([x.mean(-2, keepdims=True) for x in (losses, outward)]).max((0, 1))
+    single = np.abs(losses).max(0).max(-2, keepdims=True) - 2 * np.sqrt(depth)
     # Doubled, since the sample stands for outputs that it did not see.
-    return float(min(2 * max(common, np.abs(losses).max() - 2 * np.sqrt(depth)) / depth, 1))
+    return np.minimum(2 * np.maximum(common, single) / depth, 1)
