@@ -126,12 +126,12 @@ class OnnxRuntime(CompilingRunner):
         self._placement = self._placement or placement
         if not self._adapter:
             return
-        if not placement[self._provider]:
+        if not (placement[self._provider] or self.is_part):
             raise RefnxError(f"{self._provider} takes none of its nodes")
         left = [node for node in nodes if node.provider != self._provider]
         names = dict.fromkeys(node.name or node.op for node in left)
         # The run with its tensors exposed mostly leaves the same ones again.
-        if names.keys() - self._on_cpu.keys():
+        if names.keys() - self._on_cpu.keys() and not self.is_part:
             kinds = listed(sorted({node.op for node in left}))
             text = "%s leaves %d of %d nodes to the CPU: %s"
             log.warning(text, self.spec, len(left), len(nodes), kinds)

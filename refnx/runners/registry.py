@@ -11,7 +11,8 @@ from ..frontends.graph_builder import Builder
 from ..frontends.sources import ModelSource, load_model
 from ..graph.ir import Port
 from .adapters import adapters
-from .base import Runner, RunnerSpec
+from .base import CompilingRunner, Runner, RunnerSpec
+from .failing_nodes import FailureFinder
 from .fast import Fast
 from .onnx_runtime import OnnxRuntime
 from .open_vino import OpenVino
@@ -46,6 +47,12 @@ def open_runner(on: str, model: ModelSource, *, threads: int | None = None) -> R
     check_threads(threads)
     with about(f"runner {spec}"):
         return RUNNERS[spec.name][0](spec, loaded, threads)
+
+
+def open_searching(on: str, model: ModelSource, threads: int | None, *, skip: bool) -> Runner:
+    """As `open_runner`, but a failure names its node, or with `skip` is left to the reference."""
+    runner = open_runner(on, model, threads=threads)
+    return FailureFinder(runner, skip=skip) if isinstance(runner, CompilingRunner) else runner
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,8 @@ _NOISE = (
     r"(?:Exception from|Check '[^']*' failed at) \S+:\d+: ",
 )
 _CONVERT = "`refnx convert MODEL --out NEW.onnx` writes it with the oldest"
-_REWORDED = {
+# About the file as a whole.
+_TOO_NEW = {
     r"Unsupported model IR version: (\d+), max supported IR version: (\d+)": (
         "its file has IR version {0}, and this ONNX Runtime loads up to {1}. "
         f"{_CONVERT} that fits its opset"
@@ -29,13 +30,15 @@ _REWORDED = {
         "it has opset {0}, and this ONNX Runtime loads up to {1}. Export it with opset {1} or "
         f"lower. If its operators have not changed since then, {_CONVERT} opset that has them"
     ),
-    r"Could not find an implementation for (\w+)\((\d+)\) node with name '(.*)'": (
-        "it has no kernel for the types of node '{2}' ({0}, version {1})"
-    ),
 }
+_NO_KERNEL = r"Could not find an implementation for (\w+)\((\d+)\) node with name ('.*')"
 _WHILE_RUNNING = (
     r"Non-zero status code returned while running (\S+) node\. Name:('.*?') Status \w+:"
 )
+
+
+class RuntimeFailure(RefnxError):
+    """The runtime itself has failed, perhaps on a single node."""
 
 
 @contextmanager
@@ -44,14 +47,15 @@ def runtime_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise RefnxError(printable(in_plain_words(str(error)) or type(error).__name__)) from error
+        text = " ".join(str(error)[: 8 * _LONGEST].split())
+        for pattern, wording in _TOO_NEW.items():
+            if found := re.search(pattern, text):
+                raise RefnxError(wording.format(*found.groups())) from error
+        raise RuntimeFailure(printable(_plain(text) or type(error).__name__)) from error
 
 
-def in_plain_words(message: str) -> str:
-    text = " ".join(message[: 8 * _LONGEST].split())
-    for pattern, wording in _REWORDED.items():
-        if found := re.search(pattern, text):
-            return wording.format(*found.groups())
+def _plain(text: str) -> str:
+    text = re.sub(_NO_KERNEL, r"it has no kernel for the types of node \3 (\1, version \2)", text)
     text = re.sub(_WHILE_RUNNING, r"node \2 (\1):", text)
     for noise in _NOISE:
         text = re.sub(noise, "", text)

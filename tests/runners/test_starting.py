@@ -11,7 +11,7 @@ from refnx import RefnxError
 from refnx.frontends.onnx_writer import to_message
 from refnx.frontends.sources import load_model
 from refnx.runners import onnx_runtime
-from refnx.runners.runtime_messages import in_plain_words
+from refnx.runners.runtime_messages import runtime_errors
 from tests.support.fake_ort import CUDA, DML, FakeOrt, gpu
 from tests.support.models import f32, model_of
 
@@ -93,7 +93,9 @@ def test_its_threads_keep_to_a_container_s_quota(ort, run, monkeypatch):
     ],
 )
 def test_errors_lose_only_what_is_for_the_runtime_s_developers(raw, plain):
-    assert in_plain_words(raw) == plain
+    with pytest.raises(RefnxError) as raised, runtime_errors():
+        raise RuntimeError(raw)
+    assert str(raised.value) == plain
 
 
 @pytest.mark.parametrize(
