@@ -83,7 +83,7 @@ class Bisection:
                 )
         self._exposed = list(search.audit.dump.tensors)
         self._conclude(search)
-        return in_memory(dict(search.audit.dump.held), plain.record)
+        return in_memory(dict(search.audit.dump.held), search.audit.dump.record)
 
     def _advance(self, search: _Search) -> bool:
         """One more run, if there is a cut left to try."""
@@ -111,7 +111,10 @@ class Bisection:
         return True
 
     def _run(self, feeds: Mapping[str, Array], exposed: Collection[str], like: Dump) -> Dump:
-        return in_memory(self._runner.run(feeds, expose=exposed), like.record)
+        tensors = self._runner.run(feeds, expose=exposed)
+        # Exposing a tensor may make the runner fail on another node.
+        skipped = self._runner.record().get("skipped")
+        return in_memory(tensors, {**like.record, "skipped": skipped} if skipped else like.record)
 
     def _audited(
         self, feeds: Mapping[str, Array], dump: Dump, only: Collection[str] | None

@@ -10,6 +10,7 @@ from softfloat.formats import F32
 from softfloat.protocol import Array
 
 from ..engines.native import NativeEngine
+from ..errors import printable
 from ..execution.executor import Step
 from ..execution.plan import Plan
 from ..graph.ir import Node
@@ -144,7 +145,11 @@ class GraphAudit:
 
     def _judge(self, region: Region) -> None:
         steps = list(region.steps)
-        if not self.walk.cut_off.isdisjoint(steps):
+        skipped = self.dump.record.get("skipped")
+        if isinstance(skipped, dict) and region.target in skipped:
+            reason = printable(skipped[region.target])
+            finding = Finding("unjudged", f"The runner fails on it: {reason}")
+        elif not self.walk.cut_off.isdisjoint(steps):
             finding = Finding(
                 "unjudged", "Its inputs do not fit it, since an earlier shape is wrong."
             )

@@ -20,7 +20,7 @@ from ..reports.files import require_writable, write_reports
 from ..reports.report import AuditReport
 from ..runners.base import Runner
 from ..runners.capture import capture
-from ..runners.registry import open_runner
+from ..runners.registry import open_searching
 from .baseline import open_baseline
 from .bisection import Bisection
 from .dumps import Dump, in_memory
@@ -54,6 +54,7 @@ def run_audit(
     dims: Mapping[str, int] | None = None,
     keep: str = "all",
     bisect: bool = False,
+    skip_failing: bool = False,
     baseline: ModelSource | None = None,
     budget: float | None = None,
     threads: int | None = None,
@@ -75,6 +76,7 @@ def run_audit(
         keep: With `"outputs"`, the runner exposes no intermediate tensors.
         bisect: Audit the runner's plain run, and narrow a bad region down by further runs that
             each expose a few tensors.
+        skip_failing: Leave the nodes that the runner fails on unjudged, and audit the rest.
         baseline: The f32 original, to show what the conversion loses, and where.
         budget: The relative L2 error that the outputs may have against the baseline, or without
             one against the reference. The report says whether they are `over_budget`.
@@ -94,6 +96,8 @@ def run_audit(
         raise RefnxError("keep is for a runner; a dump is audited with all that it holds")
     if bisect and on is None:
         raise RefnxError("bisect runs the model again, so it needs a runner in place of outputs")
+    if skip_failing and on is None:
+        raise RefnxError("skip_failing is for a runner; a dump records what its run skipped")
     if names is not None and outputs is None:
         raise RefnxError("names is for a dump; a runner gives the model's own")
     require_writable(json=json, html=html, sources=(model, baseline, inputs, outputs, names))
@@ -106,7 +110,9 @@ def run_audit(
     with np.errstate(all="ignore"), ExitStack() as stack:
         if outputs is None:
             pending = samples(loaded, inputs, seed, dims or {})
-            runner = stack.enter_context(open_runner(str(on), loaded, threads=threads))
+            runner = stack.enter_context(
+                open_searching(str(on), loaded, threads, skip=skip_failing)
+            )
             runs = _made(runner, pending, expose=expose and not bisect)
             bisection = Bisection(runner, plan, threads) if bisect else None
         else:

@@ -51,6 +51,7 @@ def parser() -> ArgumentParser:
     _threads(run)
     run.add_argument("--plan", action="store_true", help="print the fast runner's plan")
     _keep(run)
+    _skip_failing(run)
     run.add_argument("--out", required=True, metavar="DIR", help="a new folder, or an earlier dump")
 
     audit = command("audit", "find which node of a run is wrong, and why")
@@ -65,6 +66,7 @@ def parser() -> ArgumentParser:
     audit.add_argument("--bisect", action="store_true", help=text)
     text = "with --on, outputs audits the run as it is in use, with nothing exposed (default: all)"
     audit.add_argument("--keep", choices=["outputs", "all"], default="all", help=text)
+    _skip_failing(audit)
     audit.add_argument("--baseline", metavar="M", help="the model that this one was converted from")
     text = "exit with status 1 if an output's relative L2 error is larger, against any baseline"
     audit.add_argument("--budget", type=float, metavar="REL_L2", help=text)
@@ -87,8 +89,8 @@ def parser() -> ArgumentParser:
     _reports(forecast)
     _threads(forecast)
 
-    convert = command("convert", "write an FFW model or a built-in as ONNX")
-    convert.add_argument("model", metavar="MODEL", help="an FFW2 or FFW3 file, or a built-in")
+    convert = command("convert", "write a model as ONNX, with the oldest versions that fit")
+    convert.add_argument("model", metavar="MODEL", help="an FFW or ONNX file, or a built-in")
     convert.add_argument("--out", required=True, metavar="M.onnx", help="weights go in M.onnx.data")
 
     vit = command("vit", "write the backbone of ViTPose, HMR2 or WiLoR as ONNX")
@@ -136,6 +138,11 @@ def _threads(sub: ArgumentParser) -> None:
 def _keep(sub: ArgumentParser) -> None:
     text = "all also stores every intermediate tensor (default: outputs)"
     sub.add_argument("--keep", choices=["outputs", "all"], default="outputs", help=text)
+
+
+def _skip_failing(sub: ArgumentParser) -> None:
+    text = "leave the nodes that the runner fails on to the reference, and run the rest"
+    sub.add_argument("--skip-failing", action="store_true", help=text)
 
 
 def _reports(sub: ArgumentParser) -> None:

@@ -2,8 +2,8 @@
 
 import tempfile
 from abc import abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -12,7 +12,7 @@ import numpy as np
 
 from softfloat.protocol import Array
 
-from ..errors import RefnxError, about, printable
+from ..errors import RefnxError, about
 from ..frontends.onnx_writer import write_model
 from ..graph.ir import Model, Port
 from ..graph.values import DTYPES
@@ -36,6 +36,9 @@ class RunnerSpec:
 
 class Runner(AbstractContextManager["Runner"]):
     """One model on one device. Use it in a `with`, which frees the device and temporary files."""
+
+    # Whether its model is a part of the user's, which may well have no work for a GPU.
+    is_part = False
 
     def __init__(self, spec: RunnerSpec, model: Model, threads: int | None) -> None:
         self.spec, self.model, self.threads = spec, model, threads
@@ -110,13 +113,3 @@ class CompilingRunner(Runner):
         exposed = replace(graph, outputs=(*graph.outputs, *map(Port, extra)))
         write_model(replace(self.model, graph=exposed), path, sync=False)
         return path
-
-
-@contextmanager
-def runtime_errors() -> Iterator[None]:
-    """Around a runtime's own calls alone. Its errors share no base class, and span many lines."""
-    try:
-        yield
-    except Exception as error:
-        text = " ".join(str(error).split()) or type(error).__name__
-        raise RefnxError(printable(text[:1000])) from error

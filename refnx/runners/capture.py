@@ -23,7 +23,7 @@ from ..operators.registry import traits_of
 from ..operators.traits import Trait
 from ..storage.golden_folders import Writer
 from .base import Runner
-from .registry import open_runner
+from .registry import open_searching
 
 # Undoing a fusion reorders f32 sums, which moves the outputs by a few times 1e-7. One more
 # rounding to f16 moves them by 1e-4.
@@ -47,6 +47,7 @@ def run(
     dims: Mapping[str, int] | None = None,
     threads: int | None = None,
     keep: str = "outputs",
+    skip_failing: bool = False,
 ) -> StoredRun:
     """Run a model on the fast path or another runtime, and store its tensors as a dump.
 
@@ -56,6 +57,7 @@ def run(
         on: `fast`, `cpu`, `cuda`, `directml`, `webgpu` or `openvino`, with any options, as in
             `directml:1`.
         keep: `outputs`, or `all` for a second run that exposes the intermediate tensors.
+        skip_failing: Leave the nodes that the runtime fails on to the reference, and run the rest.
 
     Returns:
         The dump's `folder`, and `records` of how each sample was run.
@@ -72,7 +74,7 @@ def run(
     pending, model_sha256 = samples(loaded, inputs, seed, dims), cache(loaded.sha256)
     with (
         Writer(folder, len(pending), kind="dump") as writer,
-        open_runner(on, loaded, threads=threads) as runner,
+        open_searching(on, loaded, threads, skip=skip_failing) as runner,
     ):
         for index, load in enumerate(pending):
             with about_sample(index, len(pending)):
@@ -123,6 +125,11 @@ def warnings_of(record: Mapping[str, Any]) -> list[str]:
         found.append(
             f"The dump contradicts itself: {listed(names, 3)} is not finite, but a later node "
             "read finite values."
+        )
+    if isinstance(skipped := record.get("skipped"), dict) and skipped:
+        found.append(
+            f"The runner fails on the nodes that make {listed(skipped, 3)}. The reference stood "
+            "in for them, and the rest ran in parts, with no fusion across those nodes."
         )
     return found
 
