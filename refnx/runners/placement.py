@@ -28,7 +28,7 @@ class Placed(NamedTuple):
 
 def recorded(session: Any) -> Counter[Placed]:
     with runtime_errors():
-        parts = getattr(session, "get_provider_graph_assignment_info", list)()
+        parts: list[Any] = getattr(session, "get_provider_graph_assignment_info", list)()
         return Counter(
             Placed(part.ep_name, node.op_type, node.name)
             for part in parts
