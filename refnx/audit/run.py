@@ -15,6 +15,7 @@ from ..execution.plan import Plan
 from ..frontends.sources import ModelSource, load_model
 from ..graph.ir import Model
 from ..inputs.samples import InputSource, Sample, samples
+from ..inputs.unsuitable_inputs import about_seeded
 from ..reports.content import Content
 from ..reports.files import require_writable, write_reports
 from ..reports.report import AuditReport
@@ -127,7 +128,8 @@ def run_audit(
                 match_values(Walk(plan, sample.feeds, dump, NativeEngine(threads=threads)))
                 dump.require_computed(plan.graph)
             audit = GraphAudit(plan, sample.feeds, dump, threads)
-            content = sample_report(loaded, audit, original, share)
+            with about_seeded(loaded, sample):
+                content = sample_report(loaded, audit, original, share)
             require_same_sizes(loaded, audit.walk, seeded=sample.seed is not None)
             content = with_regions(content, audit, bisection.unsplit if bisection else None)
             if on is None:
@@ -148,7 +150,9 @@ def _made(
 ) -> Iterator[_Run]:
     for load in pending:
         sample = load()
-        yield _Run(sample, in_memory(*capture(runner, sample.feeds, expose=expose)), len(pending))
+        with about_seeded(runner.model, sample):
+            dump = in_memory(*capture(runner, sample.feeds, expose=expose))
+        yield _Run(sample, dump, len(pending))
 
 
 def _read(

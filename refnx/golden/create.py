@@ -19,6 +19,7 @@ from ..frontends.sources import ModelSource, load_model, location
 from ..graph.ir import Graph, Port
 from ..graph.values import TENSORS, to_array
 from ..inputs.samples import InputSource, about_sample, samples
+from ..inputs.unsuitable_inputs import about_seeded
 from ..operators.corrections import numerics
 from ..storage.golden_folders import Writer
 from ..storage.manifest import joint_digest
@@ -79,8 +80,9 @@ def write_golden(
                 sample = load()
                 for name, array in sample.feeds.items():
                     writer.add(name, "input", array, sample.rules.get(name))
-                for name, array in results(plan, running, sample.feeds, wanted, report, seed):
-                    writer.add(name, "output" if name in outputs else "intermediate", array)
+                with about_seeded(loaded, sample):
+                    for name, array in results(plan, running, sample.feeds, wanted, report, seed):
+                        writer.add(name, "output" if name in outputs else "intermediate", array)
                 if lacking := sorted(outputs - set(writer.tensors)):
                     raise RefnxError(f"a golden holds only tensors, and {listed(lacking)} is not")
             writer.commit(

@@ -69,3 +69,29 @@ def test_a_shape_is_that_of_the_declared_output_and_its_golden_verifies(tmp_path
 def test_a_damaged_list_is_refused(values):
     with pytest.raises(RefnxError):
         seeded.draw({"kind": "list", "values": values}, 0, "x", (2,), np.int64)
+
+
+def computed_shape():
+    """No rule can see through the Add what would suit the Reshape."""
+    nodes = [make_node("Add", ["n", "five"], ["s"]), make_node("Reshape", ["x", "s"], ["y"], "r")]
+    return model_of(nodes, {"x": X, "n": ints(2)}, weights={"five": np.array([5, 5])})
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        refnx.write_golden,
+        lambda model, _: refnx.run_audit(model, on="fast"),
+        lambda model, _: refnx.run_audit(model, outputs={"y": X.reshape(2, 6)}),
+    ],
+    ids=["golden", "audit of a run", "audit of a dump"],
+)
+def test_an_input_that_does_not_suit_its_node_is_asked_for(job, tmp_path):
+    with pytest.raises(RefnxError, match=r"'r' \(Reshape\).* on input 'n', whose .* --inputs"):
+        job(computed_shape(), tmp_path / "out")
+
+
+def test_an_input_that_was_given_is_not_blamed_on_the_seed(tmp_path):
+    with pytest.raises(RefnxError, match="Reshape") as raised:
+        refnx.write_golden(computed_shape(), tmp_path, inputs={"n": ints(2)}, seed=0)
+    assert "seed" not in str(raised.value)
