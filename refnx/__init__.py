@@ -7,6 +7,7 @@ from .errors import InternalError, RefnxError
 
 if TYPE_CHECKING:
     from .audit.run import run_audit
+    from .conformance.run import run_conformance
     from .execution.interpreter import Interpreter
     from .forecast.run import run_forecast
     from .frontends.sources import convert
@@ -27,6 +28,7 @@ __all__ = [
     "export",
     "run",
     "run_audit",
+    "run_conformance",
     "run_forecast",
     "verify",
     "write_golden",
@@ -42,6 +44,7 @@ _HOMES = {
     "run": ".runners.capture",
     "run_forecast": ".forecast.run",
     "run_audit": ".audit.run",
+    "run_conformance": ".conformance.run",
     "verify": ".golden.verify",
     "write_golden": ".golden.create",
 }

@@ -73,9 +73,21 @@ def parser() -> ArgumentParser:
     _threads(audit)
     _reports(audit)
     audit.add_argument("--extract", metavar="DIR", help="write the first bad node as a model")
-    choices = ["precision", "range", "fault", "never"]
-    text = "the mildest verdict that gives exit status 1 (default: precision)"
-    audit.add_argument("--fail-on", choices=choices, default="precision", help=text)
+    _fail_on(audit)
+
+    conformance = command("conformance", "judge every float operator on a runner, with no model")
+    conformance.add_argument("--on", required=True, metavar="RUNNER", help=RUNNERS)
+    text = "ONNX's names, or patterns such as 'Reduce*' (default: all)"
+    conformance.add_argument("--operators", action="extend", nargs="+", metavar="OP", help=text)
+    choices, text = ["f32", "f16", "bf16"], "default: all"
+    conformance.add_argument("--types", action="extend", nargs="+", choices=choices, help=text)
+    _threads(conformance)
+    text = "after which a session of the runner counts as hung (default: 300)"
+    conformance.add_argument("--timeout", type=float, default=300, metavar="SECONDS", help=text)
+    _reports(conformance)
+    text = "for a reproducer of each failure (default: a new folder named after the runner)"
+    conformance.add_argument("--extract", metavar="DIR", help=text)
+    _fail_on(conformance)
 
     forecast = command("forecast", "predict what fp16 will do to a model, and repair it")
     _model_and_inputs(forecast)
@@ -148,6 +160,12 @@ def _skip_failing(sub: ArgumentParser) -> None:
 def _reports(sub: ArgumentParser) -> None:
     sub.add_argument("--json", metavar="F", help="write the report as JSON")
     sub.add_argument("--html", metavar="F", help="write the report as one HTML file")
+
+
+def _fail_on(sub: ArgumentParser) -> None:
+    choices = ["precision", "range", "fault", "never"]
+    text = "the mildest verdict that gives exit status 1 (default: precision)"
+    sub.add_argument("--fail-on", choices=choices, default="precision", help=text)
 
 
 def _dim(text: str) -> tuple[str, int]:

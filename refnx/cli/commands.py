@@ -1,6 +1,8 @@
 """A function for each command. It gets the options as keywords, and returns the exit status."""
 
 import json
+import os
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -101,6 +103,20 @@ def audit(fail_on: str, extract: str | None, **options: Any) -> int:
     # A run of which nothing could be judged must not pass a CI job.
     passing = VERDICTS[1 : VERDICTS.index(fail_on)]
     return int(report.verdict not in passing)
+
+
+def conformance(on: str, fail_on: str, extract: str | None, **options: Any) -> int:
+    stem = f"{parse(on).name}.failures"
+    fresh = (name for n in count(1) if not os.path.lexists(name := stem + f"-{n}" * (n > 1)))
+    with showing_progress() as progress:
+        report = refnx.run_conformance(
+            on, extract=extract or next(fresh), progress=progress, **options
+        )
+    show(report)
+    if fail_on == "never":
+        return 0
+    # An error must not pass a CI job, nor a run in which nothing was supported.
+    return int(report.verdict not in VERDICTS[: VERDICTS.index(fail_on)])
 
 
 def forecast(**options: Any) -> int:
