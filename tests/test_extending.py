@@ -108,10 +108,10 @@ def test_only_pattern_matchers_name_operators():
     """Code that builds a graph, as front ends do, also spells the names of its nodes."""
     assert uses_of_names('SUMS = "Add Sum".split()') == (True, False)
     assert uses_of_names('"Norm" in node.op') == (False, True)
-    offenders = []
+    offenders, builders = [], ("frontends/", "conformance/")
     for path in SOURCE.rglob("*.py"):
         name = path.relative_to(SOURCE).as_posix()
         spells, tests = uses_of_names(path.read_text("utf-8"))
         if not name.startswith(("operators/", "fast/fusion/")):
-            offenders += [name] * (tests or (spells and not name.startswith("frontends/")))
+            offenders += [name] * (tests or (spells and not name.startswith(builders)))
     assert offenders == []
