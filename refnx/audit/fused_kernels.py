@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from ..execution.executor import Step
+from ..judging.quantisation import dequantises, quantises
 from ..operators.traits import Trait
 
 # Enough for a normalisation that is spelled out.
@@ -10,8 +11,13 @@ _MOST_FUSED = 10
 
 
 def fusions(last: Step, producer: Callable[[str], Step | None]) -> Iterator[set[str]]:
-    """The tensors that a kernel may have skipped: those after each earlier tensor."""
+    """The tensors that a kernel may have skipped: those of a quantised group, and those after each
+    earlier tensor."""
     steps, tried = [last], [set[str]()]
+    for group in _quantised_groups(last, producer):
+        if group not in tried:
+            tried.append(group)
+            yield group
     for step in steps:
         for earlier in filter(None, map(producer, step.inputs)):
             fusable = earlier.inputs and Trait.PRODUCT not in earlier.traits
@@ -25,3 +31,20 @@ def fusions(last: Step, producer: Callable[[str], Step | None]) -> Iterator[set[
         if set(reached[1:]) not in tried:
             tried.append(set(reached[1:]))
             yield tried[-1]
+
+
+def _quantised_groups(last: Step, producer: Callable[[str], Step | None]) -> Iterator[set[str]]:
+    """The floats between dequantised integers and `last`, which an integer kernel never holds.
+
+    Each group reaches one node further back than the one before.
+    """
+    hidden, edge, size = set[str](), [last], 1
+    while edge:
+        made = {n: step for each in edge for n in each.inputs if (step := producer(n))}
+        new = {n: step for n, step in made.items() if step.inputs and n not in hidden}
+        edge = [step for step in new.values() if not dequantises(step) and not quantises(step)]
+        if (size := size + len(edge)) > _MOST_FUSED:
+            return
+        hidden = hidden | {name for name, step in new.items() if not quantises(step)}
+        if any(map(dequantises, new.values())):
+            yield hidden

@@ -3,6 +3,7 @@
 It must hold every element within its error bound, and leave no structure that it does not predict.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -32,6 +33,8 @@ _SAMPLES, _BUDGET = ((4, 24), (2, 2), (1, 0)), 1 << 21
 # where elementary functions and the order of sums matter more than the storing of results.
 # Measured on whole models: f32 runtimes use up to 0.13 of that, int8 0.7, and WebGPU's f16 0.8.
 _NARROW_MARGIN, _MARGIN = 4, 16
+# The same for replays with flips at quantisation steps, which have more flips than real runs do.
+_FLIP_MARGIN = 2
 # Where a model's bounds are loose, one element may err this many times as much as those around it
 # (twice the deviations that a bound allows), and one part this many times as much as the others.
 # Both are chosen, and checked against the real runs in the tests.
@@ -103,7 +106,11 @@ class Evidence:
             return check
         sizes = np.abs(self.errors.errors.flat[self.places])
         # Winograd's are measured on a replay, tile by tile, and so hold single elements tightly.
-        loose = not tight and not model.winograd
+        # So do those of a fused formula in f32, whose polynomials err most at a few inputs.
+        formula = (
+            region and not region.narrow and region.count(Trait.ELEMENTWISE) == len(region.steps)
+        )
+        loose = not tight and not model.winograd and not formula
         outliers = np.nan_to_num(sizes / self.outlier_limits()).max(initial=0) if loose else 0.0
         doubted = (f for f in self.fits if not tight or (f.whole and not self.shares_inputs))
         failed = {*check.fits, *(f for f in doubted if not self._within_scatter(f, predicted))}
@@ -139,6 +146,19 @@ class Evidence:
         places = errors.suspects(1)
         outlier = np.abs(errors.errors.flat[places]) > self._outlier_limits(places)
         return bool(outlier.any()) or not all(self._within_scatter(f, predicted) for f in self.fits)
+
+    def like_replays(self, results: Sequence[Array]) -> Check:
+        """Against correct runs whose errors no bound follows, since they came by whole steps."""
+        ours = self.errors
+        theirs = [ElementErrors(self.region.expected, x, lenient=True) for x in results]
+        margin = _FLIP_MARGIN * (1 + DEVIATIONS / np.sqrt(ours.errors.size))
+        limit = margin * max(each.relative for each in theirs)
+        largest = 2 * margin * max(np.abs(each.errors).max() for each in theirs)
+        if not 0 < limit < np.inf:
+            return Check(np.inf, None, [])
+        used = max(ours.relative / limit, np.abs(ours.errors).max() / largest)
+        self.largest_error = float(largest + np.abs(ours.errors).max())
+        return Check(float(used), float(limit), [])
 
     def ulps(self) -> tuple[float, float]:
         """The root mean square and the largest error, in ULPs of the larger of an element and the

@@ -15,9 +15,11 @@ from .evidence import CLOSE, Check, Evidence
 from .finding import Finding
 from .fits import FEWEST
 from .habits import HABITS, Habit, fused_kernels, shows_tiles
+from .integer_kernels import integer_kernels
 from .integers import judge_integers
 from .kernel_model import SHORT_NAMES, KernelModel
 from .metrics import norm
+from .quantisation import flipped_replays
 from .region import Region
 from .replay import ReplayEngine, replay
 
@@ -35,7 +37,7 @@ def judge(region: Region, wider: Callable[[], Iterable[Region]] = tuple) -> Find
     if not region.expected.size:
         return Finding("ok", error=0.0)
     if not region.format:
-        return judge_integers(region)
+        return judge_integers(region, wider)
     evidence = Evidence(region)
     finding = next(_ladder(evidence, wider))
     limit = finding.limit or evidence.correct.limit
@@ -54,9 +56,11 @@ def _ladder(evidence: Evidence, wider: Callable[[], Iterable[Region]]) -> Iterat
         yield _ok(evidence, correct)
     if not evidence.weak:
         yield from _habits(evidence, (each for habit in HABITS for each in habit(evidence)))
+        yield from _habits(evidence, integer_kernels(evidence, wider()))
     yield from _confirmed(evidence, (cause for cause in CAUSES if cause not in first))
     if not evidence.weak:
         yield from _habits(evidence, fused_kernels(evidence, wider()))
+    yield from _flips(evidence)
     yield from _declared_storage(evidence, wider)
     yield from _unconfirmed(evidence)
     if correct.used <= 1 and not correct.fits:
@@ -84,7 +88,8 @@ def _confirmed(evidence: Evidence, causes: Iterable[Cause]) -> Iterator[Finding]
     found: list[tuple[float, Hypothesis, bool]] = []
     for hypothesis in (each for cause in causes for each in cause(evidence.region)):
         engine = ReplayEngine(hypothesis.model, evidence.region.threads)
-        if (left := evidence.share_left(engine.run(evidence.region), hypothesis.model)) < CLOSE:
+        result = engine.run(hypothesis.variant or evidence.region)
+        if (left := evidence.share_left(result, hypothesis.model)) < CLOSE:
             found.append((left, hypothesis, engine.overflowed))
     if not found:
         return
@@ -98,6 +103,17 @@ def _confirmed(evidence: Evidence, causes: Iterable[Cause]) -> Iterator[Finding]
         yield replace(_ok(evidence, evidence.correct, detail), match=match)
     names = (name for _, each, overflow in found for name in (each.cause, "overflow" * overflow))
     yield Finding(best.verdict, detail, tuple(dict.fromkeys(filter(None, names))), match)
+
+
+def _flips(evidence: Evidence) -> Iterator[Finding]:
+    """One rounding to integers that goes the other way sets off others in the layers after it."""
+    flipped = flipped_replays(evidence.region) if evidence.weak else None
+    if not flipped or not (check := evidence.like_replays(flipped.results)).passed:
+        return
+    detail = "Flips at quantisation steps can explain it: a replay in which the values next to a"
+    detail += f" threshold round the other way, from {flipped.first} on, errs as much."
+    finding = _ok(evidence, check)
+    yield replace(finding, detail=f"{detail} {finding.detail}".strip(), match="similar")
 
 
 def _declared_storage(

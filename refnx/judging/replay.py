@@ -7,12 +7,14 @@ from math import pi, sqrt
 import numpy as np
 
 from softfloat.formats import F32, TF32, Format
-from softfloat.protocol import Array, Tensor
+from softfloat.protocol import Array, Engine, Tensor
 from softfloat.rounding import Rounding
 from softfloat.tensor_cores import TensorCore
 
 from ..engines.native import NativeEngine
+from ..execution.executor import Inputs, Step, Values
 from ..graph.values import DTYPE_OF, to_array, to_value
+from ..operators.registry import Scope
 from .bounds import winograd
 from .kernel_model import KernelModel, Order
 from .region import Region
@@ -47,8 +49,6 @@ class ReplayEngine(NativeEngine):
         """Where the model cannot run the region, the reference's result, which explains nothing."""
         model = self.model
 
-        self._first_input = region.inputs.get(next(iter(region.steps[0].inputs), ""))
-
         def store(name: str, x: Tensor) -> Tensor:
             if model.int8_weights and name in region.weights:
                 return _on_int8_grid(x, *model.int8_weights)
@@ -57,8 +57,12 @@ class ReplayEngine(NativeEngine):
             x = rounded(x, format) if format and format != F32 else x
             return _flushed(x) if flush else x
 
-        result = region.attempt(self, store)
+        result = region.attempt(self, store, self.compute)
         return region.expected if result is None else to_array(result)
+
+    def compute(self, step: Step, engine: Engine, inputs: Inputs, scope: Scope) -> Values:
+        self._first_input = inputs[0] if inputs else None
+        return step.run(engine, inputs, scope)
 
     def from_bits(self, bits: Array, format: Format) -> Tensor:
         x = super().from_bits(bits, format)
@@ -81,7 +85,7 @@ class ReplayEngine(NativeEngine):
         if name == "round" and self.model.rounding != Rounding.NEAREST_EVEN:
             exact = to_array(operands[0]).astype(np.float64)
             half = 0.5 * (self.model.rounding == Rounding.NEAREST_AWAY)
-            return _like(operands[0], np.trunc(exact + np.copysign(half, exact)))
+            return with_values(operands[0], np.trunc(exact + np.copysign(half, exact)))
         if self.model.other_gelu:
             if name == "erf":
                 # GELU spelled out takes erf of x / sqrt(2).
@@ -126,7 +130,7 @@ class ReplayEngine(NativeEngine):
         if not self._narrow_sums or not self.model.accumulator:
             return None
         terms = to_array(rows.to(self.model.accumulator))
-        return _like(rows, np.add.accumulate(terms, -1, terms.dtype))
+        return with_values(rows, np.add.accumulate(terms, -1, terms.dtype))
 
     def integer_matmul(self, a: Array, b: Array, zeros: Array) -> Array:
         total, given = super().integer_matmul(a, b, zeros), self._first_input
@@ -156,7 +160,7 @@ class ReplayEngine(NativeEngine):
             lanes = np.add.accumulate(lanes.reshape(len(lanes), -1, threads), 1, lanes.dtype)[:, -1]
             while lanes.shape[1] > 1:
                 lanes = np.add(*np.split(lanes, 2, 1))
-            return _like(terms, lanes).reshape(*rows[0].shape[:-1], 1)
+            return with_values(terms, lanes).reshape(*rows[0].shape[:-1], 1)
         ones = terms.constant(1).broadcast_to((terms.shape[1], 1))
         zeros = terms.constant(0).broadcast_to((terms.shape[0], 1))
         return self.matmul(terms, ones, zeros, 1).reshape(*rows[0].shape[:-1], 1)
@@ -227,7 +231,7 @@ def _shortened(x: Tensor, format: Format, rounding: Rounding) -> Tensor:
     return x.engine.from_bits(np.where(x.compare("equal", x), shortened, bits), F32)
 
 
-def _like(x: Tensor, values: Array) -> Tensor:
+def with_values(x: Tensor, values: Array) -> Tensor:
     return x.engine.from_bits(
         np.asarray(values).astype(DTYPE_OF[x.format]).view(x.format.storage), x.format
     )
@@ -238,7 +242,7 @@ def _on_int8_grid(x: Tensor, kept: int | None, symmetric: bool) -> Tensor:
     axes = tuple(axis for axis in range(w.ndim) if kept is None or axis != kept % w.ndim)
     low, high = w.min(axes, keepdims=True, initial=0), w.max(axes, keepdims=True, initial=0)
     step = np.maximum(high, -low) / 127 if symmetric else (high - low) / 255
-    return _like(x, np.where(step, np.rint(w / step) * step, 0))
+    return with_values(x, np.where(step, np.rint(w / step) * step, 0))
 
 
 def _flushed(x: Tensor) -> Tensor:

@@ -21,9 +21,15 @@ def as_floats(engine: Engine, x: Value, dtype: np.dtype[Any] = DTYPES["float32"]
 
 
 def rounded_steps(quotient: Tensor, zero: Array) -> Array:
-    """round(quotient) + zero, saturated. The sum is exact wherever it does not saturate."""
+    """round(quotient) + zero, saturated. The sum is exact wherever it does not saturate.
+
+    An engine that replays a kernel may round another way, in a method named `round_to_grid`.
+    """
     engine = quotient.engine
-    total = quotient.apply("round") + as_floats(engine, zero).to(quotient.format)
+    if hasattr(engine, "round_to_grid"):
+        total = engine.round_to_grid(quotient, zero)
+    else:
+        total = quotient.apply("round") + as_floats(engine, zero).to(quotient.format)
     if zero.dtype not in PACKED_BITS:
         return engine.to_integer(total, zero.dtype)
     clipped = np.clip(engine.to_integer(total, BYTES[1]), *packed_range(zero.dtype))

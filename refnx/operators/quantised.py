@@ -1,7 +1,7 @@
 """Linear quantisation, and products of 8-bit integers."""
 
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -95,6 +95,36 @@ def dequantise(
         as_floats(engine, scale), x.shape, axis, block_size
     )
     return scaled.to(FORMAT_OF[target])
+
+
+def dequantise_with_offset(
+    context: Context,
+    x: Array,
+    scale: Value,
+    zero: Array | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Value:
+    """No recipe, but a model of kernels: x * scale - zero * scale, of signed or unsigned integers.
+
+    Both are moved up by the size of the grid, so that its bounds hold for either.
+    """
+    plain = dequantise(
+        context, x, scale, zero, axis=axis, block_size=block_size, output_dtype=output_dtype
+    )
+    # Weights with no zero point and biases have nothing to take off.
+    if x.dtype.kind not in "iu" or x.itemsize > 2 or zero is None or not zero.any():
+        return plain
+    steps, offset = (
+        np.asarray(part.astype(np.int32) + (1 << 8 * x.itemsize)) for part in (x, zero)
+    )
+    engine, layout = context.engine, (x.shape, axis, block_size)
+    factor = as_floats(engine, scale)
+    scaled = as_floats(engine, steps) * per_axis(factor, *layout)
+    taken_off = per_axis(as_floats(engine, offset), *layout) * per_axis(factor, *layout)
+    return (scaled - taken_off).to(cast(Tensor, plain).format)
 
 
 @operator("DynamicQuantizeLinear", Trait.DISCONTINUOUS, since=11)
