@@ -19,6 +19,10 @@ _ADVICE = {
     "flush-to-zero": "Turn off the flushing of subnormals, or scale these values up.",
     "truncation": "Have the kernel round to nearest when it stores its result.",
     "ties-away": "Have the kernel round ties to even.",
+    "grid-overflow": (
+        "Leave this node unquantised, or use a mask value such as -10000 in place of f32's lowest."
+    ),
+    "softmax-scale": "If up to one step matters here, leave the Softmax unquantised.",
     "int8-weights": "If this is not intended, turn off the runtime's compression of weights.",
     "winograd": "Have the runtime use a direct convolution, or Winograd in f32.",
     "int16-saturation": "Quantise the weights to 7 bits or unsigned, or use a CPU with VNNI.",

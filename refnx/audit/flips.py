@@ -7,7 +7,6 @@ import numpy as np
 
 from ..execution.executor import Inputs
 from ..graph.ir import Node
-from ..graph.values import to_value
 from ..judging.element_errors import ElementErrors
 from ..judging.quantisation import on_grid
 from ..operators.traits import Trait
@@ -20,71 +19,65 @@ _NOISE = 1e-5
 _LEFT = 1 / 8
 
 
-class _Flips(NamedTuple):
+class _Difference(NamedTuple):
+    """Of a quantised tensor from the reference's."""
+
     node: Node
     tensor: str
     changed: int
     size: int
+    # The most by which an element differs.
+    steps: int
 
 
 def flips_section(audit: GraphAudit) -> Section:
-    """Only a run whose kernels are all right is explained, and only by tensors that it shows."""
-    nothing, steps = Section(data={"flips": None}), audit.plan.steps
-    rounding = (s for s in steps if Trait.DISCONTINUOUS in s.traits and s.node.outputs)
-    if (
-        audit.plan.is_random
-        or not any(step.node.outputs[0] in audit.dump.tensors for step in rounding)
-        or any(result.finding.verdict in FINDINGS for result in audit.results.values())
-    ):
-        return nothing
-    error, flips = _compared(audit, ())
-    # A tensor that ends a deep region has come by many steps, and may differ for any reason.
-    flips = [f for f in flips if audit.results[f.node].finding.verdict == "ok"]
-    if not flips or not _NOISE < error < np.inf:
-        return nothing
-    left, _ = _compared(audit, {each.tensor for each in flips})
-    if not left <= _LEFT * error:
-        return nothing
-    first, last = flips[0], flips[-1]
+    """Only a run with no finding is explained, and only by the integers that it shows."""
+    rounding = (step for step in audit.plan.steps if Trait.DISCONTINUOUS in step.traits)
+    shown = (name for step in rounding for name in step.node.outputs if name in audit.dump.tensors)
+    findings = (result.finding.verdict in FINDINGS for result in audit.results.values())
+    if audit.plan.is_random or not any(shown) or any(findings):
+        return Section()
+    error, spread = _compared(audit, ())
+    if not spread or not _NOISE < error < np.inf:
+        return Section()
+    # Now each tensor differs only by what happened since the integers before it.
+    left, flips = _compared(audit, {each.tensor for each in spread})
+    if not left <= _LEFT * error or any(each.steps > 1 for each in flips):
+        return Section()
+    first, last, count = spread[0], spread[-1], sum(each.changed for each in flips)
     effect = (
-        f"Flips at quantisation steps explain the difference of {error:.2g} from the reference: "
-        f"{first.changed:,} of the {first.size:,} values of {first.node} round the other way, "
-        "and later layers magnify that. Any two correct runtimes can differ so."
+        f"Flips at quantisation steps explain the difference of {error:.2g} from the reference. "
+        f"They begin at {first.node}, and later layers magnify them."
     )
     lines = [
-        f"they begin at {first.node}, with {first.changed:,} of {first.size:,} values",
-        f"{len(flips)} tensors differ; in the last, {last.changed:,} of {last.size:,} values",
-        f"given the run's integers, the reference's outputs differ by {left:.2g}",
+        f"first at {first.node}, where {first.changed:,} of {first.size:,} values differ",
+        f"{count:,} values in all lie next to a threshold, and round the other way",
+        f"by {last.node}, {last.changed:,} of {last.size:,} differ, by up to {last.steps}",
     ]
-    data = {
-        "first": name_of(first.node),
-        "changed": first.changed,
-        "size": first.size,
-        "tensors": len(flips),
-        "error": error,
-        "left": left,
-    }
+    data = {"first": name_of(first.node), "count": count, "error": error, "left": left}
     return Section("flips", lines, {"flips": data}, effect=effect)
 
 
-def _compared(audit: GraphAudit, taken: Collection[str]) -> tuple[float, list[_Flips]]:
-    """The error of the worst output, and the quantised tensors that differ, if the reference takes
-    those tensors from the run."""
+def _compared(audit: GraphAudit, taken: Collection[str]) -> tuple[float, list[_Difference]]:
+    """The error of the worst output, and the quantised tensors that differ, where the reference
+    goes on from the run's values of the tensors in `taken`."""
 
     def from_run(name: str, value: Any, _: Inputs) -> Any:
-        return to_value(audit.engine, audit.read(name)) if name in taken else value
+        return audit.read(name) if name in taken else value
 
-    outputs, error, flips = {port.name for port in audit.plan.graph.outputs}, 0.0, []
+    outputs, error, found = {port.name for port in audit.plan.graph.outputs}, 0.0, []
     for executed in audit.plan.execute(audit.engine, audit.feeds, replace=from_run):
-        for name, expected in executed.arrays().items():
-            quantised = on_grid(executed.step, expected)
+        for name, array in executed.arrays().items():
+            quantised = on_grid(executed.step, array)
             if name not in audit.dump.tensors or not (quantised or name in outputs):
                 continue
-            if (actual := audit.read(name)).shape != expected.shape:
+            if (actual := audit.read(name)).shape != array.shape:
                 return np.inf, []
             if name in outputs:
-                pair = (x.astype(np.float64) for x in (expected, actual))
+                pair = (x.astype(np.float64) for x in (array, actual))
                 error = max(error, ElementErrors(*pair).relative)
-            if quantised and (changed := int(np.count_nonzero(expected != actual))):
-                flips.append(_Flips(executed.step.node, name, changed, actual.size))
-    return error, flips
+            if quantised and (computed := executed.computed[name]).tobytes() != actual.tobytes():
+                steps = np.abs(computed.astype(np.int32) - actual.astype(np.int32))
+                sizes = int(np.count_nonzero(steps)), steps.size, int(steps.max())
+                found.append(_Difference(executed.step.node, name, *sizes))
+    return error, found

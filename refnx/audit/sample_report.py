@@ -17,6 +17,7 @@ from ..runners.capture import warnings_of
 from .advice import advice_for
 from .baseline import Baseline
 from .drift import drift
+from .flips import flips_section
 from .graph_audit import GraphAudit, NodeResult
 
 _PICTURES = 6
@@ -50,7 +51,7 @@ def sample_report(
     columns = {"error": "error added", "limit": "allowed", "drift": "drift"}
     series = {"error": "error that the node adds", "drift": "drift from the reference"}
     figures = {node: {"drift": distance} for node, distance in drifts.items()}
-    sections = []
+    sections = [flips_section(audit)]
     if record := dump.record:
         line = f"{record.get('runner')}: {record.get('device')}"
         sections.append(Section("run", [line], {"run": record}))

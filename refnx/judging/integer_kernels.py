@@ -1,10 +1,13 @@
-"""The habit of kernels that read integers, where the model dequantises them first."""
+"""What kernels do that read integers, where the model dequantises them first."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
 
-from ..operators.quantised import dequantise_with_offset
+import numpy as np
+
+from ..operators.quantised import dequantise_with_offset, softmax_scale
+from .causes import Hypothesis, cause
 from .evidence import Evidence
 from .habits import Habit
 from .kernel_model import KernelModel
@@ -26,3 +29,14 @@ def integer_kernels(evidence: Evidence, wider: Iterable[Region]) -> Iterator[Hab
         ]
         how = f"if zero points are scaled apart from the integers, from {steps[0].node} on"
         yield Habit(how, evidence.check(KernelModel(), replace(region, steps=steps)))
+
+
+@cause
+def whole_softmax_scale(region: Region) -> Iterator[Hypothesis]:
+    """ONNX Runtime's kernel multiplies by floor(1 / scale), which costs up to a step."""
+    name = softmax_scale([step.node for step in region.steps])
+    if name in region.inputs and region.inputs[name].size == 1:
+        scale = np.asarray(1 / np.floor(1 / region.inputs[name]))
+        variant = replace(region, inputs={**region.inputs, name: scale})
+        how = "1 / scale rounded down to a whole number"
+        yield Hypothesis("softmax-scale", how, KernelModel(), variant=variant)

@@ -1,5 +1,6 @@
 """Linear quantisation, and products of 8-bit integers."""
 
+from collections.abc import Sequence
 from math import prod
 from typing import Any, cast
 
@@ -12,6 +13,7 @@ from softfloat.protocol import Array, Tensor
 from softfloat.recipes import widened
 
 from ..errors import RefnxError
+from ..graph.ir import Node
 from ..graph.limits import require_size
 from ..graph.values import DTYPES, FORMAT_OF, PACKED_BITS, Value, dtype_of
 from ..storage.onnx_tensors import dtype_of_code
@@ -224,3 +226,13 @@ def qlinear_conv(
         total = total + per_axis(bias, total.shape, 1)
     scale = single(x_scale) * per_axis(weight_scale, total.shape, 1)
     return requantised(total, scale, y_scale, y_zero)
+
+
+def softmax_scale(nodes: Sequence[Node]) -> str | None:
+    """The scale of the result, if these nodes end as a quantised Softmax."""
+    match nodes:
+        case [*_, Node(op="QLinearSoftmax") as last]:
+            return last.inputs[3]
+        case [*_, Node(op="Softmax"), Node(op="QuantizeLinear") as last]:
+            return last.inputs[1]
+    return None

@@ -33,7 +33,9 @@ def enlarged(case):
         times = -(-(300 if recurs else 3000) // first.size)
 
         def grown(x, axis=axis, times=times):
-            if not isinstance(x, np.ndarray) or not x.ndim or x.shape[axis] != first.shape[axis]:
+            if not isinstance(x, np.ndarray) or x.ndim <= max(axis, 0):
+                return x
+            if x.shape[axis] != first.shape[axis]:
                 return x
             x = np.concatenate([x] * times, axis)
             return (x * rng.uniform(0.5, 1, x.shape)).astype(x.dtype) if is_float(x) else x
