@@ -112,7 +112,7 @@ def layers(count=4, width=96):
             node("MatMul", f"d{i} w{i}", f"x{i + 1}"),
         ]
     x = normal(16, width)
-    x[:, 5] = 7.5 * weights["s"]
+    x[:, 5] = np.nextafter(np.float32(7.5) * weights["s"], np.float32(1))
     return nodes, weights, x
 
 
