@@ -18,7 +18,9 @@ class KnownFault(NamedTuple):
     applies: Callable[[Draft, np.ndarray], bool]
     example: Draft
     right: list
+    # What an audit of ONNX Runtime's result says.
     cause: str | None = None
+    verdict: str = "fault"
 
 
 def steps(node, name):
@@ -64,6 +66,14 @@ KNOWN_FAULTS = {
         [17, 2, 3],
         "reduction-ignored",
     ),
+    "the mean of scattered elements": KnownFault(
+        "The same, for the other scatter that has reductions.",
+        lambda node, y: node.attributes.get("reduction") == "mean",
+        Draft("ScatterElements", [ROW[0, 0, :3], np.array([0, 0]), np.float32([10, 40])],
+              {"reduction": "mean"}),
+        [17, 2, 3],
+        "reduction-ignored",
+    ),
     "padding below zero": KnownFault(
         "github.com/microsoft/onnxruntime/issues/10086. ONNX's shape inference and the Conv of "
         "onnx.reference stop the padding at zero, as TensorFlow does, whose rule SAME is.",
@@ -83,7 +93,8 @@ KNOWN_FAULTS = {
     ),
     "a short ConvTranspose": KnownFault(
         "With SAME, ONNX's text and onnx.reference give size * stride outputs. ONNX Runtime gives "
-        "fewer where the stride exceeds the kernel.",
+        "fewer where the stride exceeds the kernel. The text leaves open at which end an odd zero "
+        "goes: refnx keeps ONNX Runtime's values in place, and onnx.reference shifts them.",
         lambda node, y: node.op == "ConvTranspose" and pads_same(node)
         and (steps(node, "strides") > spans(node)).any(),
         Draft("ConvTranspose", [ROW[..., :2], ROW[..., :1]],
@@ -106,6 +117,8 @@ KNOWN_FAULTS = {
         and node.attributes["mode"] != "nearest",
         Draft("Resize", [np.uint8([[[0, 9]]]), None, np.float32([1, 1, 2])], {"mode": "linear"}),
         [0, 2, 7, 9],
+        "truncation",
+        "precision",
     ),
     "Shrink in binary64": KnownFault(
         "Its results are rounded to f32.",
