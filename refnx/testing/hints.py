@@ -12,11 +12,18 @@ _MOST_OPTIONS = 3
 def explanation(search: Search, failure: Failure) -> list[str]:
     """Options that explain a few cases may only hide a bug there, so the gate is run again."""
     found = _diagnosis(search, failure)
-    lines, options = found.lines, {}
+    lines, options, declared = found.lines, {}, search.checker
     while found.option and len(options) < _MOST_OPTIONS:
         options.update([found.option])
         search = Search(search.checker.with_option(found.option), search.kernel, search.scope)
         if not (later := search.first_failure(shrink=False)):
+            # An earlier option may only have covered a near miss that a later one explains.
+            for name in list(options)[:-1]:
+                without = search.checker.with_option((name, declared.options[name]))
+                fewer = Search(without, search.kernel, search.scope)
+                if not fewer.first_failure(shrink=False):
+                    search = fewer
+                    del options[name]
             lines = [*lines, f"hint: it passes this case with {spelled(options)}"]
             weak = too_few_sharp(search.tried, (), [])
             return [

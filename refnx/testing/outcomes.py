@@ -97,9 +97,9 @@ def bounded_outcome(region: Region, bounds: Bounded | Array, model: KernelModel)
     test, wrong = (*comparison.failed, "fit")[0], comparison.shares > 1
     at, where = comparison.worst_index, ""
     details = _worst_element(actual, expected, bounds, comparison)
-    if wrong.any():
+    if wrong.any() and wrong.size > 1:
         where = f"{wrong.sum()} of {wrong.size} elements, {locate(wrong).text}"
-    elif comparison.failed:
+    elif comparison.failed and not wrong.any():
         details = (f"{test}: {comparison.used[test]:.3g} times its bound", *details)
     # A fit is worth telling if it is most of what is wrong.
     pattern = next((str(fit) for fit in fits if fit.share > 0.5 or test == "fit"), "")

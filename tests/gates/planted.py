@@ -5,6 +5,7 @@ from functools import partial
 
 import ml_dtypes
 import numpy as np
+import onnx.parser
 from hypothesis import Phase, given, seed, settings
 
 import refnx
@@ -13,6 +14,8 @@ from refnx.testing.operations import OPERATIONS
 from tests.support import plain_kernels as plain
 
 BUGS = {}
+# The bugs that only planned sizes, structured values or a tight model reach.
+OUT_OF_THE_WAY = []
 
 
 def bug(op, **options):
@@ -21,6 +24,11 @@ def bug(op, **options):
         return kernel
 
     return register
+
+
+def out_of_the_way(kernel):
+    OUT_OF_THE_WAY.append(kernel.__name__)
+    return kernel
 
 
 def through(dtype, x):
@@ -343,10 +351,92 @@ def tf32_in_a_resblock(x, *weights, **options):
     return plain.resblock(x, *weights, conv2d=conv2d, **options)
 
 
+@out_of_the_way
+@bug("matmul")
+def tiles_off_both_edges_not_written(a, b):
+    y = a @ b
+    y[128:, 128:] = 0
+    return y
+
+
+@out_of_the_way
+@bug("matmul", m=[16, 256, 512], n=[256, 512])
+def nan_at_the_sizes_that_were_asked_for(a, b):
+    y = a @ b
+    y[129:, 129:] = np.nan
+    return y
+
+
+@out_of_the_way
+@bug("attention")
+def late_queries_lost_among_many_keys(q, k, v):
+    y = plain.attention(q, k, v)
+    if k.shape[-2] > 128:
+        y[..., 128:, :] = 0
+    return y
+
+
+@out_of_the_way
+@bug("attention", mask=True)
+def first_block_of_keys_all_masked(q, k, v, mask):
+    return plain.flash_attention(q, k, v, mask, floor=-np.inf)
+
+
+def int8_weights(dtype="float32"):
+    scalar = {"float32": "float"}.get(dtype, dtype)
+    return onnx.parser.parse_model(f"""
+        <ir_version: 10, opset_import: ["": 21]>
+        linear ({scalar}[M, K] x, int8[K, N] w) => ({scalar}[M, N] y) {{
+            floats = CastLike(w, x)
+            y = MatMul(x, floats)
+        }}""")
+
+
+@out_of_the_way
+@bug(int8_weights())
+def int8_read_as_uint8(x, w):
+    return x @ np.float32(w.astype(np.int8).view(np.uint8))
+
+
+@out_of_the_way
+@bug("max_pool2d", strict=True)
+def nan_swallowed(x, kernel_size, stride, padding):
+    return np.fmax.reduce(plain.windows(x, kernel_size, stride, padding, -np.inf), (-2, -1))
+
+
+@out_of_the_way
+@bug("silu", dtype="float16", strict=True)
+def f64_returned(x):
+    return plain.silu(np.float64(x))
+
+
+_ROUNDED_SCORES = {"dtype": "bfloat16", "scores": "bfloat16"}
+
+
+@out_of_the_way
+@bug("attention", **_ROUNDED_SCORES)
+def bf16_attention_with_a_missed_rescale(q, k, v):
+    return plain.flash_attention(q, k, v, rescaled=False)
+
+
+@out_of_the_way
+@bug("attention", **_ROUNDED_SCORES)
+def bf16_attention_with_a_dropped_key(q, k, v):
+    kept = k.shape[-2] - (k.shape[-2] > 64)
+    return plain.narrow_attention(q, k[..., :kept, :], v[..., :kept, :])
+
+
+@out_of_the_way
+@bug("attention", **_ROUNDED_SCORES)
+def bf16_attention_with_a_gain(q, k, v):
+    return (plain.narrow_attention(q, k, v) * np.float32(1.05)).astype(q.dtype)
+
+
 def bugs_in(dtype):
     """A kernel may round a product's factors, and its result, to its own type or a finer one."""
     own = "f16_result" if dtype == "float16" else "bf16"
-    return [name for name in BUGS if "tf32" not in name and own not in name]
+    typed = ("tf32", own, "f64_returned", "bf16_attention")
+    return [name for name in BUGS if not any(word in name for word in typed)]
 
 
 def in_narrow_type(name, dtype):
@@ -361,7 +451,8 @@ def in_narrow_type(name, dtype):
         arguments[0][...] = wide[0]
         return result
 
-    graph = op if isinstance(op, str) else batch_norm_then_conv(dtype)
+    graphs = {"fused": batch_norm_then_conv, "linear": int8_weights}
+    graph = op if isinstance(op, str) else graphs[op.graph.name](dtype)
     return graph, narrow, options | {"dtype": dtype}
 
 
@@ -379,7 +470,7 @@ def fails_gate(op, kernel, options):
 
 def fails_allclose(op, kernel, options, tolerance):
     """On the gate's own shapes, which is generous, but with standard normal values."""
-    limits = dict(options)
+    limits = {name: x for name, x in options.items() if name not in ("strict", "scores")}
     if limits.pop("algorithm", None):
         limits |= {"kernel_size": 3, "stride": 1}
 

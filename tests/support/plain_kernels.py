@@ -72,6 +72,31 @@ def attention(q, k, v, mask=0):
     return softmax(q @ k.swapaxes(-1, -2) / math.sqrt(q.shape[-1]) + mask) @ v
 
 
+def narrow_attention(q, k, v, mask=0):
+    """As a framework runs its formula: each step is computed in f32, and stored as q is."""
+
+    def stored(x):
+        with np.errstate(over="ignore"):
+            return np.float32(x.astype(q.dtype))
+
+    scores = stored(np.float32(q) @ np.float32(k).swapaxes(-1, -2))
+    scores = stored(stored(scores / math.sqrt(q.shape[-1])) + np.float32(mask))
+    return (stored(softmax(scores)) @ np.float32(v)).astype(q.dtype)
+
+
+def flash_attention(q, k, v, mask=0, *, floor=-3e38, rescaled=True):
+    """In blocks of 64 keys, with a running maximum. It is right with the default keywords."""
+    scores = np.float32(q) @ np.float32(k).swapaxes(-1, -2) / math.sqrt(q.shape[-1])
+    scores, top, total, y = scores + np.float32(mask), np.float32(floor), 0, 0
+    with np.errstate(all="ignore"):
+        for keys in (slice(start, start + 64) for start in range(0, k.shape[-2], 64)):
+            old, top = top, np.maximum(top, scores[..., keys].max(-1, keepdims=True))
+            powers, scale = np.exp(scores[..., keys] - top), np.exp(old - top)
+            total = total * scale + powers.sum(-1, keepdims=True)
+            y = y * (scale if rescaled else 1) + powers @ np.float32(v[..., keys, :])
+        return (y / total).astype(q.dtype)
+
+
 def max_pool2d(x, kernel_size, stride, padding):
     return windows(x, kernel_size, stride, padding, -np.inf).max((-2, -1))
 

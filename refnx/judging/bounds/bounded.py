@@ -65,9 +65,10 @@ class Bounded(NamedTuple):
 
     def rounded(self, precision: Precision, units: float = 1) -> Bounded:
         """After a step that errs by that many times the precision's unit."""
+        magnitude = finite_size(self.value)
 
         def grown(error: Any, reach: Any) -> Any:
-            size = finite_size(self.value) + reach
+            size = magnitude + reach
             floor = np.minimum(max(units, 1) * precision.floor, 2 * size)
             # A step that may overflow could give anything.
             return np.where(
@@ -94,7 +95,7 @@ def chosen(condition: Any, yes: Bounded, no: Bounded) -> Bounded:
 def finite_size(value: Any) -> Any:
     """|value|, or 0 for an infinity or NaN, which rounding leaves alone."""
     size = np.abs(value)
-    return np.where(size < np.inf, size, 0.0)
+    return size if size.max(initial=0) < np.inf else np.where(size < np.inf, size, 0.0)
 
 
 def fits(value: Any, precision: Precision) -> Any:

@@ -155,10 +155,18 @@ def _losses(terms: Array, peak: Any, precision: Precision) -> Array:
     Equal or tiny terms all lose the same way. This totals the losses on the two coarsest grids,
     along a new first axis.
     """
-    terms = np.where(np.isfinite(terms), terms, 0.0)
-    coarsest = np.ldexp(precision.unit, np.frexp(peak)[1])
-    losses = (terms - np.rint(terms / step) * step for step in (coarsest, coarsest / 2))
-    return np.stack([loss.sum(-1, keepdims=True) for loss in losses])
+    step = np.ldexp(precision.unit, np.frexp(peak)[1])
+    steps, losses = _finite(terms) / step, []
+    for grid in (step, step / 2):
+        steps -= np.rint(steps)
+        losses.append(steps.sum(-1, keepdims=True) * grid)
+        steps *= 2
+    return np.stack(losses)
+
+
+def _finite(terms: Array) -> Array:
+    finite = np.isfinite(terms)
+    return terms if finite.all() else np.where(finite, terms, 0.0)
 
 
 def _systematic_share(a: Array, b: Array, peak: Array, precision: Precision) -> Any:
@@ -172,7 +180,7 @@ def _systematic_share(a: Array, b: Array, peak: Array, precision: Precision) -> 
     rows, columns = np.unravel_index(sample, peak.shape[-2:])
     terms, top = a[..., rows, :] * b.mT[..., columns, :], peak[..., rows, columns, None]
     losses = np.nan_to_num(_losses(terms, top, precision) / (precision.unit * top))
-    outward = losses * np.sign(np.nan_to_num(terms).sum(-1, keepdims=True))
+    outward = losses * np.sign(_finite(terms).sum(-1, keepdims=True))
     common = np.abs([x.mean(-2, keepdims=True) for x in (losses, outward)]).max((0, 1))
     single = np.abs(losses).max(0).max(-2, keepdims=True) - 2 * np.sqrt(depth)
     # Doubled, since the sample stands for outputs that it did not see.
