@@ -17,7 +17,9 @@ from ..errors import RefnxError, listed, log
 from ..frontends.sources import ModelSource, load_model, location
 from ..graph.ir import Model
 from ..graph.values import FORMAT_OF
+from ..inputs.result_sizes import require_result_sizes
 from ..inputs.samples import InputSource, about_sample, samples
+from ..inputs.unsuitable_inputs import about_seeded
 from ..judging.metrics import compare_arrays
 from ..operators.registry import traits_of
 from ..operators.traits import Trait
@@ -79,7 +81,8 @@ def run(
         for index, load in enumerate(pending):
             with about_sample(index, len(pending)):
                 sample = load()
-                tensors, record = capture(runner, sample.feeds, expose=expose)
+                with about_seeded(loaded, sample):
+                    tensors, record = capture(runner, sample.feeds, expose=expose)
             for warning in warnings_of(record):
                 log.warning("%s", warning)
             for name, array in sample.feeds.items():
@@ -99,6 +102,8 @@ def capture(
     runner: Runner, feeds: Mapping[str, Array], *, expose: bool
 ) -> tuple[dict[str, Array], dict[str, Any]]:
     """(tensors, record). With `expose`, a second run gives all the tensors."""
+    if runner.spec.name != "fast":
+        require_result_sizes(runner.model, feeds)
     tensors, checks = runner.run(feeds), dict[str, Any]()
     if lacking := [name for name in runner.output_names if name not in tensors]:
         raise RefnxError(f"a dump holds only tensors, and {listed(lacking)} is not")

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 from onnx.helper import make_node
 
+import refnx
 from refnx import RefnxError
 from refnx.frontends.sources import load_model
 from refnx.inputs.result_sizes import require_result_sizes
+from tests.support.fake_ort import FakeOrt
 from tests.support.models import model_of, normal
 
 WIDE = normal(1, 200)
@@ -33,6 +35,19 @@ def test_the_node_is_named(name, monkeypatch):
     monkeypatch.setenv("REFNX_MAX_ELEMENTS", "39999")
     with pytest.raises(RefnxError, match=r"node 'y' .*: 40,000 elements in one tensor exceed"):
         require_result_sizes(model, feeds)
+
+
+@pytest.mark.parametrize("on", ["cpu", "fast"])
+def test_no_runner_is_handed_such_a_node(on, monkeypatch, tmp_path):
+    ort = FakeOrt([], ()).install(monkeypatch)
+    nodes, feeds = MODELS["a broadcast"]
+    model = model_of(nodes, feeds, opset=17)
+    monkeypatch.setenv("REFNX_MAX_ELEMENTS", "39999")
+    with pytest.raises(RefnxError, match="set REFNX_MAX_ELEMENTS"):
+        refnx.run(model, tmp_path, on=on)
+    with pytest.raises(RefnxError, match="set REFNX_MAX_ELEMENTS"):
+        refnx.run_audit(model, on=on)
+    assert not ort.sessions
 
 
 def test_a_large_input_and_an_unknown_operator_are_left_to_the_runtime(monkeypatch):

@@ -81,10 +81,11 @@ def computed_shape():
     "job",
     [
         refnx.write_golden,
+        refnx.run,
         lambda model, _: refnx.run_audit(model, on="fast"),
         lambda model, _: refnx.run_audit(model, outputs={"y": X.reshape(2, 6)}),
     ],
-    ids=["golden", "audit of a run", "audit of a dump"],
+    ids=["golden", "run", "audit of a run", "audit of a dump"],
 )
 def test_an_input_that_does_not_suit_its_node_is_asked_for(job, tmp_path):
     with pytest.raises(RefnxError, match=r"'r' \(Reshape\).* on input 'n', whose .* --inputs"):
