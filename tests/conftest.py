@@ -23,3 +23,9 @@ def webgpu():
 
     if "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER" not in os.environ and not try_runner("webgpu").usable:
         pytest.skip("WebGPU needs a GPU, or `. .ci/webgpu`")
+
+
+@pytest.fixture
+def small_tiles(monkeypatch):
+    """A gate's large examples take most of its time. This shrinks their axes from 300 to 40."""
+    monkeypatch.setattr("refnx.testing.coverage.TILE", 1)

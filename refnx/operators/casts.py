@@ -85,7 +85,7 @@ def cast(
     return converted(context.engine, x, dtype_of_code(to), saturate, round_mode)
 
 
-@operator("CastLike", since=24, widen=False)
+@operator("CastLike", Trait.CAST_LIKE, since=24, widen=False)
 def cast_like(
     context: Context, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up"
 ) -> Value:
@@ -99,7 +99,7 @@ def early_cast(context: Context, x: Value, *, to: int, saturate: int = 1) -> Val
     return _early(context.engine, x, dtype_of_code(to), saturate)
 
 
-@operator("CastLike", since=15, widen=False)
+@operator("CastLike", Trait.CAST_LIKE, since=15, widen=False)
 def early_cast_like(context: Context, x: Value, like: Value, *, saturate: int = 1) -> Value:
     """As Cast."""
     return _early(context.engine, x, dtype_of(like), saturate)

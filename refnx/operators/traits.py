@@ -23,6 +23,8 @@ class Trait(Flag):
     # It converts values to the type in the attribute `to`, or with BITCAST reinterprets their bits.
     CAST = auto()
     BITCAST = auto()
+    # It converts its first input to the type of its second.
+    CAST_LIKE = auto()
     # It maps each element between floats and a grid of integers or small floats.
     QUANTISATION = auto()
     # The result depends on the seed.

@@ -20,7 +20,7 @@ from ..graph.values import DTYPES, FORMAT_OF
 from ..judging.bounds.derive import derive
 from ..judging.kernel_model import WINOGRAD_TILES, KernelModel
 from ..judging.region import Region
-from .diagnosis import Diagnosis, Option, diagnose, spelled
+from .diagnosis import FLUSHING, Diagnosis, Option, diagnose, spelled
 from .dlpack import copied_call, outputs_of
 from .emulation import emulate, single_sum_operation
 from .examples import Call, brief
@@ -160,7 +160,9 @@ class Checker:
             outcome = CheckOutcome(f"the check is vacuous: {VACUOUS}")
         if outcome.failure:
             lines, option = self.explain(outcome, lambda other: check(other).passed)
-            lines += [f"hint: it passes this case with {spelled(dict([option]))}"] if option else []
+            # Room for flushing can hide a slight gain, and one result cannot tell the two apart.
+            if option and (option != FLUSHING or not outcome.within_bounds):
+                lines.append(f"hint: it passes this case with {spelled(dict([option]))}")
             raise AssertionError("\n".join(self.describe(call, outcome, lines))) from outcome.raised
         return outcome
 

@@ -17,7 +17,7 @@ from .systematic import is_one_product
 
 Option = tuple[str, Any]
 
-_FLUSHING: Option = ("flush_to_zero", True)
+FLUSHING: Option = ("flush_to_zero", True)
 _WINOGRAD: list[Option] = [("algorithm", name) for name in WINOGRAD_TILES]
 # For each of the audit's causes, the options that may describe it, the tightest first.
 _OPTIONS: dict[str, list[Option]] = {
@@ -58,7 +58,7 @@ def diagnose(region: Region, passes: Callable[[Option], bool]) -> Diagnosis:
 
 def _tight_options(region: Region) -> Iterator[Option]:
     """These allow little more than what they describe, so passing with one is evidence enough."""
-    yield _FLUSHING
+    yield FLUSHING
     if region.narrow and any(is_attention(step) for step in region.steps):
         yield "scores", region.coarsest.name
 

@@ -6,6 +6,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
+from onnx.shape_inference import infer_shapes
 
 from softfloat.protocol import Array
 
@@ -13,6 +14,7 @@ from ..engines import make_engine
 from ..errors import RefnxError, listed
 from ..execution.plan import Plan
 from ..frontends.layers import Workload
+from ..frontends.onnx_writer import to_message
 from ..graph.ir import Model, Port
 from ..graph.values import FORMAT_OF
 from ..inputs.samples import single_sample
@@ -101,6 +103,12 @@ class GraphExamples:
         return Plan(self._model.graph, self._model.opsets)
 
     @cached_property
+    def _types(self) -> dict[str, np.dtype[Any]]:
+        graph = infer_shapes(to_message(self._model)).graph
+        codes = {x.name: x.type.tensor_type.elem_type for x in (*graph.value_info, *graph.output)}
+        return {name: dtype_of_code(code) for name, code in codes.items() if code}
+
+    @cached_property
     def _uses(self) -> dict[str, Use]:
         integers = (port for port in self._ports if str(port.dtype).startswith(_INTEGER_NAMES))
         return {port.name: self._use_of(port) for port in integers}
@@ -111,14 +119,16 @@ class GraphExamples:
         # Each integer tensor that depends on it, and whether that has a wider type.
         widened, use = {port.name: False}, Use.NUMBER
         for step in self._plan.steps:
-            read = [index for index, name in enumerate(step.inputs) if name in widened]
+            casts = step.traits & (Trait.CAST | Trait.CAST_LIKE)
+            inputs = step.inputs[:1] if casts else step.inputs
+            read = [index for index, name in enumerate(inputs) if name in widened]
             if not read or Trait.READS_SHAPE in step.traits or _takes_numbers(step.traits):
                 continue
-            if not all(_passes_on(step.traits, index) for index in read):
+            target = self._types.get(step.node.outputs[0]) if casts else None
+            if target is None and not all(_passes_on(step.traits, index) for index in read):
                 return Use.RESTRICTED
             wide = all(widened[step.inputs[index]] for index in read)
-            if Trait.CAST in step.traits:
-                target = dtype_of_code(step.node.attributes["to"])
+            if target is not None:
                 if not target.name.startswith(_INTEGER_NAMES):
                     continue
                 wide |= target.itemsize > 2 * port.dtype.itemsize

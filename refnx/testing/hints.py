@@ -33,7 +33,7 @@ def explanation(search: Search, failure: Failure) -> list[str]:
         failure, found = later, _diagnosis(search, later)
     if options:
         call, outcome = failure.first
-        lines = [*lines, f"note: {spelled(options)} would explain this case, but not {call},"]
+        lines = [*lines, f"note: with {spelled(options)} it passes this case, but not {call},"]
         lines.append(f"  where {outcome.failure}")
     return lines
 

@@ -45,6 +45,8 @@ class CheckOutcome:
     # Of a failure: the gain or offset that it mostly is, and the output as the audit judges it.
     pattern: str = ""
     region: Region | None = None
+    # Whether that pattern alone failed.
+    within_bounds: bool = False
     # Of a pass: the smallest uniform gain that would have failed, and the smallest error of any
     # one element, also as a share of the largest value. None if there is no such value.
     gain: float | None = None
@@ -101,9 +103,12 @@ def bounded_outcome(region: Region, bounds: Bounded | Array, model: KernelModel)
         where = f"{wrong.sum()} of {wrong.size} elements, {locate(wrong).text}"
     elif comparison.failed and not wrong.any():
         details = (f"{test}: {comparison.used[test]:.3g} times its bound", *details)
-    # A fit is worth telling if it is most of what is wrong.
-    pattern = next((str(fit) for fit in fits if fit.share > 0.5 or test == "fit"), "")
-    return CheckOutcome(_failure(test, region, at), details, where, pattern=pattern, region=region)
+    # A fit is worth telling if it is most of what is wrong. One of the whole result is not, if
+    # it only averages over parts that are right and parts that are far off.
+    told = (fit for fit in fits if fit.share > (0.8 if fit.whole else 0.5) or test == "fit")
+    pattern = next(map(str, told), "")
+    failed = CheckOutcome(_failure(test, region, at), details, where, region=region)
+    return replace(failed, pattern=pattern, within_bounds=not comparison.failed)
 
 
 def _failure(test: str, region: Region, at: tuple[int, ...]) -> str:

@@ -9,6 +9,7 @@ from softfloat.protocol import Array
 
 from ..graph.values import FORMAT_OF
 from ..judging.bounds.bounded import DEVIATIONS, Bounded
+from ..judging.bounds.derive import bounded_step, engine_for
 from ..judging.bounds.precision import spacing
 from ..judging.element_errors import ElementErrors
 from ..judging.fits import Fit, fit, significant_fits
@@ -25,7 +26,7 @@ class SystematicErrors:
     """Use it with NumPy's floating-point warnings off."""
 
     def __init__(self, region: Region, bounds: Bounded, model: KernelModel) -> None:
-        self._region, self._model = region, model
+        self._region, self._bounds, self._model = region, bounds, model
         self._format = FORMAT_OF[region.expected.dtype]
         self._unit = 2.0**-self._format.precision
         self._shared = _shares_roundings(bounds)
@@ -77,24 +78,27 @@ class SystematicErrors:
         # Two factors, their product and the result are each rounded, perhaps alike throughout.
         formats = (self._format, self._model.operands, self._model.steps)
         roundings = 4 * 2.0 ** -min(format.precision for format in formats) * found.magnitude
-        return float(np.fmin(allowed, 2 * abs(size) + spread + roundings))
+        flushed = found.weights @ self._flushed[places] if self._model.flush_results else 0
+        return float(np.fmin(allowed, 2 * abs(size) + spread + roundings + flushed))
+
+    @cached_property
+    def _flushed(self) -> Array:
+        """What flushing may add to each error. A replay does not flush products."""
+        kept = replace(self._model, flush_inputs=False, flush_results=False)
+        engine = engine_for(kept, self._region.steps)
+        without = Bounded.of(self._region.evaluate(engine, compute=bounded_step).data)
+        return np.where(self._known, self._bounds.bias - without.bias, 0).ravel()
 
     @cached_property
     def _in_order(self) -> ElementErrors | None:
         """The errors of the plainest loop, where the bounds of a narrow accumulator are too wide.
 
         Each element must be a sum of its own: the error of a shared value, such as a mean or
-        Winograd's transformed filter, is a gain with no scatter. A replay does not flush products.
+        Winograd's transformed filter, is a gain with no scatter.
         """
         region, model = self._region, self._model
         narrow = model.accumulator != KernelModel().accumulator
-        if (
-            not narrow
-            or not is_one_product(region)
-            or self._shared
-            or model.winograd
-            or model.flush_results
-        ):
+        if not narrow or not is_one_product(region) or self._shared or model.winograd:
             return None
         return self._errors_of(replay(replace(model, order=Order.SEQUENTIAL), region))
 

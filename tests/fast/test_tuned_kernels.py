@@ -47,7 +47,9 @@ def run(problem, fed=1, algorithm="direct", kernel=""):
 
 @pytest.mark.parametrize("examples", [24, pytest.param(72, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", KERNELS)
-def test_gate(name, examples, isa):
+def test_gate(name, examples, isa, request):
+    if examples == 24 or isa != next(iter(library().isas)):
+        request.getfixturevalue("small_tiles")
     entry = KERNELS[name]
     operation, algorithm = find_operation(entry.op), entry.options.get("algorithm", "direct")
 

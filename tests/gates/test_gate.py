@@ -41,6 +41,9 @@ def test_a_failure_shows_the_smallest_case_and_replays(failure, tmp_path):
         (np.s_[..., -1], "on the border (right)"),
         (np.s_[:, 2], "in channel 2 (axis 1)"),
         (np.s_[..., 8:], "in the last tile of axis 3: from 8, a multiple of 8"),
+        (np.s_[:, :, 3:7], "in rows 3 to 6 (axis 2)"),
+        (np.s_[..., 5:], "in the last 8 columns (axis 3), from 5"),
+        (np.s_[..., 4:8, 2:6], "in the block [:, :, 4:8, 2:6]"),
         (np.s_[...], "everywhere"),
         (np.s_[0, 1, 4, 4], "in no clear pattern"),
     ],
@@ -56,7 +59,7 @@ def test_a_failure_says_where_errors_cluster(region, where):
     assert str(caught.value).endswith(where)
 
 
-def test_limits_are_kept():
+def test_limits_are_kept(small_tiles):
     seen = set()
 
     def kernel(x, weight, bias, stride, padding):
@@ -109,6 +112,32 @@ def test_two_runs_must_agree(failure):
 )
 def test_a_kernel_that_misbehaves(failure, kernel, message):
     assert message in failure("silu", kernel)
+
+
+def test_an_exception_names_the_limit_that_avoids_its_shape(failure):
+    def aligned(a, b):
+        if len(b) % 8:
+            raise ValueError("not aligned")
+        return a @ b
+
+    assert "give the limit k=range(8, 1001, 8)" in failure("matmul", aligned)
+    gate("matmul", aligned, k=range(8, 1001, 8), examples=12)
+
+
+@pytest.mark.parametrize(
+    ("op", "kernel", "verdict"),
+    [
+        ("gelu", plain.gelu_tanh, "gelu: an error is beyond the worst case of rounding"),
+        ("sum", lambda x: x[:, 0] * np.nan, "sum: the result is NaN where the reference is finite"),
+    ],
+)
+def test_a_verdict_speaks_of_summation_only_where_that_matters(failure, op, kernel, verdict):
+    assert failure(op, kernel).splitlines()[0] == verdict
+
+
+def test_a_case_that_fails_again_leaves_no_second_file(failure, tmp_path):
+    assert failure("matmul", planted.dropped_tail) == failure("matmul", planted.dropped_tail)
+    assert len(list(tmp_path.iterdir())) == 1
 
 
 def test_results_are_read_through_dlpack():
@@ -169,8 +198,9 @@ def test_wrong_options_are_not_blamed_on_the_kernel(op, options, message):
         lambda x: ((x != 0) & (np.abs(x) < 2.0**-126)).any(),
         lambda x: 0 < 500 * x.std() < abs(x.mean()),
         lambda x: np.abs(x).max() > 1e12 * np.abs(x).min() > 0,
+        lambda x: x.min() == x.max() > 1000,
     ],
-    ids=["negative zero", "subnormal", "large mean", "wide range"],
+    ids=["negative zero", "subnormal", "large mean", "wide range", "flat"],
 )
 def test_the_strategies_reach_hard_values(hard):
     assert hard(find(strategies.arrays([64]), hard, settings=settings(max_examples=300)))

@@ -1,12 +1,13 @@
-"""Correct kernels pass. The slow tests repeat this on 20 seeds, with PyTorch and ONNX Runtime."""
+"""Correct kernels pass. The slow tests repeat this on more seeds, with PyTorch and ONNX Runtime."""
 
+import warnings
 from functools import partial
 
 import ml_dtypes
 import numpy as np
 import pytest
 
-from refnx.testing import gate
+from refnx.testing import GateWarning, gate
 from refnx.testing.operations import OPERATIONS
 from tests.gates import planted
 from tests.support import plain_kernels as plain
@@ -44,9 +45,22 @@ OTHER_FORMS = {
         plain.softmax,
         {"dtype": np.float16, "accumulator": "float16"},
     ),
+    "f16 steps, f32 sums": (
+        "softmax",
+        lambda x: (
+            (p := np.exp(x - x.max(-1)[:, None])) / np.float16(np.float32(p).sum(-1)[:, None])
+        ),
+        {"dtype": "float16", "steps": "float16"},
+    ),
     "f16 conv2d": ("conv2d", widened(plain.conv2d), {"dtype": "float16"}),
     "bf16 norm": ("layer_norm", widened(plain.layer_norm), {"dtype": ml_dtypes.bfloat16}),
     "bf16 attention": ("attention", widened(plain.attention), {"dtype": "bfloat16"}),
+    "rounded scores": (
+        "attention",
+        plain.narrow_attention,
+        {"dtype": "bfloat16", "scores": "bfloat16"},
+    ),
+    "flash": ("attention", plain.flash_attention, {"mask": True}),
     "f16 resblock": ("resblock", widened(plain.resblock), {"dtype": "float16"}),
     **{
         f"winograd{tile}": (
@@ -61,8 +75,11 @@ KERNELS = {name: (name, getattr(plain, name), {}) for name in OPERATIONS} | OTHE
 
 
 @pytest.mark.parametrize("name", KERNELS)
-def test_numpy_passes(name):
+def test_numpy_passes(name, small_tiles):
     op, kernel, options = KERNELS[name]
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("error", GateWarning)
+        # The plain formula divides 0 by 0 in a row with no keys.
+        warnings.filterwarnings("ignore", "attention: with 'empty-rows' values")
         report = gate(op, kernel, examples=80, **options)
     assert report.vacuous < report.examples / 2

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from refnx.testing import gate, replay, search
-from tests.gates.planted import BUGS, bugs_in, in_narrow_type, widened
+from refnx.testing.checks import Checker
+from tests.gates.planted import BUGS, OUT_OF_THE_WAY, bugs_in, in_narrow_type, widened
 from tests.support import plain_kernels as plain
 
 # These are only narrower than declared. The others are real bugs, which no option describes.
@@ -11,7 +12,6 @@ HINTS = {
     "tf32_operands_in_long_sums_only": "operands='tf32'",
     "tf32_in_a_resblock": "operands='tf32'",
     "bf16_operands": "operands='bfloat16'",
-    "f16_result": "operands='float16'",
     "f16_accumulator": "accumulator='float16'",
     "subnormals_flushed": "flush_to_zero=True",
     "clamped_sigmoid": "elementary='absolute'",
@@ -23,13 +23,24 @@ CAUSES = {
 }
 
 
+def reached(name, seed):
+    """As the gate finds it, without the time that shrinking and explaining take."""
+    op, kernel, options = BUGS[name]
+    limits = dict(options)
+    dtype, checker = limits.pop("dtype", "float32"), Checker.taking_options(op, limits)
+    scope = search.Scope(dtype, 300, seed, None, limits)
+    return search.Search(checker, kernel, scope).first_failure(shrink=False)
+
+
 def hint_of(error):
     return str(error).partition("it passes this case with ")[2].partition("\n")[0]
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2))])
 @pytest.mark.parametrize("name", BUGS)
-def test_is_caught_and_replays(name, seed, tmp_path):
+def test_is_caught_and_replays(name, seed, tmp_path, request):
+    if name not in OUT_OF_THE_WAY:
+        request.getfixturevalue("small_tiles")
     op, kernel, options = BUGS[name]
     with pytest.raises(AssertionError) as caught:
         gate(op, kernel, seed=seed, failures=tmp_path, **options)
@@ -42,6 +53,12 @@ def test_is_caught_and_replays(name, seed, tmp_path):
     with pytest.raises(AssertionError) as again:
         replay(case, kernel)
     assert str(again.value).splitlines()[0] == verdict
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", OUT_OF_THE_WAY)
+def test_is_reached_on_ten_seeds(name):
+    assert [seed for seed in range(10) if not reached(name, seed)] == []
 
 
 @pytest.mark.slow

@@ -38,10 +38,11 @@ def test_another_plugin_keeps_its_golden_fixture(run, tmp_path):
     assert "1 passed" in run("def test(golden, refnx_golden): assert golden == 7", "-p", "other")
 
 
-def test_the_summary_shows_how_much_of_each_bound_was_used(run):
-    out = run(
-        "from refnx.testing import gate\ndef test(): gate('matmul', lambda a, b: a @ b, examples=9)"
-    )
+def test_the_summary_shows_the_bounds_used_and_what_was_covered(run):
+    source = "def test(): gate('matmul', lambda a, b: a @ b, examples=9, k=[1, 7])"
+    out = run(f"from refnx.testing import gate\n{source}", "-vv")
+    for covered in ("k 1, 7", "kinds: normal", "blind spot: a gain below", "0 of them vacuous"):
+        assert covered in out.partition("what each check covered")[2]
     assert "worst-case  probabilistic  size  bias  detectable-gain" in out
     assert "e-08" in out
     assert "%" in next(

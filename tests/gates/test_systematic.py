@@ -53,6 +53,21 @@ def test_an_f16_accumulator_does_not_excuse_a_gain(kernel):
     assert "hint" not in message
 
 
+def test_flushing_explains_a_loss_of_tiny_products_but_no_gain():
+    def flushing(a, b):
+        products = a[:, :, None] * b
+        return np.where(products < 2.0**-14, 0, products).cumsum(1, np.float16)[:, -1]
+
+    options = F16_SUMS | {"flush_to_zero": True}
+    a, b = normal(np.float16, (64, 256), (256, 64))
+    small = np.abs(a) / 64, np.abs(b) / 64
+    assert "flush_to_zero" in failure(
+        assert_matches, flushing(*small), "matmul", *small, **F16_SUMS
+    )
+    assert_matches(flushing(*small), "matmul", *small, **options)
+    assert "too large" in failure(assert_matches, in_blocks(a, b) * 1.01, "matmul", a, b, **options)
+
+
 def test_a_part_within_its_element_bounds_is_named():
     a, b = normal(np.float16, (256, 512), (512, 32))
     y = in_blocks(a, b)
@@ -80,7 +95,7 @@ def test_partial_sums_that_round_alike_are_no_pattern():
     ("op", "kernel", "options", "hint"),
     [
         ("matmul", in_blocks, {"dtype": "float16", "k": 256}, "accumulator='float16'"),
-        ("sigmoid", shader_sigmoid, {"dtype": "float16"}, "accumulator='float16'"),
+        ("sigmoid", shader_sigmoid, {"dtype": "float16"}, "steps='float16'"),
         ("sigmoid", lambda x: (1 + np.tanh(x / 2)) / 2, {}, "elementary='absolute'"),
         (
             "conv2d",
@@ -90,6 +105,7 @@ def test_partial_sums_that_round_alike_are_no_pattern():
         ),
     ],
 )
+@pytest.mark.usefixtures("small_tiles")
 def test_a_failure_names_the_option_that_describes_the_kernel(op, kernel, options, hint, tmp_path):
     with np.errstate(over="ignore"):
         message = failure(gate, op, kernel, failures=tmp_path, **options)

@@ -1,6 +1,9 @@
-"""No false alarm on 20 seeds: plain NumPy, and the CPU kernels of PyTorch and ONNX Runtime."""
+"""No false alarm on plain NumPy, or on the CPU kernels of PyTorch and ONNX Runtime."""
 
+import re
 from fractions import Fraction
+from functools import partial
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -21,39 +24,6 @@ OPTIONS = {"conv2d": {"groups": True, "dilation": True}, "attention": {"mask": [
 ABSOLUTE = {("onnxruntime", op) for op in ("sigmoid", "silu", "resblock")}
 
 
-def by_torch(op):
-    import torch
-    from torch.nn import functional as f
-
-    torch.set_num_threads(1)
-
-    def resblock(x, *weights, groups, eps):
-        h = x
-        for gamma, beta, weight, bias in (weights[:4], weights[4:]):
-            h = f.conv2d(f.silu(torch.group_norm(h, groups, gamma, beta, eps)), weight, bias, 1, 1)
-        return x + h
-
-    function = {
-        "matmul": torch.matmul,
-        "sum": lambda x: x.sum(-1),
-        "group_norm": torch.group_norm,
-        "layer_norm": lambda x, *rest: f.layer_norm(x, x.shape[-1:], *rest),
-        "gelu_tanh": lambda x: f.gelu(x, approximate="tanh"),
-        "softmax": lambda x: x.softmax(-1),
-        "attention": lambda q, k, v, mask=None: f.scaled_dot_product_attention(q, k, v, mask),
-        "resblock": resblock,
-    }.get(op) or getattr(f, op)
-
-    def tensor(x):
-        if not isinstance(x, np.ndarray):
-            return x
-        return torch.from_numpy(np.float32(x)).to(getattr(torch, x.dtype.name))
-
-    return lambda *args, **kwargs: function(
-        *map(tensor, args), **{k: tensor(v) for k, v in kwargs.items()}
-    )
-
-
 def by_onnx_runtime(op, rewrite=as_pytorch_exports):
     import onnxruntime
 
@@ -68,26 +38,59 @@ def by_onnx_runtime(op, rewrite=as_pytorch_exports):
     return kernel
 
 
-PEERS = {"numpy": lambda op: getattr(plain, op), "torch": by_torch, "onnxruntime": by_onnx_runtime}
+PEERS = {
+    "numpy": lambda op: getattr(plain, op),
+    "torch": lambda op: pytorch().pytorch_kernel(op),
+    "onnxruntime": by_onnx_runtime,
+}
+
+
+def pytorch():
+    return import_module("tools.pytorch_gates")
 
 
 @pytest.mark.parametrize("op", OPERATIONS)
 @pytest.mark.parametrize("peer", PEERS)
-def test_passes_on_20_seeds(peer, op):
+def test_passes_on_five_seeds(peer, op, small_tiles):
     kernel, tier = PEERS[peer](op), "absolute" if (peer, op) in ABSOLUTE else "relative"
-    for seed in range(20):
+    for seed in range(5):
         report = gate(op, kernel, seed=seed, examples=65, elementary=tier, **OPTIONS.get(op, {}))
         assert report.vacuous < report.examples / 2
 
 
-@pytest.mark.parametrize(
-    "op", ["conv2d", "matmul", "group_norm", "layer_norm", "gelu", "softmax", "attention"]
-)
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-def test_pytorch_passes_in_narrow_types(dtype, op):
-    # The CPU's own bf16 instructions flush subnormals.
-    report = gate(op, by_torch(op), dtype=dtype, flush_to_zero=dtype == "bfloat16", examples=130)
+@pytest.mark.parametrize("op", OPERATIONS)
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_pytorch_passes_by_default_or_as_its_failure_says(dtype, op, tmp_path):
+    """Only the bf16 instructions of some CPUs need an option: they flush subnormals."""
+    run = partial(gate, op, PEERS["torch"](op), dtype=dtype, examples=150, failures=tmp_path)
+    if message := failure_of(run):
+        assert dtype == "bfloat16", message
+        assert "with flush_to_zero=True\n    and the whole gate too\n" in message
+
+
+def failure_of(run):
+    try:
+        report = run()
+    except AssertionError as error:
+        return str(error)
     assert report.vacuous < report.examples / 2
+    assert not any("would have failed" in warning for warning in report.warnings)
+    return ""
+
+
+def test_plain_bf16_attention_passes_with_the_option_that_its_failure_names(tmp_path):
+    kernel = pytorch().on_arrays(lambda q, k, v: (q @ k.mT / q.shape[-1] ** 0.5).softmax(-1) @ v)
+    message = failure_of(partial(gate, "attention", kernel, dtype="bfloat16", failures=tmp_path))
+    hint = re.search("it passes this case with (.*)\n    and the whole gate too\n", message)[1]
+    assert set(hint.split(", ")) - {"flush_to_zero=True"} == {"scores='bfloat16'"}
+
+
+def test_group_norm_s_refusal_of_one_value_names_a_limit_that_avoids_it(tmp_path, small_tiles):
+    from torch.nn.functional import group_norm
+
+    run = partial(gate, "group_norm", pytorch().on_arrays(group_norm), failures=tmp_path)
+    name, least, stop = re.search(r"limit (\w+)=range\((\d+), (\d+)\)", failure_of(run)).groups()
+    assert not failure_of(partial(run, examples=100, **{name: range(int(least), int(stop))}))
 
 
 def test_onnx_runtime_s_sigmoid_needs_the_absolute_tier():

@@ -1,6 +1,4 @@
-"""How long a default gate takes on a correct kernel."""
-
-from __future__ import annotations
+"""How long a default gate takes on each of PyTorch's CPU kernels."""
 
 import time
 from argparse import Namespace
@@ -11,8 +9,12 @@ from refnx.testing.operations import OPERATIONS
 
 
 def default_gates(options: Namespace) -> None:
-    kernels = import_module("tests.support.plain_kernels")
+    kernel_of = import_module("tools.pytorch_gates").pytorch_kernel
     for name in OPERATIONS:
-        start = time.perf_counter()
-        report = gate(name, getattr(kernels, name))
-        print(f"gate {name}: {time.perf_counter() - start:.1f} s, {report.examples} examples")
+        times = []
+        for dtype in ("float32", "float16", "bfloat16"):
+            # Some CPUs' bf16 instructions flush subnormals.
+            flush, start = dtype == "bfloat16", time.perf_counter()
+            gate(name, kernel_of(name), dtype=dtype, flush_to_zero=flush)
+            times.append(f"{dtype} {time.perf_counter() - start:.1f} s")
+        print(f"gate {name}: {', '.join(times)}")
