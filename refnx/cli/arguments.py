@@ -89,8 +89,10 @@ def parser() -> ArgumentParser:
     conformance.add_argument("--extract", metavar="DIR", help=text)
     _fail_on(conformance)
 
-    forecast = command("forecast", "predict what fp16 will do to a model, and repair it")
+    forecast = command("forecast", "find what fp16 or int8 does to a model, and repair it")
     _model_and_inputs(forecast)
+    text = "for a quantised model, the float one that the quantiser read"
+    forecast.add_argument("--baseline", metavar="M", help=text)
     forecast.add_argument("--to", choices=["fp16", "bf16"], default="fp16", help="default: fp16")
     text = "whose tensor cores to forecast (default: h100)"
     forecast.add_argument("--gpu", choices=["v100", "a100", "h100"], default="h100", help=text)

@@ -125,7 +125,8 @@ def forecast(**options: Any) -> int:
     show(result.report)
     if result.repair:
         # JSON's strings are Python's too, and show no control characters.
-        print(f"node_block_list={json.dumps(result.repair.kept)}")
+        option = "nodes_to_exclude" if options["baseline"] else "node_block_list"
+        print(f"{option}={json.dumps(result.repair.kept)}")
     missed = result.repair and not result.repair.met
     return 1 if result.report.findings or missed else 0
 

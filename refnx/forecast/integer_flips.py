@@ -14,8 +14,9 @@ from ..graph.ir import Node
 from ..graph.values import FORMAT_OF
 from ..operators.traits import Trait
 from .mixed_precision import MixedGraph
-from .profile import Change, Changes, Profile, distance
+from .profile import Profile
 from .range_hazards import Hazard
+from .recording import Change, Changes, distance
 
 _CONSTANTS_TRIED = 8
 

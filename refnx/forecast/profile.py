@@ -1,63 +1,29 @@
-"""A model's f32 run: the types and ranges of its tensors, and runs with tensors changed."""
+"""A model's f32 run, with the ranges of its tensors and what a narrow type makes of them."""
 
-import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
 
 import numpy as np
 
 from softfloat.formats import F32
-from softfloat.protocol import Array, Engine, Tensor
+from softfloat.protocol import Array
 
-from ..engines.native import NativeEngine
-from ..errors import OutOfMemory, RefnxError
-from ..execution.executor import Executed, Inputs, execute
+from ..execution.executor import execute
 from ..execution.plan import Plan
 from ..graph.ir import Graph, Model, Node
-from ..graph.values import DTYPE_OF, FORMAT_OF, to_array, to_value
+from ..graph.values import DTYPE_OF, to_array
 from ..judging.bounds.precision import precision_of
-from ..judging.element_errors import ElementErrors
 from ..judging.kernel_model import SHORT_NAMES, KernelModel
-from ..judging.metrics import norm
 from ..operators.traits import Trait
+from .recording import Recording
 from .type_rules import FLOAT32, narrow_inputs, only_moves
 
-# From a tensor, and the inputs of the node that made it, to what takes its place.
-Change: TypeAlias = Callable[[Array, Inputs], Array]
-Changes: TypeAlias = Mapping[str, Sequence[Change]]
 
-
-def distance(expected: Array, actual: Array, limit: float = math.inf) -> float:
-    """Relative L2 over the expected values below `limit`, or for integers the share that differ.
-
-    It is infinite if the shapes differ, or if an infinity or NaN has come or gone.
-    """
-    if expected.shape != actual.shape:
-        return math.inf
-    if expected.dtype not in FORMAT_OF:
-        return np.count_nonzero(expected != actual) / max(expected.size, 1)
-    if limit < math.inf:
-        counted = np.abs(expected) < limit
-        expected, actual = expected[counted], actual[counted]
-    errors = ElementErrors(expected, actual)
-    # Against nothing but zeros, only the absolute error means anything.
-    return errors.relative if errors.values.any() else float(norm(errors.errors))
-
-
-class _CountingEngine(NativeEngine):
-    multiply_adds = 0
-
-    def matmul(self, a: Tensor, b: Tensor, bias: Tensor, depth_axes: int) -> Tensor:
-        self.multiply_adds += a.shape[-1] * bias.size
-        return super().matmul(a, b, bias, depth_axes)
-
-
-class Profile:
+class Profile(Recording):
     """`kernel.storage` is the type to convert to.
 
-    In `graph`, f32 Constant nodes have become weights. `on_run` is told of each run.
+    In `graph`, f32 Constant nodes have become weights.
     """
 
     def __init__(
@@ -68,22 +34,16 @@ class Profile:
         threads: int | None,
         on_run: Callable[[], None],
     ) -> None:
-        self.model, self.samples, self.kernel, self._on_run = model, samples, kernel, on_run
+        self.kernel = kernel
         assert kernel.storage
         self.limits, self.dtype = precision_of(kernel.storage), DTYPE_OF[kernel.storage]
         self.type_name = SHORT_NAMES[kernel.storage]
-        self.engine = _CountingEngine(threads=threads)
-        self.graph, self.constant_nodes = self._with_constants_as_weights()
-        self.plan = Plan(self.graph, model.opsets)
-        self.dtypes: dict[str, np.dtype[Any]] = {}
         # For each f32 tensor, its largest finite magnitude in each sample.
         self.peaks: dict[str, dict[int, float]] = defaultdict(dict)
         # The tensors with a nonzero value below the narrow type's normal range.
         self.underflowing: set[str] = set()
-        self.multiply_adds: Counter[Node] = Counter()
-        for name, array in self.graph.weights.items():
-            self._record(name, array, 0)
-        self.expected = [self._outputs(i, self._recorded_run(i)) for i in range(len(samples))]
+        self.constant_nodes: dict[str, Node] = {}
+        super().__init__(model, samples, threads, on_run)
         # The nodes that can run in the narrow type, each with the inputs that change type then.
         self.convertible: dict[Node, list[int]] = {}
         # Those of them that round nothing.
@@ -120,36 +80,8 @@ class Profile:
             self._narrow_weights[name] = self.narrowed(self.saturated(self.graph.weights[name]))
         return self._narrow_weights[name]
 
-    def run(
-        self, plan: Plan, sample: int, changes: Changes | None = None, engine: Engine | None = None
-    ) -> Iterator[Executed]:
-        running = engine or self.engine
-
-        def changed(name: str, value: Any, inputs: Inputs) -> Any:
-            for change in (changes or {}).get(name, ()):
-                value = to_value(running, np.asarray(change(to_array(value), inputs)))
-            return value
-
-        self._on_run()
-        return plan.execute(running, self.samples[sample], replace=changed)
-
-    def outputs(self, sample: int, run: Iterable[Executed]) -> dict[str, Array] | None:
-        """None if the run stops, as it may when rounding has changed a shape or an index."""
-        try:
-            return self._outputs(sample, map(Executed.arrays, run))
-        except OutOfMemory:
-            raise
-        except RefnxError:
-            return None
-
-    def error(self, sample: int, outputs: Mapping[str, Array] | None) -> float:
-        """That of the worst output."""
-        if outputs is None:
-            return math.inf
-        return max(distance(x, outputs[name]) for name, x in self.expected[sample].items())
-
-    def _with_constants_as_weights(self) -> tuple[Graph, dict[str, Node]]:
-        graph, constants = self.model.graph, {}
+    def _graph_to_run(self) -> Graph:
+        graph, constants = self.model.graph, self.constant_nodes
         weights = dict(graph.weights)
         steps = (s for s in Plan(graph, self.model.opsets).steps if Trait.CONSTANT in s.traits)
         for executed in execute(steps, self.engine, {}):
@@ -163,20 +95,10 @@ class Profile:
         if graph.weights.keys() <= {port.name for port in inputs}:
             fed = {name for sample in self.samples for name in sample}
             inputs = tuple(p for p in inputs if p.name in fed or p.name not in weights)
-        return replace(graph, inputs=inputs, nodes=nodes, weights=weights), constants
-
-    def _recorded_run(self, sample: int) -> Iterator[Mapping[str, Array]]:
-        for name, array in self.samples[sample].items():
-            self._record(name, array, sample)
-        for executed in self.run(self.plan, sample):
-            self.multiply_adds[executed.step.node] += self.engine.multiply_adds
-            self.engine.multiply_adds = 0
-            for name, array in (arrays := executed.arrays()).items():
-                self._record(name, array, sample)
-            yield arrays
+        return replace(graph, inputs=inputs, nodes=nodes, weights=weights)
 
     def _record(self, name: str, array: Array, sample: int) -> None:
-        self.dtypes[name] = array.dtype
+        super()._record(name, array, sample)
         if array.dtype == FLOAT32:
             sizes = np.abs(array)
             peak = sizes.max(initial=0)
@@ -184,10 +106,3 @@ class Profile:
             self.peaks[name][sample] = float(finite)
             if ((sizes < self.limits.smallest_normal) & (sizes > 0)).any():
                 self.underflowing.add(name)
-
-    def _outputs(self, sample: int, results: Iterable[Mapping[str, Array]]) -> dict[str, Array]:
-        names = [port.name for port in self.graph.outputs]
-        found = {**self.graph.weights, **self.samples[sample]}
-        for arrays in results:
-            found.update((name, arrays[name]) for name in names if name in arrays)
-        return {name: found[name] for name in names}

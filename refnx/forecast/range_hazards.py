@@ -18,7 +18,8 @@ from ..execution.executor import Step
 from ..graph.ir import Node
 from ..graph.values import to_array, to_value
 from ..operators.traits import Trait
-from .profile import Change, Profile
+from .profile import Profile
+from .recording import Change
 from .type_rules import FLOAT32
 
 # A tensor comes close if other inputs, this many times as large, would overflow it.

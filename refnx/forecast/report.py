@@ -8,6 +8,7 @@ from typing import Any
 
 from ..execution.plan import Plan
 from ..graph.ir import Node
+from ..operators.traits import Trait
 from ..reports.content import Content, NodeReport, Section, constant_nodes, name_of
 from ..reports.outputs import OutputSummary, error_text
 from .charts import charts_of, peaks_beside_masks
@@ -16,7 +17,7 @@ from .integer_flips import flipping_constant
 from .kept_reasons import reasons_kept
 from .profile import Profile
 from .range_hazards import Hazard, output_error
-from .repair import Repair
+from .repair import Repair, outcome_text
 from .search import SearchResult
 
 _ADVICE = {
@@ -198,14 +199,8 @@ def _repair(repair: Repair | None, target: str, budget: float) -> Section:
     wrote = f"wrote {repair.path}, with {len(repair.kept)} of its nodes in f32"
     if repair.narrow_work is not None:
         wrote += f" and {repair.narrow_work:.1%} of the multiply-adds in {target}"
-    if repair.met:
-        result = f"its error of {repair.error:.2g} meets the budget of {budget:g}"
-    else:
-        result = (
-            f"the budget of {budget:g} cannot be met: the best found is {error_text(repair.error)}"
-        )
     data = asdict(repair) | {"path": str(repair.path)}
-    return Section("repair", [wrote, result], {"repair": data})
+    return Section("repair", [wrote, outcome_text(repair, budget)], {"repair": data})
 
 
 def _notes(
@@ -214,6 +209,8 @@ def _notes(
     target = profile.type_name
     if seeded:
         yield "Inputs came from a seed. Real ones may give other ranges: pass some with --inputs."
+    if any(Trait.QUANTISATION in traits for traits in profile.traits.values()):
+        yield f"This is about {target}. For what its quantisation costs, give --baseline."
     if errors["wide"] <= budget < errors["narrow"]:
         yield f"A GPU that accumulates in {target} will exceed the budget of {budget:g}."
     if count := len({hazard.node for hazard in diagnosis.insignificant}):

@@ -21,6 +21,7 @@ from .diagnosis import diagnose
 from .expected_error import expected_errors
 from .mixed_precision import MixedGraph
 from .profile import Profile
+from .quantised.run import forecast_quantised
 from .repair import Repair, write_repair
 from .report import content_of
 from .search import search
@@ -43,6 +44,7 @@ def run_forecast(
     inputs: InputSource = None,
     seed: int | None = None,
     dims: Mapping[str, int] | None = None,
+    baseline: ModelSource | None = None,
     to: str = "fp16",
     gpu: str = "h100",
     budget: float = 1e-2,
@@ -56,6 +58,8 @@ def run_forecast(
 
     Args:
         model, inputs, seed, dims, threads: As for `write_golden`. Use real inputs if you can.
+        baseline: The float model that `model` was quantised from. The forecast is then of that
+            quantisation, and the repair leaves some nodes unquantised.
         to: `"fp16"` or `"bf16"`.
         gpu: Whose tensor cores to emulate: `"v100"`, `"a100"` or `"h100"`.
         budget: The relative L2 error that the outputs may have.
@@ -76,17 +80,27 @@ def run_forecast(
         raise RefnxError(f"the {gpu} has no tensor cores for {to}")
     if not isinstance(budget, int | float) or not 0 < budget < math.inf:
         raise RefnxError(f"the budget must be a positive number, not {budget!r}")
-    require_writable(repair, json=json, html=html, sources=(model, inputs))
+    if baseline is not None and (to, gpu) != ("fp16", "h100"):
+        raise RefnxError("a quantised model has its own types, so --to and --gpu do not apply")
+    require_writable(repair, json=json, html=html, sources=(model, baseline, inputs))
     loaded = load_model(model)
     read = [sample() for sample in samples(loaded, inputs, seed, dims or {})]
+    feeds, seeded = [sample.feeds for sample in read], any(sample.rules for sample in read)
     kernel, runs = KernelModel(storage=_TYPES[to]), count(1)
 
     def on_run() -> None:
         if progress:
             progress(next(runs), None)
 
+    if baseline is not None:
+        with np.errstate(all="ignore"):
+            content, written = forecast_quantised(
+                loaded, load_model(baseline), feeds,
+                budget=budget, out=repair, seeded=seeded, threads=threads, on_run=on_run,
+            )  # fmt: skip
+        return Forecast(write_reports(content, json=json, html=html), written)
     with about(loaded), np.errstate(all="ignore"):
-        profile = Profile(loaded, [sample.feeds for sample in read], kernel, threads, on_run)
+        profile = Profile(loaded, feeds, kernel, threads, on_run)
         if not profile.convertible:
             raise RefnxError(f"outside subgraphs, it has no f32 node that its opset allows in {to}")
         diagnosis = diagnose(profile, min(max(budget / 10, _SIGNIFICANT[0]), _SIGNIFICANT[1]))
@@ -98,6 +112,6 @@ def run_forecast(
     with np.errstate(all="ignore"):
         content = content_of(
             profile, diagnosis, selection, outputs, {"plain": plain, "repaired": repaired}, written,
-            gpu=gpu, budget=budget, seeded=any(sample.rules for sample in read),
+            gpu=gpu, budget=budget, seeded=seeded,
         )  # fmt: skip
     return Forecast(write_reports(content, json=json, html=html), written)

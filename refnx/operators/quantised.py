@@ -236,3 +236,17 @@ def softmax_scale(nodes: Sequence[Node]) -> str | None:
         case [*_, Node(op="Softmax"), Node(op="QuantizeLinear") as last]:
             return last.inputs[1]
     return None
+
+
+def clips_like_a_grid(node: Node) -> bool:
+    """Whether a quantiser may drop it, by choosing a grid that saturates where it clips."""
+    return node.op in ("Relu", "Clip")
+
+
+def quantise_node(source: str, scale: str, zero: str, result: str) -> Node:
+    return Node("QuantizeLinear", (source, scale, zero), (result,), {}, f"{result}_QuantizeLinear")
+
+
+def dequantise_node(source: str, scale: str, zero: str, result: str) -> Node:
+    name = f"{result}_DequantizeLinear"
+    return Node("DequantizeLinear", (source, scale, zero), (result,), {}, name)
