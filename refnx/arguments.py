@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
 
+import numpy as np
+
 from .errors import RefnxError, about, one_of
 
 FileName: TypeAlias = str | os.PathLike[str]
@@ -32,6 +34,12 @@ def require_file(path: Path) -> None:
 def checked_integer(value: int, argument: str) -> int:
     with about(argument, TypeError):
         return operator.index(value)
+
+
+def require_switches(**switches: bool) -> None:
+    for argument, value in switches.items():
+        if not isinstance(value, bool | np.bool_):
+            raise RefnxError(f"{argument} must be True or False, not {value!r}")
 
 
 def checked_seed(seed: int | None) -> int | None:

@@ -124,7 +124,7 @@ class Alignment:
     def _same_node(self, name: str, strangers: set[str]) -> bool:
         ours, theirs = (plan.producers[name].node for plan in (self.converted, self.baseline))
         origins = dict(enumerate(map(self._origins.get, ours.inputs)))
-        return ours.op == theirs.op and all(
+        return ours.operator == theirs.operator and all(
             origins.get(index) == read and read not in strangers
             for index, read in enumerate(theirs.inputs)
             if read in self.varying

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arguments import FileName, Progress, checked_path, keeps_all, share_of
+from ..arguments import FileName, Progress, checked_path, keeps_all, require_switches, share_of
 from ..engines.native import NativeEngine
 from ..errors import RefnxError, about
 from ..execution.plan import Plan
@@ -91,6 +91,7 @@ def run_audit(
         >>> refnx.run_audit("resblock", on="fast", dims={"H": 4, "W": 4}).verdict
         'ok'
     """
+    require_switches(bisect=bisect, skip_failing=skip_failing)
     if (outputs is None) == (on is None):
         raise RefnxError("give either the outputs of a run, or a runner to run on")
     if not (expose := keeps_all(keep)) and on is None:

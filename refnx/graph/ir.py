@@ -44,6 +44,10 @@ class Node:
     name: str = ""
     domain: str = ""
 
+    @property
+    def operator(self) -> tuple[str, str]:
+        return self.domain, self.op
+
     def reads(self) -> Iterator[str]:
         """Its inputs, and what its subgraphs take from outside."""
         yield from filter(None, self.inputs)

@@ -11,7 +11,7 @@ import numpy as np
 
 from softfloat.protocol import Array
 
-from ..arguments import FileName, checked_path, keeps_all
+from ..arguments import FileName, checked_path, keeps_all, require_switches
 from ..engines.library import installed_version
 from ..errors import RefnxError, listed, log
 from ..frontends.sources import ModelSource, load_model, location
@@ -71,6 +71,7 @@ def run(
         >>> refnx.run("resblock", "fast.dump", dims={"H": 4, "W": 4}).records[0]["device"]
         'CPU'
     """
+    require_switches(skip_failing=skip_failing)
     expose, folder, loaded = keeps_all(keep), checked_path(out, "out"), load_model(model)
     records = []
     pending, model_sha256 = samples(loaded, inputs, seed, dims), cache(loaded.sha256)

@@ -15,6 +15,7 @@ SUITES: dict[str, Callable[[Namespace], None]] = {
     "fast-memory": fast.memory,
     "fast-algorithms": fast.algorithms,
     "forecast": forecast.times,
+    "forecast-int8": forecast.quantised,
     "forecast-webgpu": forecast.against_webgpu,
     "gates": gates.default_gates,
     "audit": audit.every_node,

@@ -13,10 +13,12 @@ import numpy as np
 import refnx
 from refnx.frontends.sources import ModelSource, load_model
 from refnx.inputs.samples import single_sample
+from refnx.judging.metrics import cosine
 from refnx.runners.registry import open_runner, try_runner
 
 from ..pretrained import model_path
-from ..sentences import SEEN, tokenised
+from ..quantised import FORMS, calibration, float_path, quantised_path, sentences
+from ..sentences import SEEN, UNSEEN, tokenised
 from ..synthetic import perceptron
 
 SMALL_MODELS = ("perceptron", "iresnet-tiny", "minilm", "autoencoder")
@@ -35,6 +37,34 @@ def times(options: Namespace) -> None:
         kept = f"{len(found.repair.kept)} of {len(found.report.nodes)}"
         result = f"{kept} | {found.repair.narrow_work or 0:.0%} | {found.repair.error:.2g}"
         print(f"| {name} | {seconds:.0f} s | `{found.report.verdict}` | {result} |", flush=True)
+
+
+def quantised(options: Namespace) -> None:
+    print("| form | time | nodes excluded | weights in int8 | cosine before | after |")
+    print("| --- | --- | --- | --- | --- | --- |")
+    for form in options.models or FORMS:
+        path, baseline = quantised_path("minilm", form), float_path("minilm")
+        with tempfile.TemporaryDirectory() as folder:
+            start, out = time.perf_counter(), Path(folder, "out.onnx")
+            repair = refnx.run_forecast(
+                path, baseline=baseline, inputs=calibration("minilm"), budget=0.1, repair=out,
+                threads=options.threads,
+            ).repair  # fmt: skip
+            seconds = time.perf_counter() - start
+            cosines = " | ".join(f"{unseen_cosine(each):.4f}" for each in (path, out))
+        assert repair
+        kept = f"{len(repair.kept)} | {repair.narrow_weights:.0%}"
+        print(f"| {form} | {seconds:.0f} s | {kept} | {cosines} |", flush=True)
+
+
+def unseen_cosine(path: Path) -> float:
+    """Of a quantised MiniLM to its original on ONNX Runtime, in the worst of three new batches."""
+    with open_runner("cpu", float_path("minilm")) as floats, open_runner("cpu", path) as integers:
+        runs = (
+            [runner.run(feeds)["last_hidden_state"] for runner in (floats, integers)]
+            for feeds in sentences(UNSEEN)
+        )
+        return min(cosine(a.astype(float), b.astype(float)) or 0 for a, b in runs)
 
 
 def against_webgpu(options: Namespace) -> None:
