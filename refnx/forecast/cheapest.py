@@ -43,6 +43,8 @@ class Selection(Generic[N]):
     error: float
     # All that were measured and not split further.
     parts: Sequence[Part[N]]
+    # Those of the kept ones that only go along with others.
+    added: frozenset[N] = frozenset()
 
 
 def cheapest(choice: Choice[N], budget: float, splits: int) -> Selection[N]:

@@ -243,6 +243,11 @@ def clips_like_a_grid(node: Node) -> bool:
     return node.op in ("Relu", "Clip")
 
 
+def is_quantised_on_loading(node: Node) -> bool:
+    """Whether ONNX Runtime quantises its float weights, where it lies between two grids."""
+    return node.op in ("Conv", "ConvTranspose", "Gemm")
+
+
 def quantise_node(source: str, scale: str, zero: str, result: str) -> Node:
     return Node("QuantizeLinear", (source, scale, zero), (result,), {}, f"{result}_QuantizeLinear")
 

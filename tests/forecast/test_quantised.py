@@ -1,6 +1,7 @@
 """The forecast of a quantised model against its baseline, and its repair."""
 
 import ast
+from functools import partial
 
 import numpy as np
 import onnx
@@ -60,7 +61,8 @@ def test_the_repair_leaves_out_only_the_layer_with_an_outlier(tmp_path):
 def test_a_model_within_its_budget_is_left_as_it_is(tmp_path):
     result = forecast(budget=2, repair=tmp_path / "out.onnx")
     assert (result.report.verdict, result.repair.kept) == ("ok", [])
-    assert error_of(result.repair.path, quantised(), FEEDS) == 0
+    assert onnx.load(result.repair.path).graph.node[-1].input == ["b.dq", "w3.dq"]
+    assert result.repair.narrow_weights == 1
 
 
 def test_a_budget_out_of_reach_keeps_one_layer_quantised_and_says_so(tmp_path):
@@ -113,25 +115,30 @@ def convolutional():
     return typed_model(nodes, feeds, k1=first, k2=second, bias=bias, w=normal(8, 8)), feeds
 
 
+def on_cpu(path, feeds):
+    import onnxruntime
+
+    return onnxruntime.InferenceSession(path).run(None, feeds)[0]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 def test_the_quantiser_with_that_list_writes_a_model_as_good_as_the_repair(form, tmp_path):
-    import onnxruntime
-
     (model, feeds), source = convolutional(), tmp_path / "floats.onnx"
     onnx.save(model, source)
-    quantise(source, plain := tmp_path / "plain.onnx", form, [feeds])
+    # With weights of 8 bits, products on AVX2 saturate.
+    write = partial(quantise, source, form=form, samples=[feeds], reduce_range=True)
+    write(plain := tmp_path / "plain.onnx")
     options = {"baseline": source, "inputs": feeds, "budget": 0.05}
     repair = refnx.run_forecast(plain, repair=tmp_path / "out.onnx", **options).repair
     assert "c2" in repair.kept
     assert "c1" not in repair.kept
-    quantise(source, again := tmp_path / "again.onnx", form, [feeds], nodes_to_exclude=repair.kept)
+    write(again := tmp_path / "again.onnx", nodes_to_exclude=repair.kept)
     assert error_of(plain, source, feeds) > 0.1
     assert max(error_of(path, source, feeds) for path in (again, repair.path)) < 0.05
-    theirs, expected = (
-        onnxruntime.InferenceSession(path).run(None, feeds)[0] for path in (repair.path, source)
-    )
-    assert np.linalg.norm(theirs - expected) < 0.05 * np.linalg.norm(expected)
+    # ONNX Runtime would quantise c2's weights again, if its reader stayed quantised.
+    expected, *results = (on_cpu(path, feeds) for path in (source, repair.path, again))
+    assert max(np.linalg.norm(y - expected) for y in results) < 0.05 * np.linalg.norm(expected)
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ...execution.executor import Step
 from ...graph.ir import Node
+from ...operators.quantised import is_quantised_on_loading
 from ...operators.traits import Trait
 from ..recording import Recording
 from .tensors import Versions, shared_tensors
@@ -60,6 +61,18 @@ class Pieces:
             if found.issuperset(piece.inputs_on_grids):
                 found.update(piece.makes)
         return found
+
+    def with_readers(self, kept: Collection[Piece]) -> frozenset[Piece]:
+        """Those, and the readers of each that would otherwise be quantised again on loading."""
+        kept = set(kept)
+        for piece in self.quantised:
+            if piece not in kept or not any(map(is_quantised_on_loading, piece.originals)):
+                continue
+            on_grids = self.on_grids(p for p in self.quantised if p not in kept)
+            ends = [*piece.inputs_on_grids[:1], *piece.makes]
+            if all(each.grid and each in on_grids for each in ends):
+                kept.update(p for p in self.quantised if set(piece.makes) & set(p.inputs_on_grids))
+        return frozenset(kept)
 
     def _piece(self, makes: Sequence[Versions]) -> Piece:
         steps = _steps_behind(self.model, [each.source for each in makes], self.versions)

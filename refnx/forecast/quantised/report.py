@@ -12,7 +12,8 @@ from .pieces import Piece
 from .search import Trials
 
 _ADVICE = "Leave it unquantised, as --repair does, or allow a larger --budget."
-_REASON = "its quantisation is among the costliest, and the budget has no room for it"
+_COSTLY = "its quantisation is among the costliest, and the budget has no room for it"
+_READER = "it reads a float convolution or Gemm that ONNX Runtime would otherwise quantise again"
 
 
 def content_of(
@@ -28,9 +29,9 @@ def content_of(
     before = baseline.error(worst, model.expected[worst])
     kept = {node for piece in selection.kept for node in piece.originals}
     parts = {n: part for part in selection.parts for piece in part.nodes for n in piece.originals}
-    nodes = [
-        _node(node, parts.get(node), node in kept, bool(repair)) for node in baseline.graph.nodes
-    ]
+    reasons = dict.fromkeys(kept, _COSTLY)
+    reasons |= {node: _READER for piece in selection.added for node in piece.originals}
+    nodes = [_node(n, parts.get(n), reasons.get(n), bool(repair)) for n in baseline.graph.nodes]
     metrics, actual = baseline.model.output_metrics, model.expected[worst]
     settings = {"baseline": str(baseline.model), "budget": budget, "samples": len(model.samples)}
     errors = {"plain": {"wide": before}, "repaired": {"wide": selection.error}}
@@ -56,10 +57,10 @@ def content_of(
     )
 
 
-def _node(node: Node, part: Part[Piece] | None, kept: bool, repaired: bool) -> NodeReport:
+def _node(node: Node, part: Part[Piece] | None, reason: str | None, repaired: bool) -> NodeReport:
     alone = part.error if part and len(part.nodes) == 1 else None
-    figures = {"error_alone": alone, "kept_because": _REASON if kept and repaired else None}
-    if not (kept and part):
+    figures = {"error_alone": alone, "kept_because": reason if repaired else None}
+    if reason != _COSTLY or not part:
         return NodeReport(name=name_of(node), op=node.op, verdict="ok", figures=figures)
     company = f"with {len(part.nodes) - 1} others" if alone is None else "alone"
     return NodeReport(

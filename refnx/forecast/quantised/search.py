@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from itertools import groupby
 
 from softfloat.protocol import Array, Engine
@@ -79,9 +80,11 @@ def search(trials: Trials, worst_sample: int, budget: float) -> Selection[Piece]
         costs={p: sizes[p] / all_sizes + work[p] / all_work + each for p in free},
         computing=[p for p in free if work[p] or sizes[p] > all_sizes / 10] or free,
         error_alone=lambda some: trials.error(set(free) - set(some), [worst_sample]),
-        error_with=trials.error,
+        error_with=lambda kept: trials.error(trials.pieces.with_readers(kept)),
     )
-    return cheapest(choice, budget, _SPLITS)
+    found = cheapest(choice, budget, _SPLITS)
+    kept = trials.pieces.with_readers(found.kept)
+    return replace(found, kept=kept, added=kept - found.kept)
 
 
 def _role(piece: Piece) -> tuple[str, str]:
