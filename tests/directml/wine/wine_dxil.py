@@ -13,7 +13,7 @@ from wine_memory import address_bytes, ffi, writable
 ffi.cdef("""
     typedef struct { const char *bytes; size_t size; } code;
     typedef struct { char tag[4]; code data; } section;
-    typedef struct { uint32_t header[6]; size_t size; unsigned count; section *sections; } container;
+    typedef struct { int header[6]; size_t size; unsigned count; section *sections; } container;
     typedef struct { int type; void *next; code source; int source_type; } request;
     int vkd3d_shader_parse_dxbc(const code *, uint32_t flags, container *, char **messages);
     void vkd3d_shader_free_dxbc(container *);
