@@ -1,8 +1,8 @@
-"""Lets Wine translate DXIL, the form in which DirectML has many of its shaders.
+"""Lets Wine run DXIL, the form in which DirectML has many of its shaders.
 
-Wine 10's vkd3d has a translator for it, but its Direct3D 12 looks only for the older bytecode in a
-shader's container. So the DXIL section is shown to it under that bytecode's tag, and the shader's
-true type is put back before the translator sees it. No shader is changed.
+Wine 10 is built without a translator for it, and looks only for the older bytecode in a shader's
+container. So the DXIL section is shown to it under that bytecode's tag, and its calls to scan and
+translate such a shader go to a newer vkd3d, through translator.c. No shader is changed.
 """
 
 import threading
@@ -14,14 +14,19 @@ ffi.cdef("""
     typedef struct { const char *bytes; size_t size; } code;
     typedef struct { char tag[4]; code data; } section;
     typedef struct { int header[6]; size_t size; unsigned count; section *sections; } container;
-    typedef struct { int type; void *next; code source; int source_type; } request;
+    typedef struct { int type; struct link *next; code source; int source_type; } request;
+    typedef struct link { int type; struct link *next; char *items; unsigned count; } link;
+    void *malloc(size_t);
     int vkd3d_shader_parse_dxbc(const code *, uint32_t flags, container *, char **messages);
     void vkd3d_shader_free_dxbc(container *);
     int vkd3d_shader_scan(request *, char **messages);
     int vkd3d_shader_compile(request *, code *result, char **messages);
 """)
 _vkd3d = ffi.dlopen("wined3d.dll")
+_runtime = ffi.dlopen("ucrtbase.dll")
+_newer = ffi.cast("int (**)(const char *, void *, void *, void *)", 0x510000000000)[0]
 _SOURCE_BYTECODE, _SOURCE_DXIL = 1, 4
+_DESCRIPTORS, _DESCRIPTOR_BYTES = 2, 28
 _lock = threading.Lock()
 # For each function, its first bytes, what they were, and the jump that replaces them.
 _entries = []
@@ -39,14 +44,40 @@ def _parse(source, flags, container, messages):
     return status
 
 
-def _typed(request):
+def _retyped_as_dxil(request):
     container, source = ffi.new("container *"), ffi.addressof(request.source)
     is_container = request.source_type == _SOURCE_BYTECODE
     if is_container and _vkd3d.vkd3d_shader_parse_dxbc(source, 0, container, ffi.NULL) >= 0:
         if _dxil_sections(container):
             request.source_type = _SOURCE_DXIL
         _vkd3d.vkd3d_shader_free_dxbc(container)
-    return request
+    return request.source_type == _SOURCE_DXIL
+
+
+def _copy(pointer, size):
+    """On the heap that Wine will return it to. The original is never freed."""
+    copy = _runtime.malloc(size)
+    ffi.memmove(copy, pointer, size)
+    return copy
+
+
+def _scan(request, messages):
+    if not _retyped_as_dxil(request):
+        return _vkd3d.vkd3d_shader_scan(request, messages)
+    status, link = _newer(b"vkd3d_shader_scan", request, ffi.NULL, ffi.NULL), request.next
+    while status >= 0 and link:
+        if link.type == _DESCRIPTORS:
+            link.items = _copy(link.items, link.count * _DESCRIPTOR_BYTES)
+        link = link.next
+    return status
+
+
+def _compile(request, result, messages):
+    if not _retyped_as_dxil(request):
+        return _vkd3d.vkd3d_shader_compile(request, result, messages)
+    if (status := _newer(b"vkd3d_shader_compile", request, result, ffi.NULL)) >= 0:
+        result.bytes = _copy(result.bytes, result.size)
+    return status
 
 
 def _divert(function, replacement):
@@ -73,5 +104,5 @@ def _divert(function, replacement):
 
 def enable():
     _divert(_vkd3d.vkd3d_shader_parse_dxbc, _parse)
-    for function in (_vkd3d.vkd3d_shader_scan, _vkd3d.vkd3d_shader_compile):
-        _divert(function, lambda request, *rest, call=function: call(_typed(request), *rest))
+    _divert(_vkd3d.vkd3d_shader_scan, _scan)
+    _divert(_vkd3d.vkd3d_shader_compile, _compile)
