@@ -10,6 +10,7 @@ from softfloat.formats import F32
 
 from .blind_spot import blind_spot
 from .causes import CAUSES, SUBTLE_CAUSES, Cause, Hypothesis
+from .domain_edges import explained_at_edges
 from .element_errors import ElementErrors
 from .evidence import CLOSE, Check, Evidence
 from .finding import Finding
@@ -63,6 +64,7 @@ def _ladder(evidence: Evidence, wider: Callable[[], Iterable[Region]]) -> Iterat
     yield from _flips(evidence)
     yield from _declared_storage(evidence, wider)
     yield from _unconfirmed(evidence)
+    yield from _domain_edges(evidence)
     if correct.used <= 1 and not correct.fits:
         yield Finding("unjudged", "It differs where rounding alone could give any result.")
     yield _fault(evidence)
@@ -168,6 +170,20 @@ def _unconfirmed(evidence: Evidence) -> Iterator[Finding]:
         detail += ", so the cause is not confirmed."
         causes = causes if errors.relative < _GROSS else ()
         yield Finding("precision", detail, causes, "bounded" if best.any_size else "similar")
+
+
+def _domain_edges(evidence: Evidence) -> Iterator[Finding]:
+    region = evidence.region
+    if not (edges := explained_at_edges(region)).any():
+        return
+    rest = Evidence(replace(region, actual=np.where(edges, region.expected, region.actual)))
+    if not (check := rest.check(KernelModel(storage=F32))).passed:
+        return
+    if np.isnan(region.actual[edges]).any():
+        detail = "It is NaN where its input is shown on the edge of its domain. An input held wider"
+        yield Finding("unjudged", f"{detail} may lie just outside, or else the kernel is wrong.")
+    detail = "It is within its error bound if its inputs were held wider than the dump shows."
+    yield _ok(rest, check, detail)
 
 
 def _fault(evidence: Evidence) -> Finding:
