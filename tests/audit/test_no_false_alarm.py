@@ -12,7 +12,15 @@ from tests.gates import planted
 from tests.gates.test_no_false_alarm import KERNELS, widened
 from tests.support import plain_kernels as plain
 
-DECLARED = ("operands", "accumulator", "flush_to_zero", "algorithm", "elementary")
+DECLARED = (
+    "operands",
+    "accumulator",
+    "steps",
+    "scores",
+    "flush_to_zero",
+    "algorithm",
+    "elementary",
+)
 CORRECT = {name: kernel for name, kernel in KERNELS.items() if isinstance(kernel[0], str)}
 CORRECT["one pass"] = planted.BUGS["one_pass_variance"]
 for dtype in ("float16", "bfloat16"):
