@@ -17,6 +17,7 @@ nav:
       - reference/goldens.md
       - reference/gates.md
       - reference/audit.md
+      - reference/dumps.md
       - reference/forecast.md
       - reference/runners.md
       - reference/fast.md

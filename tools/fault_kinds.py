@@ -25,7 +25,7 @@ def rms(y: Array) -> float:
 
 def spacing(y: Array, dtype: np.dtype[Any]) -> Array:
     """One ULP at each element."""
-    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    info = ml_dtypes.finfo(dtype)
     magnitude = np.maximum(np.abs(y), max(rms(y), float(info.smallest_normal)))
     return np.asarray(np.ldexp(1.0, np.frexp(magnitude)[1] - 1 - info.nmant))
 
@@ -118,7 +118,7 @@ def with_fault(
         GROSS[kind](faulty := y.copy(), rng)
         return faulty
     if kind in _GAINS:
-        bits = ml_dtypes.finfo(dtype).nmant  # type: ignore[no-untyped-call]
+        bits = ml_dtypes.finfo(dtype).nmant
         error = _GAINS[kind](y.shape, rng) * 2.0**-bits * y
     else:
         error = _OFFSETS[kind](y.shape, rng) * spacing(y, dtype)

@@ -65,7 +65,7 @@ def converted(
 ) -> tuple[Model, dict[str, Array]]:
     """Every float gets the type. Constants beyond its range, such as masks, are clamped."""
     dtype, graph = TYPES[type_name], model.graph
-    largest = np.float32(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
+    largest = np.float32(ml_dtypes.finfo(dtype).max)
 
     def constant(x: Any) -> Any:
         if not isinstance(x, np.ndarray) or x.dtype not in TYPES.values():

@@ -43,7 +43,7 @@ class Floats:
 
     def draw(self, rng: np.random.Generator) -> Array:
         if self.within:
-            return rng.uniform(*self.within, self.shape)
+            return rng.uniform(np.asarray(self.within[0]), np.asarray(self.within[1]), self.shape)
         return np.asarray(self.scale * rng.standard_normal(self.shape))
 
 

@@ -10,6 +10,7 @@ from softfloat.protocol import Array
 from .cases import NARROW, OWN_TYPE, Case, Floats, Integers, Operand
 
 MICROSOFT = "com.microsoft."
+Options = dict[str, Any]
 
 
 def normal(*shape: int, **options: Any) -> Floats:
@@ -89,7 +90,7 @@ def arithmetic() -> Iterator[Case]:
 
 def conversions() -> Iterator[Case]:
     wide = normal(*SHAPE, type="f32")
-    narrowing = {"values": "wide subnormal", "types": NARROW}
+    narrowing: Options = {"values": "wide subnormal", "types": NARROW}
     yield from each("Cast", wide, form="from f32", to=OWN_TYPE, **narrowing)
     yield from each("Cast", X, form="to f32", to=1, **narrowing)
     yield from each("Cast", X, form="to int32", values="wide", to=6)
@@ -147,7 +148,8 @@ def convolutions() -> Iterator[Case]:
 
 
 def reductions() -> Iterator[Case]:
-    rows, last = normal(40, 1030), {"axes": [-1]}
+    rows = normal(40, 1030)
+    last: Options = {"axes": [-1]}
     yield from each("ReduceSum", rows, ints(-1), form="rows", values="offset")
     yield from each("ReduceSum", normal(515, 36), ints(0), form="columns", values="offset")
     yield from each("ReduceMean", rows, values="offset large", **last)
@@ -169,7 +171,7 @@ def reductions() -> Iterator[Case]:
 
 
 def normalisations() -> Iterator[Case]:
-    hard = {"values": "offset large"}
+    hard: Options = {"values": "offset large"}
     yield from each("LayerNormalization", TOKENS, GAMMA, BETA, **hard)
     yield from each("RMSNormalization", TOKENS, GAMMA, opset=23, **hard)
     yield from each("SimplifiedLayerNormalization", TOKENS, GAMMA, axis=-1, epsilon=1e-5, **hard)
@@ -182,7 +184,8 @@ def normalisations() -> Iterator[Case]:
     yield from each("BatchNormalization", IMAGE, *CHANNELS, weight(32), weight(32, within=(0.2, 2)))
     yield from each("InstanceNormalization", IMAGE, *CHANNELS, **hard)
     yield from each("GroupNormalization", IMAGE, *CHANNELS, num_groups=4, opset=21, **hard)
-    pixels, groups = normal(2, 7, 9, 128), {"groups": 32, "activation": 1}
+    pixels = normal(2, 7, 9, 128)
+    groups: Options = {"groups": 32, "activation": 1}
     affine = weight(128, within=(0.5, 1.5), type="f32"), weight(128, type="f32")
     yield from each("ms.GroupNorm", pixels, *affine, **groups, **hard)
     yield from each("ms.SkipGroupNorm", pixels, *affine, pixels, **groups, **hard)
@@ -192,7 +195,7 @@ def normalisations() -> Iterator[Case]:
 
 
 def pools() -> Iterator[Case]:
-    window = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4}
+    window: Options = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4}
     yield from each("AveragePool LpPool MaxPool", IMAGE, **window)
     yield from each("GlobalAveragePool", normal(2, 20, 23, 25), values="offset")
     yield from each("GlobalLpPool GlobalMaxPool", IMAGE)
@@ -224,7 +227,7 @@ def attention() -> Iterator[Case]:
 
 def sampling() -> Iterator[Case]:
     for mode in ("nearest", "linear", "cubic"):
-        doubled = np.float32([1, 1, 2, 2])
+        doubled = np.array([1, 1, 2, 2], np.float32)
         yield from each("Resize", SMALL_IMAGE, None, doubled, form=f"{mode}, doubled", mode=mode)
     yield from each("Resize", SMALL_IMAGE, None, None, ints(2, 4, 17, 7), form="linear, to a size",
                     mode="linear")  # fmt: skip
@@ -236,7 +239,7 @@ def sampling() -> Iterator[Case]:
                     ints(0, 1, 0, 1, 1), output_height=3, output_width=4,
                     sampling_ratio=2)  # fmt: skip
     boxes = Floats((1, 40, 4), within=([0, 0, 5, 5], [4, 4, 9, 9]))
-    yield from each("NonMaxSuppression", boxes, normal(1, 2, 40), ints(10), np.float32([0.5]))
+    yield from each("NonMaxSuppression", boxes, normal(1, 2, 40), ints(10), np.array([0.5], "f4"))
     yield from each("DFT", normal(3, 64, 1), form="64 points")
     yield from each("DFT", normal(3, 60, 2), form="60 points, complex")
     yield from each("STFT", normal(2, 160, 1), np.array(16), weight(64, within=(0, 1)))

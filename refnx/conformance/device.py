@@ -74,7 +74,12 @@ class Device(AbstractContextManager["Device"]):
         assert process.stdin
         assert process.stdout
         late = threading.Event()
-        timer = threading.Timer(self._timeout, lambda: (late.set(), process.kill()))
+
+        def give_up() -> None:
+            late.set()
+            process.kill()
+
+        timer = threading.Timer(self._timeout, give_up)
         timer.start()
         try:
             for message in [self._settings] * fresh + [request]:

@@ -1,6 +1,6 @@
 """Inputs that a dump shows on the edge of a function's domain, such as 1 for asin or 0 for log.
 
-No bound holds there for an input that was held wider, since the function is finite on one side only.
+No bound holds there for an input that was held wider, as the function is finite on one side only.
 """
 
 from dataclasses import replace

@@ -35,7 +35,7 @@ def integer_kernels(evidence: Evidence, wider: Iterable[Region]) -> Iterator[Hab
 def whole_softmax_scale(region: Region) -> Iterator[Hypothesis]:
     """ONNX Runtime's kernel multiplies by floor(1 / scale), which costs up to a step."""
     name = softmax_scale([step.node for step in region.steps])
-    if name in region.inputs and region.inputs[name].size == 1:
+    if name and name in region.inputs and region.inputs[name].size == 1:
         scale = np.asarray(1 / np.floor(1 / region.inputs[name]))
         variant = replace(region, inputs={**region.inputs, name: scale})
         how = "1 / scale rounded down to a whole number"

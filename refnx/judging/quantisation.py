@@ -112,11 +112,11 @@ def flipped_replays(region: Region) -> Flipped | None:
     results = [engine.run(region) for engine in engines]
     firsts = {engine.first for engine in engines}
     first = next((step.node for step in region.steps if step.node in firsts), None)
-    return first and Flipped(results, first)
+    return Flipped(results, first) if first else None
 
 
 def grid_reach(region: Region) -> float:
     """The widest span of reals that the region's integers may stand for, by its largest scale."""
     scales = (x for x in region.inputs.values() if x.dtype in FORMAT_OF and x.size == 1)
     largest = max((abs(float(x.item())) for x in scales), default=0.0)
-    return largest * (2 ** ml_dtypes.iinfo(region.expected.dtype).bits - 1.0)
+    return largest * (2.0 ** int(ml_dtypes.iinfo(region.expected.dtype).bits) - 1)

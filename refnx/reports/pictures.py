@@ -30,7 +30,7 @@ def pictures_of(expected: Array, actual: Array) -> Pictures:
         errors = np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0.0, errors)
         ulps = errors
         if actual.dtype in FORMAT_OF:
-            info = ml_dtypes.finfo(actual.dtype)  # type: ignore[no-untyped-call]
+            info = ml_dtypes.finfo(actual.dtype)
             # An element near zero has tiny ULPs, which would make any error look huge.
             usual = a[np.isfinite(a) & ~masked(a)]
             floor = max(norm(usual) / np.sqrt(usual.size or 1), float(info.smallest_normal))

@@ -1,5 +1,7 @@
 """The options under which a kernel that failed would pass its whole gate."""
 
+from typing import Any
+
 from .checks import Checker
 from .diagnosis import Diagnosis, spelled
 from .report import too_few_sharp
@@ -12,7 +14,8 @@ _MOST_OPTIONS = 3
 def explanation(search: Search, failure: Failure) -> list[str]:
     """Options that explain a few cases may only hide a bug there, so the gate is run again."""
     found = _diagnosis(search, failure)
-    lines, options, declared = found.lines, {}, search.checker
+    lines, declared = found.lines, search.checker
+    options: dict[str, Any] = {}
     while found.option and len(options) < _MOST_OPTIONS:
         options.update([found.option])
         search = Search(search.checker.with_option(found.option), search.kernel, search.scope)

@@ -20,7 +20,8 @@ _MOST_VALUES = 160
 
 def limits_that_avoid(search: Search, call: Call) -> str:
     """As keywords for `gate`, or empty if none were found. It runs only the kernel."""
-    probe, limits = _Probe(search, call.kind), {}
+    probe = _Probe(search, call.kind)
+    limits: dict[str, Sequence[Any]] = {}
     raising: Sizes | None = call.sizes
     working = probe.working(call.sizes)
     while raising and working:
@@ -35,7 +36,9 @@ def limits_that_avoid(search: Search, call: Call) -> str:
 class _Probe:
     def __init__(self, search: Search, kind: str) -> None:
         self._search, self._shapes, self._kind = search, search.shapes, kind
-        self.choices = {name: sorted(set(x)) for name, x in self._shapes.limits.choices.items()}
+        self.choices: dict[str, Sequence[Any]] = {
+            name: sorted(set(x)) for name, x in self._shapes.limits.choices.items()
+        }
 
     def raises(self, sizes: Sizes) -> bool | None:
         """None if there is no such example."""

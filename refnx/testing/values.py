@@ -91,7 +91,7 @@ class ValueSource:
         kept |= self._one_hot((rows, length)) > 0
         if kind == "empty-rows":
             kept[: rng.integers(rows // 2 + 1) + 1] = False
-        return kept
+        return np.asarray(kept)
 
     def integers(self, dtype: np.dtype[Any], *shape: int, small: bool) -> Array:
         """From the whole range of the type, or from its ends alone, or near zero."""

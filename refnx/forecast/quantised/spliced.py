@@ -95,7 +95,8 @@ class _Splice:
         if each in self._floats or each.dequantised:
             return self._floats.get(each) or each.dequantised[0]
         assert each.grid
-        self._producers[own] = dequantise_node(each.source, *each.grid, own := self._own(name))
+        own = self._own(name)
+        self._producers[own] = dequantise_node(each.source, *each.grid, own)
         return own
 
     def _shared_weight(self, piece: Piece, name: str) -> str | None:

@@ -126,10 +126,10 @@ class BoundsEngine:
             records = result.records()
             for item in np.ndindex(batch):
                 x, weight = image[item], a.data[item].reshape(a.shape[-2], -1, 3, 3)
+                direct, pixels, filters = map(Bounded.of, (records[item], x, weight))
                 records[item] = winograd.with_added_error(
-                    *map(Bounded.of, (records[item], x, weight)), self.model.winograd, precision,
-                    self.factors(a.format),
-                ).records()  # fmt: skip
+                    direct, pixels, filters, self.model.winograd, precision, self.factors(a.format)
+                ).records()
             result = Bounded.of(records)
         if self.model.steps != F32:
             # The product may be rounded before its bias is added.
