@@ -107,20 +107,35 @@ def fit(
     # White's standard error, which holds where the errors' sizes vary, widened for equal values.
     repeats = max(int(np.count_nonzero(values)) / distinct, 1)
     chance = DEVIATIONS * norm(rest * x) / length**2 * np.sqrt(repeats)
-    scatter, places = norm(rest) / length, drawn
-    if mask is not None:
+    scatter, places, density = norm(rest) / length, drawn, np.ones(1)
+    if mask is None and drawn.size < e.size and size:
+        places, density = _with_contributors(drawn, np.abs(e * x, dtype=np.float64))
+    elif mask is not None:
         outside = np.sqrt(max(norm(everywhere) ** 2 - norm(e) ** 2, 0) / (everywhere.size - e.size))
         scatter = outside * np.sqrt(e.size) / length
         chosen = np.random.default_rng(0).choice(e.size, _SAMPLE)
         places = members[[*chosen, np.abs(e).argmax(), np.abs(x).argmax()]]
-    weights = np.abs(feature[places], dtype=np.float64)
-    weights /= weights @ weights * (errors.scales_at(places) if gain else 1)
+    sizes = np.abs(feature[places], dtype=np.float64)
+    weights = sizes / density
+    weights /= weights @ sizes * (errors.scales_at(places) if gain else 1)
     moved = size * (norm(values) if gain else length) / norm(errors.errors)
     magnitude = 1.0 if gain else norm(values) / length
     return Fit(
         part, cause, gain, size, chance, scatter, magnitude, independent, min(moved**2, 1), places,
         np.nan_to_num(weights), members,
     )  # fmt: skip
+
+
+def _with_contributors(drawn: Array, contributions: Array) -> tuple[Array, Array]:
+    """Those places and a few more, with the density at which each was sampled.
+
+    A few elements with wide bounds may make most of a fit, as the tail of a GELU does, and a
+    uniform sample misses them. So the others are drawn by what they contribute.
+    """
+    totals = np.cumsum(contributions)
+    marks = (np.arange(_SAMPLE) + 0.5) / _SAMPLE * totals[-1]
+    places = np.concatenate([drawn, np.searchsorted(totals, marks).clip(max=totals.size - 1)])
+    return places, drawn.size / totals.size + _SAMPLE * contributions[places] / totals[-1]
 
 
 def independent_count(values: Array) -> float:

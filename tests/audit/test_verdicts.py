@@ -321,3 +321,17 @@ def test_a_recipe_that_branches_on_values_has_bounds():
     x = normal(500)
     y = np.where(x > 0, x, np.exp(x) - 1)
     assert [of_one("Elu", y * f32(gain), x)[0] for gain in (1, 1.0001)] == ["ok", "fault"]
+
+
+@pytest.mark.parametrize("dead", [5, 100, 333])
+def test_a_gain_that_a_few_channels_with_wide_bounds_make(dead):
+    """In the tail of a GELU, an erf that errs by 2e-7 leaves a large relative error."""
+    x = normal(512, 512) * np.float32(0.3)
+    x[:, dead : dead + 24] = x[:, dead : dead + 24] / 8 - np.float32(3.6)
+    nodes = [node("Mul", "x c", "u"), node("Erf", "u", "e"), node("Add", "e one", "s")]
+    nodes.append(node("Mul", "x s", "y"))
+    weights = {"c": np.float32(0.5**0.5), "one": np.float32(1)}
+    erf = np.vectorize(math.erf)(x * np.float64(weights["c"]))
+    y = np.float32(x * (1 + erf - 2e-7 * (erf < -0.99)))
+    assert audit(nodes, {"x": x}, {"y": y}, weights).verdict == "ok"
+    assert audit(nodes, {"x": x}, {"y": y * np.float32(1.001)}, weights).verdict == "fault"
