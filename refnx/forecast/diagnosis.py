@@ -1,5 +1,6 @@
 """A model's separate problems in the narrow type, and the nodes that must stay f32 for them."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from ..graph.ir import Node
@@ -14,6 +15,8 @@ from .range_hazards import MARGIN, Hazard, find_range_hazards, significant
 class Diagnosis:
     # Each with the output error that it causes alone.
     problems: dict[Hazard, float]
+    # Those past the limit on experiments. Some of them are problems, and all are repaired.
+    untried: list[Hazard]
     # The tensors that nearly overflow, where an overflow would affect the outputs.
     close: list[Hazard]
     # Overflows and flips that do not affect the outputs.
@@ -41,7 +44,8 @@ def diagnose(profile: Profile, limit: float) -> Diagnosis:
     order = {node: index for index, node in enumerate(profile.graph.nodes)}
     found = sorted(alone.keys() - inherited, key=lambda s: (order[s.node], s.cause, s.tensor))
     return Diagnosis(
-        {hazard: alone[hazard] for hazard in found if hazard.cause != "close"},
+        {s: each for s in found if s.cause != "close" and (each := alone[s]) is not None},
+        [hazard for hazard in found if hazard.cause != "close" and alone[hazard] is None],
         [hazard for hazard in found if hazard.cause == "close"],
         [s for s in (*hazards, *flips) if s not in alone and s.cause not in ("close", "underflow")],
         kept,
@@ -49,7 +53,7 @@ def diagnose(profile: Profile, limit: float) -> Diagnosis:
     )
 
 
-def _repair_range(profile: Profile, alone: dict[Hazard, float]) -> tuple[set[Node], set[Hazard]]:
+def _repair_range(profile: Profile, alone: Collection[Hazard]) -> tuple[set[Node], set[Hazard]]:
     """The nodes that read or make a value out of range, and the overflows that others cause."""
     largest, kept, inherited = profile.limits.largest, set[Node](), set[Hazard]()
     large = {hazard.tensor for hazard in alone if hazard.cause != "underflow"}

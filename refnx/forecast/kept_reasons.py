@@ -15,7 +15,7 @@ def reasons_kept(
 ) -> dict[Node, str]:
     """A clause for each node that has one of the `names`. Nodes with one reason share its words."""
     target, largest, kept = profile.type_name, profile.limits.largest, set(names)
-    hazards = (*diagnosis.close, *diagnosis.problems)
+    hazards = (*diagnosis.close, *diagnosis.untried, *diagnosis.problems)
     causes = {hazard.node: hazard.cause for hazard in hazards}
     constants = set(profile.constant_nodes.values())
     # Values that are too small stay so through the nodes that only move them.

@@ -24,6 +24,8 @@ from .type_rules import FLOAT32
 
 # A tensor comes close if other inputs, this many times as large, would overflow it.
 MARGIN = 4
+# Each problem costs about two runs of the model to confirm, so only this many of one cause are.
+MOST_CONFIRMED = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,19 +114,29 @@ def output_error(profile: Profile, group: Sequence[Hazard], enough: float = np.i
     return worst
 
 
-def significant(profile: Profile, hazards: Sequence[Hazard], limit: float) -> dict[Hazard, float]:
-    """Those that alone cause an error over `limit`. Most cause none, so they are bisected."""
+def significant(
+    profile: Profile, hazards: Sequence[Hazard], limit: float
+) -> dict[Hazard, float | None]:
+    """Those that alone cause an error over `limit`. Most cause none, so they are bisected.
 
-    def bisect(group: Sequence[Hazard]) -> dict[Hazard, float]:
+    The error is None for one that was tried only in a group, which caused such an error.
+    """
+
+    def bisect(group: Sequence[Hazard], room: int) -> dict[Hazard, float | None]:
         error = output_error(profile, group, limit if len(group) > 1 else np.inf)
         if error <= limit:
             return {}
-        half = len(group) // 2
-        return bisect(group[:half]) | bisect(group[half:]) if half else {group[0]: error}
+        if not (half := len(group) // 2):
+            return {group[0]: error}
+        if room <= 0:
+            return dict.fromkeys(group)
+        first = bisect(group[:half], room)
+        return first | bisect(group[half:], room - len(first))
 
     kinds = defaultdict(list)
     for hazard in hazards:
         kinds[hazard.cause].append(hazard)
     # Nodes of one operator tend to have the same outcome, so bisection keeps them together.
-    found = [bisect(sorted(group, key=lambda s: s.node.op)) for group in kinds.values()]
+    groups = (sorted(group, key=lambda s: s.node.op) for group in kinds.values())
+    found = [bisect(group, MOST_CONFIRMED) for group in groups]
     return {hazard: error for part in found for hazard, error in part.items()}

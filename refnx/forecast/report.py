@@ -16,10 +16,11 @@ from .diagnosis import Diagnosis
 from .integer_flips import flipping_constant
 from .kept_reasons import reasons_kept
 from .profile import Profile
-from .range_hazards import Hazard, output_error
+from .range_hazards import MOST_CONFIRMED, Hazard, output_error
 from .repair import Repair, outcome_text
 from .search import SearchResult
 
+_UNTRIED = f" It was not tried alone, after {MOST_CONFIRMED} findings of its kind."
 _ADVICE = {
     "overflow": "Keep it in f32 with the nodes that read the large values, as --repair does.",
     "underflow": "Keep it in f32 with the nodes that read the small values, as --repair does.",
@@ -41,18 +42,20 @@ def content_of(
     seeded: bool,
 ) -> Content:
     target = profile.type_name
-    details = {
-        hazard: _detail(profile, hazard, diagnosis)
-        for hazard in (*diagnosis.problems, *diagnosis.close, *diagnosis.insignificant)
-    }
+    harmless = " This does not affect the outputs."
+    details = {s: _detail(profile, s, diagnosis) for s in (*diagnosis.problems, *diagnosis.close)}
+    details |= {s: _detail(profile, s, diagnosis) + _UNTRIED for s in diagnosis.untried}
+    details |= {s: _detail(profile, s, diagnosis) + harmless for s in diagnosis.insignificant}
     by_node = defaultdict(list)
     for hazard in details:
         by_node[hazard.node].append(hazard)
     rounding = selection.kept - diagnosis.kept if selection.before > budget else ()
     reasons = reasons_kept(profile, diagnosis, selection, repair.kept) if repair else {}
-    nodes = []
+    nodes, untried = [], {hazard.node for hazard in diagnosis.untried}
     for node in profile.model.graph.nodes:
         report = _node(profile, diagnosis, node, {s: details[s] for s in by_node[node]}, rounding)
+        if node in untried and report.verdict == "ok":
+            report = replace(report, verdict="unjudged")
         nodes.append(replace(report, figures={**report.figures, "kept_because": reasons.get(node)}))
     labels = {"wide": "wide accumulator", "narrow": f"{target} accumulator", "tensor_cores": gpu}
     lines = [
@@ -124,7 +127,7 @@ def _detail(profile: Profile, hazard: Hazard, diagnosis: Diagnosis) -> str:
         text = f"{100 * min(diagnosis.errors[name], 1):.2g}% of its results change."
         if hazard in diagnosis.problems and (constant := flipping_constant(profile, hazard)):
             text += f" {_rounding_of(profile, constant)}, which is enough to flip them."
-    return text if hazard in diagnosis.problems else f"{text} This does not affect the outputs."
+    return text
 
 
 def _rounding_of(profile: Profile, name: str) -> str:
@@ -213,6 +216,8 @@ def _notes(
         yield f"This is about {target}. For what its quantisation costs, give --baseline."
     if errors["wide"] <= budget < errors["narrow"]:
         yield f"A GPU that accumulates in {target} will exceed the budget of {budget:g}."
+    if count := len({hazard.node for hazard in diagnosis.untried}):
+        yield f"{count} more nodes may have such problems. The repair keeps them in f32 too."
     if count := len({hazard.node for hazard in diagnosis.insignificant}):
         yield f"Overflows or flips do no harm in {count} of the nodes, as with masks."
     left = (n for n in profile.graph.nodes if n not in profile.convertible)

@@ -191,3 +191,25 @@ def test_the_search_keeps_only_the_product_that_cancels(forecast):
     assert findings(result) == {"h3": ("precision", "rounding")}
     assert result.repair.kept == ["h3"]
     assert result.repair.narrow_work == pytest.approx(0.8)
+
+
+def test_the_runs_do_not_grow_with_the_findings(tmp_path):
+    def forecast(pairs):
+        nodes, runs = [], []
+        for i in range(pairs):
+            result = "y" if i == pairs - 1 else f"x{i + 1}"
+            nodes += [node("Mul", f"x{i} big", f"a{i}"), node("Div", f"a{i} big", result)]
+        feeds = {"x0": f32(300, 400)}
+        result = refnx.run_forecast(
+            typed_model(nodes, feeds, big=256.0),
+            inputs=feeds,
+            repair=tmp_path / "out.onnx",
+            progress=lambda count, _: runs.append(count),
+        )
+        assert result.repair.error == 0
+        return [each.verdict for each in result.report.nodes[::2]], runs[-1]
+
+    (few, before), (many, after) = forecast(64), forecast(128)
+    assert few == ["range"] * 64
+    assert many == few + ["unjudged"] * 64
+    assert after <= before + 2
