@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
-from onnx import helper
 
 from refnx.frontends.onnx_writer import to_message
 from refnx.frontends.sources import load_model
 from refnx.graph.ir import Graph, Model, Node, Port
 from refnx.inputs.samples import single_sample
+from refnx.storage.onnx_tensors import code_of_dtype
 from softfloat.protocol import Array
 
 from .pretrained import model_path
@@ -32,7 +32,7 @@ MOVES = frozenset(
     | {"Transpose", "Unsqueeze"}
 )
 
-_FLOAT_CODES = [helper.np_dtype_to_tensor_dtype(dtype) for dtype in TYPES.values()]
+_FLOAT_CODES = [code_of_dtype(dtype) for dtype in TYPES.values()]
 # ResNet-50 takes any size. This one has a twelfth of the work of 224 × 224.
 _IMAGE = (1, 3, 64, 64)
 
@@ -95,7 +95,7 @@ def converted(
 
 def _casting_to(node: Node, dtype: np.dtype[Any]) -> Node:
     if node.op == "Cast" and node.attributes["to"] in _FLOAT_CODES:
-        return replace(node, attributes={"to": int(helper.np_dtype_to_tensor_dtype(dtype))})
+        return replace(node, attributes={"to": code_of_dtype(dtype)})
     return node
 
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from onnx import helper
 
 from softfloat.protocol import Array
 
@@ -14,6 +13,7 @@ from ..graph.ir import Graph, Node
 from ..operators.casts import cast_node
 from ..operators.shapes import identity_node
 from ..operators.traits import Trait
+from ..storage.onnx_tensors import code_of_dtype
 from .profile import Profile
 from .type_rules import FLOAT32, TYPE_AGNOSTIC, TYPED_BY_ATTRIBUTE
 
@@ -104,8 +104,7 @@ class MixedGraph:
             if source == self._narrow and result == FLOAT32:
                 # A narrow reader takes the input, and needs no Cast back.
                 self._versions[node.outputs[0]][source] = converted.inputs[0]
-            to = helper.np_dtype_to_tensor_dtype(result)
-            return replace(converted, attributes=node.attributes | {"to": to})
+            return replace(converted, attributes=node.attributes | {"to": code_of_dtype(result)})
         if result == profile.dtypes[node.outputs[0]]:
             return converted
         fill = profile.saturated(node.attributes.get("value", np.zeros(1, FLOAT32)))

@@ -136,9 +136,12 @@ class ReplayEngine(NativeEngine):
         total, given = super().integer_matmul(a, b, zeros), self._first_input
         if self.model.saturated_pairs and a.size:
             # The instruction multiplies the bytes as they are stored, before any zero point.
-            zero = (
-                int(given.flat[0]) - a.flat[0] if given is not None and given.size == a.size else 0
-            )
+            zero = 0
+            if isinstance(given, Tensor):
+                # The node quantised its floats itself, and so the least of them became byte 0.
+                zero = -min(int(a.min()), 0)
+            elif given is not None and given.size == a.size:
+                zero = int(given.flat[0]) - int(a.flat[0])
             left, right = a.astype(np.int32) + zero, b.astype(np.int32)
             for k in range(0, a.shape[-1] - 1, 2):
                 pairs = left[..., k : k + 2] @ right[:, k : k + 2]
