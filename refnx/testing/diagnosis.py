@@ -3,12 +3,15 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from ..judging.bounds.precision import spacing
 from ..judging.bounds.scores import is_attention
 from ..judging.evidence import CLOSE, Evidence
 from ..judging.finding import Finding
 from ..judging.fits import FEWEST
 from ..judging.habits import stepped
-from ..judging.kernel_model import SHORT_NAMES, WINOGRAD_TILES
+from ..judging.kernel_model import SHORT_NAMES, WINOGRAD_TILES, KernelModel
 from ..judging.ladder import judge
 from ..judging.region import Region
 from ..judging.replay import replay
@@ -58,9 +61,26 @@ def diagnose(region: Region, passes: Callable[[Option], bool]) -> Diagnosis:
 
 def _tight_options(region: Region) -> Iterator[Option]:
     """These allow little more than what they describe, so passing with one is evidence enough."""
-    yield FLUSHING
+    if _shows_flushing(region):
+        yield FLUSHING
     if region.narrow and any(is_attention(step) for step in region.steps):
         yield "scores", region.coarsest.name
+
+
+def _shows_flushing(region: Region) -> bool:
+    """Whether a replay that flushes explains some error of several ULPs.
+
+    f16's subnormals are large, so the option's bounds would also cover small errors of any kind.
+    """
+    assert region.format
+    expected, actual = (x.astype(np.float64) for x in (region.expected, region.actual))
+    errors = np.abs(actual - expected)
+    large = errors > 2 * spacing(np.abs(expected), region.format)
+    for inputs, results in ((True, True), (True, False), (False, True)):
+        flushed = replay(KernelModel(flush_inputs=inputs, flush_results=results), region)
+        if (large & (np.abs(actual - flushed.astype(np.float64)) < CLOSE * errors)).any():
+            return True
+    return False
 
 
 def _wide_options(finding: Finding, region: Region, confirmed: bool) -> Iterator[Option]:

@@ -24,7 +24,7 @@ class GateWarning(UserWarning):
     Example:
         >>> import pytest
         >>> with pytest.warns(refnx.testing.GateWarning, match="is float64, not float32"):
-        ...     _ = refnx.testing.gate("sum", lambda x: np.float64(x).sum(-1), examples=12)
+        ...     _ = refnx.testing.gate("sum", lambda x: x.sum(-1, np.float64), examples=12)
     """
 
 

@@ -86,7 +86,7 @@ def f16_result(a, b):
 
 @bug("matmul")
 def truncation_for_rounding(a, b):
-    return toward_zero(np.float64(a) @ np.float64(b), np.float32)
+    return toward_zero(a.astype("f8") @ b.astype("f8"), np.float32)
 
 
 @bug("matmul", k=256)
@@ -407,7 +407,7 @@ def nan_swallowed(x, kernel_size, stride, padding):
 @out_of_the_way
 @bug("silu", dtype="float16", strict=True)
 def f64_returned(x):
-    return plain.silu(np.float64(x))
+    return plain.silu(x.astype(np.float64))
 
 
 _ROUNDED_SCORES = {"dtype": "bfloat16", "scores": "bfloat16"}

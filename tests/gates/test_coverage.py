@@ -4,7 +4,7 @@ from itertools import pairwise, product
 
 import numpy as np
 import pytest
-from hypothesis import find, settings
+from hypothesis import Phase, find, settings
 from onnx import TensorProto, helper
 
 from refnx.testing import GateWarning, gate, strategies
@@ -76,7 +76,7 @@ def test_masks_have_structure(kind, rows):
         return kept[: len(rows)] == rows
 
     calls = strategies.calls("attention", kinds=[kind], mask=True, queries=3, keys=5, head_size=1)
-    assert drawn(find(calls, drawn, settings=settings(max_examples=60, phases=["generate"])))
+    assert drawn(find(calls, drawn, settings=settings(max_examples=60, phases=[Phase.generate])))
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "int64"])

@@ -143,8 +143,11 @@ def test_a_case_that_fails_again_leaves_no_second_file(failure, tmp_path):
 def test_results_are_read_through_dlpack():
     class Foreign:
         def __init__(self, x):
-            y = plain.silu(x)
-            self.__dlpack__, self.__dlpack_device__ = y.__dlpack__, y.__dlpack_device__
+            self._y = plain.silu(x)
+            self.__dlpack_device__ = self._y.__dlpack_device__
+
+        def __dlpack__(self, **options):
+            return self._y.__dlpack__(**options)
 
     assert gate("silu", Foreign, examples=20).used["worst-case"] > 0
 

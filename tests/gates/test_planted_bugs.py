@@ -76,10 +76,11 @@ def test_in_a_narrow_type_is_caught_or_in_the_blind_spot(dtype, name, tmp_path, 
 
     def largest_error(arguments, settings):
         """Before the result is rounded, as a share of its largest magnitude."""
-        exact = (np.float64(x) if isinstance(x, np.ndarray) else x for x in arguments)
+        exact = (x.astype("f8") if isinstance(x, np.ndarray) else x for x in arguments)
         right = getattr(plain, op)(*exact, **settings)
-        error = np.abs(BUGS[name][1](*arguments, **settings) - right).max()
-        return error and error / np.abs(right).max()
+        finite = np.isfinite(right)
+        error = np.abs(BUGS[name][1](*arguments, **settings) - right)[finite].max(initial=0)
+        return error and error / np.abs(right[finite]).max()
 
     # Most bugs are settled by a short gate.
     for examples in (60, 300):

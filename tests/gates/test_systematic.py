@@ -34,7 +34,7 @@ def in_blocks(a, b, size=16):
 
 def shader_sigmoid(x):
     """Every step is rounded to f16."""
-    return 1 / (np.float16(np.exp2(np.float64(-x * np.float16(np.log2(np.e))))) + 1)
+    return 1 / (np.exp2((-x * np.float16(np.log2(np.e))).astype("f8")).astype("f2") + 1)
 
 
 def rounded_once(op):

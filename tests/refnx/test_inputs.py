@@ -18,6 +18,7 @@ from onnx import helper, numpy_helper
 import refnx
 from refnx import RefnxError
 from refnx.storage.golden_folders import open_samples, open_tensors
+from refnx.storage.onnx_tensors import code_of_dtype
 from tests.support.command import assert_refused, refnx_command
 from tests.support.models import assert_identical, f32, model_of
 
@@ -39,7 +40,7 @@ def golden(*inputs):
 
 def identity(dtype, shape):
     model = model_of([helper.make_node("Identity", ["x"], ["y"])], {"x": np.zeros((), dtype)})
-    code = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    code = code_of_dtype(np.dtype(dtype))
     model.graph.input[0].CopyFrom(helper.make_tensor_value_info("x", code, shape))
     return model
 

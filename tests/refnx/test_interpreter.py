@@ -61,7 +61,7 @@ def test_one_dimension_name_may_have_two_sizes():
 )
 def test_tensors_outside_raw_data(dtype):
     values = np.array([0, 1, 100, -3]).astype(dtype)
-    code = helper.np_dtype_to_tensor_dtype(values.dtype)
+    code = getattr(TensorProto, {"float32": "FLOAT", "float64": "DOUBLE"}.get(dtype, dtype.upper()))
     model = model_of([helper.make_node("Identity", ["w"], ["y"])], {})
     model.graph.initializer.append(helper.make_tensor("w", code, [4], values.tolist()))
     assert_identical(run_on_both(model, {})[0], values)

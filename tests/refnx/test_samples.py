@@ -16,7 +16,7 @@ import refnx
 from refnx import RefnxError
 from tests.refnx.test_ffw import WHOLE
 from tests.support.command import assert_refused, refnx_command
-from tests.support.models import assert_identical, f32, model_of
+from tests.support.models import assert_identical, f32, model_of, needs_newest_onnx
 
 SAMPLES = [{"x": f32(n, 1), "../X": f32(3, 5)} for n in range(11)]
 
@@ -143,6 +143,7 @@ def test_export_as_onnx_test_data():
     assert refnx_command("diff", "g", "t").status == 0
 
 
+@needs_newest_onnx
 def test_a_built_in_is_exported_as_a_valid_model():
     digest = refnx.write_golden("resblock", "g", dims={"H": 2, "W": 2}).digest
     refnx.export("g", "t", format="onnx-test")

@@ -14,6 +14,7 @@ from refnx.runners.onnx_runtime import OnnxRuntime
 from refnx.storage.golden_folders import open_tensors
 from tests.support.command import assert_refused, refnx_command
 from tests.support.fake_ort import CUDA, DML, FakeOrt, Session, gpu
+from tests.support.models import needs_newest_onnx
 
 SMALL = ("--model", "resblock", "--dim", "H=4", "--dim", "W=4")
 CARDS = [
@@ -160,6 +161,7 @@ def test_a_missing_package_is_named(out, monkeypatch):
     assert_refused(run(out, "cuda"), "pip install onnxruntime-gpu")
 
 
+@needs_newest_onnx
 def test_external_data_is_read_back_by_onnx(tmp_path):
     model = load_model("resblock")
     write_model(model, tmp_path / "m.onnx")

@@ -1,10 +1,14 @@
 """Small ONNX models, and running them on both engines."""
 
 import numpy as np
-from onnx import helper
+import pytest
+from onnx import defs, helper
 
 import refnx
 from refnx.storage.onnx_tensors import code_of_dtype, to_tensor
+
+# For a test whose oracle is onnx itself, which in older versions lacks types or has bugs.
+needs_newest_onnx = pytest.mark.skipif(defs.onnx_opset_version() < 29, reason="needs onnx 1.24")
 
 
 def model_of(nodes, feeds, outputs=("y",), *, opset=24, weights=None):

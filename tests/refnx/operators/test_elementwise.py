@@ -11,7 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 from refnx import RefnxError
 from refnx.graph.values import PACKED_BITS
 from refnx.storage.onnx_tensors import TensorReader
-from tests.support.models import assert_identical, f16, f32, run_node
+from tests.support.models import assert_identical, f16, f32, needs_newest_onnx, run_node
 
 ACTIVATIONS = {
     "Elu": lambda x: np.where(x < 0, np.expm1(x), x),
@@ -101,6 +101,7 @@ def test_casts_to_four_bits():
     assert run_node("Cast", np.array(-3, ml_dtypes.int4), to=TensorProto.FLOAT) == -3
 
 
+@needs_newest_onnx
 @pytest.mark.parametrize("count", [0, 1, 7])
 @pytest.mark.parametrize("dtype", PACKED_BITS, ids=str)
 def test_packed_tensors_are_read_from_both_of_their_fields(dtype, count):

@@ -12,9 +12,9 @@ from onnx import helper, numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 from refnx import RefnxError, backend
-from tests.support.models import assert_identical, f32, model_of
+from tests.support.models import assert_identical, f32, model_of, needs_newest_onnx
 
-pytestmark = pytest.mark.skipif(onnx.defs.onnx_opset_version() < 29, reason="needs onnx 1.24")
+pytestmark = needs_newest_onnx
 
 
 @pytest.fixture(scope="module")

@@ -4,14 +4,13 @@ import subprocess
 import sys
 
 import numpy as np
-import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import refnx
 from refnx.graph.values import DTYPES, PACKED_BITS
 from refnx.storage.onnx_tensors import TensorReader, code_of_dtype, dtype_of_code, to_tensor
-from tests.support.models import assert_identical
+from tests.support.models import assert_identical, needs_newest_onnx
 
 # With onnx 1.18's table: each of these types has the dtype of a wider one, and later ones none.
 WITH_THE_OLD_TABLE = """
@@ -55,7 +54,7 @@ def test_a_tensor_reads_back_as_it_was_written(dtype):
         assert_identical(TensorReader(None)(to_tensor(array)), array)
 
 
-@pytest.mark.skipif(onnx.defs.onnx_opset_version() < 29, reason="needs onnx 1.24")
+@needs_newest_onnx
 @pytest.mark.parametrize("dtype", DTYPES.values(), ids=str)
 def test_codes_and_packing_are_those_of_the_newest_onnx(dtype):
     code, array = code_of_dtype(dtype), every_field(dtype, (3, 7)).T

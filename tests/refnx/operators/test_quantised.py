@@ -7,7 +7,15 @@ from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
 from refnx import RefnxError
-from tests.support.models import assert_identical, f16, f32, model_of, run_node, run_on_both
+from tests.support.models import (
+    assert_identical,
+    f16,
+    f32,
+    model_of,
+    needs_newest_onnx,
+    run_node,
+    run_on_both,
+)
 
 ONE = np.float32(1)
 
@@ -23,6 +31,7 @@ def check(op, *inputs, **attributes):
     assert_identical(run_on_both(model, feeds)[0], np.asarray(expected))
 
 
+@needs_newest_onnx
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8])
 @pytest.mark.parametrize(
     ("a", "b", "a_zero", "b_zero"),
@@ -52,6 +61,7 @@ def test_a_long_sum_wraps():
     assert run_node("MatMulInteger", row, row) == 40_001 * 255**2 - 2**32
 
 
+@needs_newest_onnx
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8])
 @pytest.mark.parametrize("group", [1, 2])
 def test_convolutions(dtype, group):
