@@ -1,12 +1,14 @@
 """Why a kernel failed, if it is only narrower than declared: what the audit makes of its result."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..judging.bounds.precision import spacing
 from ..judging.bounds.scores import is_attention
+from ..judging.causes import flushed_subnormals
 from ..judging.evidence import CLOSE, Evidence
 from ..judging.finding import Finding
 from ..judging.fits import FEWEST
@@ -76,11 +78,15 @@ def _shows_flushing(region: Region) -> bool:
     expected, actual = (x.astype(np.float64) for x in (region.expected, region.actual))
     errors = np.abs(actual - expected)
     large = errors > 2 * spacing(np.abs(expected), region.format)
-    for inputs, results in ((True, True), (True, False), (False, True)):
-        flushed = replay(KernelModel(flush_inputs=inputs, flush_results=results), region)
-        if (large & (np.abs(actual - flushed.astype(np.float64)) < CLOSE * errors)).any():
-            return True
-    return False
+    replays = (replay(each.model, region).astype(np.float64) for each in flushed_subnormals(region))
+    if any((large & (np.abs(actual - each) < CLOSE * errors)).any() for each in replays):
+        return True
+    if not (region.narrow and is_one_product(region) and large.any()):
+        return False
+    # No replay flushes the terms of a sum, so there the bounds of a direct one decide.
+    evidence, sums = Evidence(region), KernelModel(accumulator=region.coarsest)
+    flushing = replace(sums, flush_inputs=True, flush_results=True)
+    return not evidence.weak and evidence.within_bounds(flushing, region)
 
 
 def _wide_options(finding: Finding, region: Region, confirmed: bool) -> Iterator[Option]:

@@ -45,10 +45,8 @@ def test_an_audit():
 
 def test_a_forecast():
     result = refnx.run_forecast("resblock", repair="r.onnx", **SMALL)
-    data, repair = (
-        json.loads(result.report.json()),
-        "path error met kept narrow_work narrow_weights",
-    )
+    data = json.loads(result.report.json())
+    repair = "path error met kept narrow_work narrow_weights"
     assert_names(result, "report repair", "forecast")
     assert_names(result.repair, repair, "forecast")
     assert_names(data, f"{TOP} settings causes close expected_error repair", "audit", "forecast")
