@@ -144,8 +144,8 @@ def test_the_quantiser_with_that_list_writes_a_model_as_good_as_the_repair(form,
 @pytest.mark.slow
 def test_minilm_is_repaired_for_sentences_that_it_was_not_shown(tmp_path):
     path, out = quantised_path("minilm", "qdq"), tmp_path / "out.onnx"
-    options = {"baseline": float_path("minilm"), "inputs": calibration("minilm"), "budget": 0.1}
-    refnx.run_forecast(path, repair=out, **options)
+    options = {"baseline": float_path("minilm"), "inputs": calibration("minilm")}
+    refnx.run_forecast(path, repair=out, budget=0.05, **options)
     assert unseen_cosine(path) < 0.6
     assert unseen_cosine(out) >= 0.99
     weights = [onnx.numpy_helper.to_array(w) for w in onnx.load(out).graph.initializer]

@@ -47,7 +47,7 @@ def quantised(options: Namespace) -> None:
         with tempfile.TemporaryDirectory() as folder:
             start, out = time.perf_counter(), Path(folder, "out.onnx")
             repair = refnx.run_forecast(
-                path, baseline=baseline, inputs=calibration("minilm"), budget=0.1, repair=out,
+                path, baseline=baseline, inputs=calibration("minilm"), budget=0.05, repair=out,
                 threads=options.threads,
             ).repair  # fmt: skip
             seconds = time.perf_counter() - start
