@@ -14,7 +14,7 @@ from softfloat.protocol import Array
 
 from ..errors import RefnxError, about
 from ..frontends.onnx_writer import write_model
-from ..graph.ir import Model, Port
+from ..graph.ir import Graph, Model, Port
 from ..graph.values import DTYPES
 
 # The names of intermediate tensors, or True for all.
@@ -75,6 +75,11 @@ class CompilingRunner(Runner):
     def call(self, compiled: Any, feeds: Mapping[str, Array]) -> Sequence[object]:
         """The file's outputs in order. Any that is not an array of numbers is ignored."""
 
+    def exposing(self, names: Sequence[str]) -> Graph:
+        """The graph with one more output for each of these tensors."""
+        graph = self.model.graph
+        return replace(graph, outputs=(*graph.outputs, *map(Port, names)))
+
     def run(self, feeds: Mapping[str, Array], *, expose: Exposed = False) -> dict[str, Array]:
         made = [name for node in self.model.graph.nodes for name in node.outputs if name]
         wanted = set(made if expose is True else expose or ()).difference(self.output_names)
@@ -101,7 +106,7 @@ class CompilingRunner(Runner):
 
     def _file(self, extra: Sequence[str]) -> Path:
         """A plain run gets the user's own file, so that it is the run that they would have."""
-        source, graph = self.model.source, self.model.graph
+        source = self.model.source
         # Runtimes refuse external data behind a link, as in the Hugging Face cache.
         linked = any(path.is_symlink() for path in self.model.files[1:])
         if isinstance(source, Path) and source.suffix == ".onnx" and not extra and not linked:
@@ -110,6 +115,5 @@ class CompilingRunner(Runner):
             prefix="refnx-", ignore_cleanup_errors=True
         )
         path = Path(self._folder.name, "exposed.onnx" if extra else "plain.onnx")
-        exposed = replace(graph, outputs=(*graph.outputs, *map(Port, extra)))
-        write_model(replace(self.model, graph=exposed), path, sync=False)
+        write_model(replace(self.model, graph=self.exposing(extra)), path, sync=False)
         return path

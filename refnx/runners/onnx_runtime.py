@@ -6,7 +6,7 @@ import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, redirect_stdout, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,8 +20,9 @@ from softfloat.protocol import Array
 
 from ..engines.cpu_quota import cpu_quota
 from ..errors import RefnxError, about, listed, log, printable
-from ..graph.ir import Model
+from ..graph.ir import Graph, Model, Port
 from ..graph.values import PACKED_BITS
+from ..operators.shapes import identity_node
 from ..storage.onnx_tensors import TensorReader, code_of_dtype
 from ..storage.tensor_files.tensors import npy_type
 from .adapters import PROVIDERS, onnx_runtime, select_adapter
@@ -34,6 +35,7 @@ _CPU = PROVIDERS["cpu"]
 _NOT_IN_NUMPY = ("bfloat16", "float8", "float4", "int4", "int2")
 # DirectML allows one call at a time in a process.
 _DIRECTML = threading.Lock()
+_COPY = ".exposed-by-refnx"
 
 
 @dataclass
@@ -74,6 +76,16 @@ class OnnxRuntime(CompilingRunner):
             cause = f"{self._provider} did not start, and the CPU would stand in for it"
             raise RefnxError(f"{cause}. {self._complaints}" if self._complaints else cause)
         return _Compiled(session)
+
+    def exposing(self, names: Sequence[str]) -> Graph:
+        if self.spec.name != "directml":
+            return super().exposing(names)
+        # DirectML fuses a node with its activation even if the tensor between them is an output,
+        # and then misses that tensor. A second reader prevents it.
+        graph = self.model.graph
+        copies = [identity_node(name, name + _COPY, name + _COPY) for name in names]
+        outputs = (*graph.outputs, *(Port(name + _COPY) for name in names))
+        return replace(graph, nodes=(*graph.nodes, *copies), outputs=outputs)
 
     def _profile_first_run(self, options: Any) -> None:
         self._profiles = self._profiles or TemporaryDirectory(
@@ -122,6 +134,7 @@ class OnnxRuntime(CompilingRunner):
         return joined(recorded(session), ran)
 
     def _note_placement(self, nodes: Sequence[Placed]) -> None:
+        nodes = [node for node in nodes if not node.name.endswith(_COPY)]
         placement = Counter(node.provider for node in nodes)
         self._placement = self._placement or placement
         if not self._adapter:
