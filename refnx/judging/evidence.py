@@ -41,6 +41,8 @@ _FLIP_MARGIN = 2
 _OUTLIER, _PART = 16, 4
 # The error that f32 polynomials may share over a range of inputs: the bounds' absolute tier.
 _POLYNOMIAL = 2.0**-20
+# What an f32 accumulator leaves in a sum of thousands of terms, which shows where they cancel.
+_WIDE_SUMS = 2.0**-18
 # A replay confirms its model if it leaves less than this share of the error. One of another cause
 # leaves all of the error or more.
 CLOSE = 1 / 8
@@ -132,6 +134,8 @@ class Evidence:
         format = model.result or self.region.format
         assert format
         step = 2.0**-format.fraction_bits * after.magnitudes
+        if format.precision < F32.precision:
+            step = np.maximum(step, spacing(0.0, format)) + _WIDE_SUMS * before.scales
         old, new = (np.maximum(np.abs(side.errors) - step, 0) for side in (before, after))
         if norm(old) < norm(before.errors) / 2:
             # Most of the error is within one last place, so what counts is how many elements match.

@@ -6,7 +6,7 @@ from math import pi, sqrt
 
 import numpy as np
 
-from softfloat.formats import F32, TF32, Format
+from softfloat.formats import F16, F32, TF32, Format
 from softfloat.protocol import Array, Engine, Tensor
 from softfloat.rounding import Rounding
 from softfloat.tensor_cores import TensorCore
@@ -223,7 +223,7 @@ def rounded_array(array: Array, format: Format) -> Array:
 
 
 def _shortened(x: Tensor, format: Format, rounding: Rounding) -> Tensor:
-    """An f32 tensor with as few fraction bits as `format`, and its own range."""
+    """An f32 tensor on the grid of `format`, with its own largest values."""
     unit, bits = np.uint32(1 << F32.precision - format.precision), x.data
     increment = {
         Rounding.TOWARD_ZERO: 0,
@@ -231,6 +231,14 @@ def _shortened(x: Tensor, format: Format, rounding: Rounding) -> Tensor:
         Rounding.NEAREST_EVEN: unit // 2 - 1 + (bits & unit > 0),
     }[rounding]
     shortened = (bits + increment).astype(np.uint32) & ~(unit - 1)
+    if format == F16:
+        # Its subnormals have fewer bits still.
+        steps = bits.view(np.float32).astype(np.float64) * 2**24
+        nudge = 0.5 * (rounding == Rounding.NEAREST_AWAY)
+        even = rounding == Rounding.NEAREST_EVEN
+        whole = np.rint(steps) if even else np.trunc(steps + np.copysign(nudge, steps))
+        tiny = np.asarray(whole / 2**24, np.float32).view(np.uint32)
+        shortened = np.where(np.abs(steps) < 2**10, tiny, shortened)
     return x.engine.from_bits(np.where(x.compare("equal", x), shortened, bits), F32)
 
 

@@ -283,3 +283,19 @@ def test_an_f32_result_that_was_stored_in_bf16():
     a, b = normal(8, 64), normal(64, 8)
     y = (a @ b).astype(BF16).astype("f4")
     assert of_one("MatMul", y, a, b) == ("precision", "bf16-operands", "bit-exact")
+
+
+def toward_zero(x):
+    y = x.astype("f2")
+    return np.where(np.abs(y) > np.abs(x), np.nextafter(y, np.float16(0)), y)
+
+
+def test_truncation_is_named_among_subnormals_and_after_f32_sums():
+    """As Direct3D converts to f16."""
+    x, w = normal(192, 160) * np.float32(0.01), normal(160, 640).astype("f2")
+    x[0] /= 1000
+    nodes = [node("Cast", "x", "h", to=10), node("MatMul", "h w", "y")]
+    h = toward_zero(x)
+    y = toward_zero(h.astype("f4") @ w.astype("f4"))
+    report = audit(nodes, {"x": x}, {"h": h, "y": y}, {"w": w})
+    assert [(n.verdict, n.cause) for n in report.nodes] == [("precision", "truncation")] * 2
