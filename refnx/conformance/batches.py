@@ -20,6 +20,7 @@ _NO_KERNEL = re.compile(
     "|is not a registered function|Type Error: Type 'tensor|Failed to find kernel"
     "|fallback to CPU EP has been explicitly disabled|data type is not supported"
     "|does not support the following ONNX operations|No conversion rule found"
+    "|Provider type for .* is not set|is not supported for data type|Unsupported (input|operation)"
 )
 
 

@@ -16,7 +16,7 @@ from ..graph.values import FORMAT_OF, to_array
 from ..operators.deviations import DEVIATIONS
 from ..operators.traits import Trait
 from .element_errors import ElementErrors
-from .habits import stepped
+from .habits import stepped, with_wide_statistics
 from .kernel_model import SHORT_NAMES, WINOGRAD_TILES, KernelModel, Order
 from .metrics import identical
 from .region import Region
@@ -54,9 +54,17 @@ def stored_as(array: Array, format: Format) -> bool:
     """Whether a type narrower than the array's own holds all its values."""
     own = FORMAT_OF.get(array.dtype)
     # A few bits that are zero could be chance.
-    if not own or (own.precision - format.precision) * array.size < 12:
+    if not own or (own.precision - format.precision) * np.count_nonzero(array) < 12:
         return False
     return identical(array, rounded_array(array, format))
+
+
+@cause
+def flushed_subnormals(region: Region) -> Iterator[Hypothesis]:
+    """First among equals: any narrower type gives a flushed result's zeros too."""
+    for what in ("inputs and results", "inputs", "results"):
+        model = KernelModel(flush_inputs="inputs" in what, flush_results="results" in what)
+        yield Hypothesis("flush-to-zero", f"subnormal {what} taken as zero", model)
 
 
 @cause
@@ -83,6 +91,8 @@ def narrow_steps(region: Region) -> Iterator[Hypothesis]:
         format = region.coarsest
         how = f"its steps, other than sums, rounded to {SHORT_NAMES[format]}"
         model = stepped(region)
+        if format == F16 and region.count(Trait.NORMALISATION):
+            model = with_wide_statistics(model)
         cut = replace(model, constant_rounding=Rounding.TOWARD_ZERO)
         yield Hypothesis(f"{SHORT_NAMES[format]}-steps", how, model, any_order=True)
         if region.count(Trait.ERF):
@@ -135,13 +145,6 @@ def tensor_cores(region: Region) -> Iterator[Hypothesis]:
             yield Hypothesis("fp16-accumulation", how, KernelModel(order=core, accumulator=F16))
         elif region.coarsest == F32 and TF32 in core.formats:
             yield Hypothesis("tf32-operands", how, KernelModel(order=core, operands=TF32))
-
-
-@cause
-def flushed_subnormals(region: Region) -> Iterator[Hypothesis]:
-    for what in ("inputs and results", "inputs", "results"):
-        model = KernelModel(flush_inputs="inputs" in what, flush_results="results" in what)
-        yield Hypothesis("flush-to-zero", f"subnormal {what} taken as zero", model)
 
 
 @cause

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from softfloat.formats import F32
+from softfloat.formats import F16, F32, TF32
 from softfloat.protocol import Array
 from softfloat.rounding import Rounding
 
@@ -54,6 +54,8 @@ def steps_in_own_type(evidence: Evidence) -> Iterator[Habit]:
     how = f"if its steps, other than sums, are rounded to {SHORT_NAMES[region.coarsest]}"
     if _costs_little(evidence):
         yield Habit(how, evidence.check(model))
+        if region.coarsest == F16 and region.count(Trait.NORMALISATION):
+            yield Habit(how, evidence.check(with_wide_statistics(model)))
     # The usual formula for erf costs several ULPs, and so needs a replay's confirmation.
     if (
         region.count(Trait.ELEMENTWISE) == len(region.steps)
@@ -68,6 +70,11 @@ def stepped(region: Region) -> KernelModel:
     interpolates = bool(region.count(Trait.INTERPOLATES))
     format = region.coarsest
     return KernelModel(steps=format, operands=format, rounded_coordinates=interpolates)
+
+
+def with_wide_statistics(model: KernelModel) -> KernelModel:
+    """A normalisation in f16 keeps its variance in f32. TF32 is f16 with the range for that."""
+    return replace(model, steps=TF32)
 
 
 def f32_coordinates(evidence: Evidence) -> Iterator[Habit]:

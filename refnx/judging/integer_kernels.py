@@ -6,6 +6,8 @@ from itertools import chain
 
 import numpy as np
 
+from ..execution.executor import Step
+from ..operators.microsoft.quantised_products import matmul_integer_to_float, matmul_of_dequantised
 from ..operators.quantised import dequantise_with_offset, softmax_scale
 from .causes import Hypothesis, cause
 from .evidence import Evidence
@@ -17,7 +19,12 @@ from .region import Region
 
 def integer_kernels(evidence: Evidence, wider: Iterable[Region]) -> Iterator[Habit]:
     """Such a kernel scales the integers and their zero point apart. So a value near zero has the
-    absolute error of one at the end of the grid."""
+    absolute error of one at the end of the grid. Another kind dequantises, and sums in floats."""
+    region = evidence.region
+    if (steps := _with_float_sums(region.steps)) != list(region.steps):
+        how = "if the integers are dequantised first, and summed as floats"
+        model = KernelModel(operands=region.coarsest)
+        yield Habit(how, evidence.check(model, replace(region, steps=steps)))
     for region in chain([evidence.region], wider):
         if not any(map(dequantises, region.steps)):
             continue
@@ -29,6 +36,15 @@ def integer_kernels(evidence: Evidence, wider: Iterable[Region]) -> Iterator[Hab
         ]
         how = f"if zero points are scaled apart from the integers, from {steps[0].node} on"
         yield Habit(how, evidence.check(KernelModel(), replace(region, steps=steps)))
+
+
+def _with_float_sums(steps: Iterable[Step]) -> list[Step]:
+    return [
+        replace(step, operator=replace(step.operator, function=matmul_of_dequantised))
+        if step.operator.function is matmul_integer_to_float
+        else step
+        for step in steps
+    ]
 
 
 @cause

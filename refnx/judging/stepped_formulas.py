@@ -48,4 +48,12 @@ def silu(x: Tensor, constant: Constant) -> Tensor:
     return x * sigmoid(x, constant)
 
 
-FORMULAS = {formula.__name__: formula for formula in (erf, sigmoid, gelu, gelu_tanh, silu)}
+def sinh(x: Tensor, constant: Constant) -> Tensor:
+    return (_exp(x) - _exp(-x)) * 0.5
+
+
+def cosh(x: Tensor, constant: Constant) -> Tensor:
+    return (_exp(x) + _exp(-x)) * 0.5
+
+
+FORMULAS = {each.__name__: each for each in (erf, sigmoid, gelu, gelu_tanh, silu, sinh, cosh)}

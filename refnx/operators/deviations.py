@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from softfloat.protocol import Array
+from softfloat.protocol import Array, Tensor
 
 from ..graph.ir import Node
 from ..graph.values import Value, to_array, to_value
+from .elements import choose
 from .registry import Context, Operator
 from .resize import Axis
 from .windows import explicit_window
@@ -163,6 +164,16 @@ def _by_repeated_addition(
     return to_value(context.engine, np.add.accumulate(terms, dtype=terms.dtype))
 
 
+def _by_quotient(function: Any, a: Value, b: Value, *, fmod: int = 0) -> Any:
+    if not (isinstance(a, Tensor) and isinstance(b, Tensor)):
+        return function(a, b, fmod=fmod)
+    quotient = a / b
+    whole = quotient.apply("floor")
+    if fmod:
+        whole = choose(quotient.compare("less", 0), quotient.apply("ceil"), whole)
+    return a - whole * b
+
+
 DEVIATIONS = [
     *_coordinate_ties(),
     # Audits allow this by a bound too, but its largest errors can stand far out from the rest.
@@ -181,6 +192,14 @@ DEVIATIONS = [
         verdict="precision",
         applies=lambda node: node.op == "Range",
         compute=_by_repeated_addition,
+    ),
+    Deviation(
+        "rounded-quotient",
+        "x - y * trunc(x / y), rounded at each step,",
+        "A remainder can be exact, and this one is not.",
+        verdict="precision",
+        applies=lambda node: node.op == "Mod",
+        compute=_by_quotient,
     ),
     Deviation(
         "reduction-ignored",

@@ -10,6 +10,7 @@ from softfloat.protocol import Array, Tensor
 from softfloat.recipes import widened
 
 from ..errors import RefnxError, one_of
+from ..graph.ir import Node
 from ..graph.limits import require_size
 from ..graph.values import Value, move, numbers
 from .checks import checked_axis, checked_shape, integers, require_shape, reshaped
@@ -17,6 +18,7 @@ from .elements import filled, joined, moved_axis, with_shape
 from .indexing import element_index, tuple_index
 from .reductions import row_max, row_mean, row_min, row_product, row_sum
 from .registry import operator
+from .traits import Trait
 from .windows import explicit_window, require_window
 
 
@@ -81,7 +83,12 @@ def _flat_indices(index: Sequence[Array], sizes: Sequence[int], shape: Sequence[
     return flat.ravel()
 
 
-@operator("ScatterElements", since=11, widen=False, lookups={1: 0})
+def _scatter_traits(node: Node) -> Trait:
+    sums = node.attributes.get("reduction") in ("add", "mean")
+    return Trait.REDUCTION if sums else Trait.NONE
+
+
+@operator("ScatterElements", _scatter_traits, since=11, widen=False, lookups={1: 0})
 @operator("Scatter", since=9, widen=False, lookups={1: 0})
 def scatter_elements(
     data: Value, indices: Array, updates: Value, *, axis: int = 0, reduction: str = "none"
@@ -94,7 +101,7 @@ def scatter_elements(
     return with_shape(_scattered(column, targets, new, reduction), data.shape)
 
 
-@operator("ScatterND", since=11, widen=False)
+@operator("ScatterND", _scatter_traits, since=11, widen=False)
 def scatter_nd(data: Value, indices: Array, updates: Value, *, reduction: str = "none") -> Value:
     """As ScatterElements."""
     index = tuple_index(data.shape, indices)
@@ -151,7 +158,7 @@ def max_unpool(
     return with_shape(scatter_elements(blank, indices.ravel(), x.reshape(x.size)), shape)
 
 
-@operator("Col2Im", since=18, attributes_of=explicit_window)
+@operator("Col2Im", Trait.REDUCTION, since=18, attributes_of=explicit_window)
 def col2im(x: Value, image_shape: Array, block_shape: Array, **shared: Any) -> Value:
     """The sum of the values that fall on a pixel, in the input's order."""
     space, kernel = integers(image_shape), integers(block_shape)

@@ -143,7 +143,7 @@ def grid_sample(
     return _sampled(image, axes).to(x.format).reshape(*x.shape[:2], *grid.shape[1:-1])
 
 
-@operator("AffineGrid", Trait.PRODUCT, since=20)
+@operator("AffineGrid", Trait.PRODUCT | Trait.INTERPOLATES, since=20)
 def affine_grid(theta: Tensor, size: Array, *, align_corners: int = 0) -> Tensor:
     """dot((x, y, ..., 1), theta), where the pixels' coordinates are fixed weights. With
     `align_corners`, a lone pixel lies at -1."""
@@ -156,7 +156,11 @@ def affine_grid(theta: Tensor, size: Array, *, align_corners: int = 0) -> Tensor
     for axis, n in enumerate(space):
         require_size((n, 32))
         first, width = (-max(n - 1, 1), max(n - 1, 1)) if align_corners else (1 - n, n)
-        columns.insert(0, from_ratios(theta, along(first + 2 * np.arange(n), axis, rank), width))
+        places = from_ratios(theta, along(first + 2 * np.arange(n), axis, rank), width)
+        if hasattr(theta.engine, "with_coordinate_error"):
+            # Kernels step from -1, so a coordinate near 0 has the error of one near 1.
+            places = theta.engine.with_coordinate_error(places, np.zeros(()))
+        columns.insert(0, places)
     base = stacked([column.broadcast_to(space) for column in columns], -1)
     grid = matmul(base.reshape(prod(space), rank + 1), theta.transpose(0, 2, 1))
     return grid.reshape(batch, *space, rank)

@@ -69,6 +69,10 @@ class OpenVino(CompilingRunner):
         names = [
             next((n for n in port.get_names() if n in feeds), None) for port in compiled.inputs
         ]
+        declared = [port.name for port in self.model.graph.required_inputs()]
+        if None in names and len(names) == len(declared):
+            # An input that goes straight to an output takes that name, and keeps its place.
+            names = list(declared)
         if None in names:
             raise RefnxError("OpenVINO has renamed one of its inputs")
         arrays = [np.array(feeds[name], order="C") for name in names if name is not None]

@@ -6,6 +6,7 @@ from typing import Any, cast
 import numpy as np
 
 from softfloat.formats import F32
+from softfloat.products import matmul
 from softfloat.protocol import Array, Number, Tensor
 from softfloat.views import broadcast
 
@@ -96,6 +97,25 @@ def matmul_integer_to_float(
     )
     scale = per_line(a_scale, a.shape, -1) * per_line(b_scale, b.shape, -2)
     return with_bias(total * scale, bias)
+
+
+def matmul_of_dequantised(
+    context: Context,
+    a: Array,
+    b: Array,
+    a_scale: Tensor,
+    b_scale: Tensor,
+    a_zero: Array | None = None,
+    b_zero: Array | None = None,
+    bias: Tensor | None = None,
+) -> Tensor:
+    """No recipe, but a model of kernels that have no integer product."""
+
+    def real(x: Array, scale: Tensor, zero: Array | None, axis: int) -> Tensor:
+        steps = x.astype(np.int32) - per_line(zero_point(x, zero), x.shape, axis)
+        return context.engine.from_integer(steps, scale.format) * per_line(scale, x.shape, axis)
+
+    return with_bias(matmul(real(a, a_scale, a_zero, -1), real(b, b_scale, b_zero, -2)), bias)
 
 
 @contrib_operator("DynamicQuantizeMatMul", Trait.PRODUCT | Trait.SCALES | Trait.DISCONTINUOUS)
