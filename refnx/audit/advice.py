@@ -38,6 +38,8 @@ _ADVICE = {
         "The runtime lacks this reduction. For a mean, scatter the sums and the counts with `add`, "
         "and divide."
     ),
+    "rounded-quotient": "If the last digits matter, take the remainder in a wider type.",
+    "repeated-addition": "Compute the range as start + delta * i, from a range of integers.",
     "negative-padding": "Replace auto_pad with explicit pads.",
     "dropped-term": f"Look at the limits of the loop over the terms. {_REPORT}",
     "border": f"Look at how padding is handled. {_REPORT}",
