@@ -153,6 +153,9 @@ def other_rounding(region: Region) -> Iterator[Hypothesis]:
     if region.narrow or region.count(Trait.DISCONTINUOUS) or blends_integers:
         model = KernelModel(rounding=Rounding.TOWARD_ZERO)
         yield Hypothesis("truncation", "results cut toward zero", model)
+        if region.narrow and region.count(Trait.ELEMENTWISE | Trait.REDUCTION):
+            model = replace(model, accumulator=region.coarsest, order=Order.SEQUENTIAL)
+            yield Hypothesis("truncation", "each partial sum cut toward zero", model)
         model = KernelModel(rounding=Rounding.NEAREST_AWAY)
         yield Hypothesis("ties-away", "ties rounded away from zero", model)
 

@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 
 from ..execution.executor import Step
-from ..operators.microsoft.quantised_products import matmul_integer_to_float, matmul_of_dequantised
+from ..operators.microsoft.quantised_products import WITH_FLOAT_SUMS
 from ..operators.quantised import dequantise_with_offset, softmax_scale
 from .causes import Hypothesis, cause
 from .evidence import Evidence
@@ -40,8 +40,10 @@ def integer_kernels(evidence: Evidence, wider: Iterable[Region]) -> Iterator[Hab
 
 def _with_float_sums(steps: Iterable[Step]) -> list[Step]:
     return [
-        replace(step, operator=replace(step.operator, function=matmul_of_dequantised))
-        if step.operator.function is matmul_integer_to_float
+        replace(
+            step, operator=replace(step.operator, function=WITH_FLOAT_SUMS[step.operator.function])
+        )
+        if step.operator.function in WITH_FLOAT_SUMS
         else step
         for step in steps
     ]

@@ -156,6 +156,12 @@ class ReplayEngine(NativeEngine):
             return super().reduce(name, *rows)
         terms = rows[0] if name == "sum" else rows[0] * rows[1]
         terms = terms.reshape(-1, terms.shape[-1])
+        if self.model.rounding != Rounding.NEAREST_EVEN and self.model.accumulator:
+            total = terms[:, :1]
+            for index in range(1, terms.shape[1]):
+                total = total + terms[:, index : index + 1]
+                total = rounded(total, self.model.accumulator, self.model.rounding)
+            return total.reshape(*rows[0].shape[:-1], 1)
         if (threads := self.model.threads) > 1 and self.model.accumulator:
             lanes = np.pad(
                 to_array(terms.to(self.model.accumulator)), [(0, 0), (0, -terms.shape[1] % threads)]

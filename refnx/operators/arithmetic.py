@@ -11,6 +11,7 @@ from softfloat.formats import F64
 from softfloat.protocol import Array, Engine, Tensor
 
 from ..errors import RefnxError, one_of
+from ..graph.ir import Node
 from ..graph.values import Value, constant_like, numbers
 from .checks import integer_array, reshaped
 from .elements import choose, clipped
@@ -86,7 +87,11 @@ def reciprocal(x: Tensor) -> Tensor:
     return x.constant(1) / x
 
 
-@operator("Sum", Trait.ELEMENTWISE)
+def _sum_traits(node: Node) -> Trait:
+    return Trait.ELEMENTWISE | (Trait.REDUCTION if len(node.inputs) > 2 else Trait.NONE)
+
+
+@operator("Sum", _sum_traits)
 def total(first: Tensor, *others: Tensor) -> Tensor:
     """One input is returned, two take add, and more take sum."""
     if len(others) < 2:
@@ -95,7 +100,7 @@ def total(first: Tensor, *others: Tensor) -> Tensor:
     return rows.sum()[..., 0]
 
 
-@operator("Mean", Trait.ELEMENTWISE | Trait.SCALES)
+@operator("Mean", lambda node: _sum_traits(node) | Trait.SCALES)
 def mean(first: Tensor, *others: Tensor) -> Tensor:
     """Sum / n."""
     return total(first, *others) / (1 + len(others))

@@ -34,7 +34,7 @@ class Trait(Flag):
     PRODUCT = auto()
     _CONVOLUTION = auto()
     CONVOLUTION = _CONVOLUTION | PRODUCT
-    # It reduces along an axis, other than in a product.
+    # It reduces along an axis or adds several terms, other than in a product.
     REDUCTION = auto()
     RUNNING_SUM = auto()
     # It feeds its results back into itself, so errors compound within one node.

@@ -299,3 +299,22 @@ def test_truncation_is_named_among_subnormals_and_after_f32_sums():
     y = toward_zero(h.astype("f4") @ w.astype("f4"))
     report = audit(nodes, {"x": x}, {"h": h, "y": y}, {"w": w})
     assert [(n.verdict, n.cause) for n in report.nodes] == [("precision", "truncation")] * 2
+
+
+def test_sums_of_a_few_terms_that_are_kept_in_f16():
+    a, b, c = normal(3, 40, 50).astype("f2")
+    cut = toward_zero(toward_zero(a.astype("f4") + b).astype("f4") + c)
+    assert of_one("Sum", cut, a, b, c) == ("precision", "truncation", "bit-exact")
+    assert of_one("Sum", a + b + c, a, b, c) == ("precision", "fp16-accumulation", "bit-exact")
+    y = a.copy()
+    y[0] = a[0] + b[0] + b[1] + b[2]
+    found = of_one("ScatterND", y, a, np.zeros((3, 1), np.int64), b[:3], reduction="add")
+    assert found[:2] == ("precision", "fp16-accumulation")
+
+
+def test_an_f16_normalisation_whose_variance_is_beyond_f16():
+    x, gamma = (normal(18, 384) * 256).astype("f2"), np.linspace(0.5, 1.5, 384, dtype="f2")
+    inverse = (np.mean(x.astype("f4") ** 2, -1, keepdims=True) + 1e-5) ** -0.5
+    y = x * inverse.astype("f2") * gamma
+    assert of_one("RMSNormalization", y, x, gamma)[0] == "ok"
+    assert of_one("RMSNormalization", y * np.float16(1.01), x, gamma)[0] == "fault"

@@ -1,5 +1,6 @@
 """Products of 8-bit integers, and the fused layers whose weights are quantised."""
 
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Any, cast
 
@@ -99,7 +100,7 @@ def matmul_integer_to_float(
     return with_bias(total * scale, bias)
 
 
-def matmul_of_dequantised(
+def _matmul_of_dequantised(
     context: Context,
     a: Array,
     b: Array,
@@ -130,6 +131,25 @@ def dynamic_quantize_matmul(
     """DynamicQuantizeLinear of A, then MatMulIntegerToFloat."""
     steps, scale, zero = quantise_dynamically(a)
     return matmul_integer_to_float(context, steps, b, scale, b_scale, zero, b_zero, bias)
+
+
+def _dynamic_matmul_of_dequantised(
+    context: Context,
+    a: Tensor,
+    b: Array,
+    b_scale: Tensor,
+    b_zero: Array | None = None,
+    bias: Tensor | None = None,
+) -> Tensor:
+    steps, scale, zero = quantise_dynamically(a)
+    return _matmul_of_dequantised(context, steps, b, scale, b_scale, zero, b_zero, bias)
+
+
+# For each of these recipes, its model with sums of floats.
+WITH_FLOAT_SUMS: dict[Callable[..., Any], Callable[..., Any]] = {
+    matmul_integer_to_float: _matmul_of_dequantised,
+    dynamic_quantize_matmul: _dynamic_matmul_of_dequantised,
+}
 
 
 @contrib_operator("QLinearConv", Trait.CONVOLUTION | Trait.DISCONTINUOUS, attributes_of=conv_window)
