@@ -20,6 +20,7 @@ nav:
       - reference/dumps.md
       - reference/forecast.md
       - reference/runners.md
+      - reference/conformance.md
       - reference/fast.md
       - reference/vit.md
       - reference/numerics.md
