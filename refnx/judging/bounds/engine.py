@@ -124,8 +124,8 @@ class BoundsEngine:
         image = winograd.image_of(b, depth_axes) if self.model.winograd else None
         if image is not None:
             records = result.records()
-            for item in np.ndindex(batch):
-                x, weight = image[item], a.data[item].reshape(a.shape[-2], -1, 3, 3)
+            for item in winograd.batches(image, self.model.winograd):
+                x, weight = image[item], a.data[item][0].reshape(a.shape[-2], -1, 3, 3)
                 direct, pixels, filters = map(Bounded.of, (records[item], x, weight))
                 records[item] = winograd.with_added_error(
                     direct, pixels, filters, self.model.winograd, precision, self.factors(a.format)
