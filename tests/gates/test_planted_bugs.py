@@ -5,6 +5,7 @@ from refnx.testing import gate, replay, search
 from refnx.testing.checks import Checker
 from tests.gates.planted import BUGS, OUT_OF_THE_WAY, bugs_in, in_narrow_type, widened
 from tests.support import plain_kernels as plain
+from tests.support.marks import thorough
 
 # These are only narrower than declared. The others are real bugs, which no option describes.
 HINTS = {
@@ -36,7 +37,7 @@ def hint_of(error):
     return str(error).partition("it passes this case with ")[2].partition("\n")[0]
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2))])
+@pytest.mark.parametrize("seed", [0, *thorough(1, 2)])
 @pytest.mark.parametrize("name", BUGS)
 def test_is_caught_and_replays(name, seed, tmp_path, request):
     if name not in OUT_OF_THE_WAY:
@@ -56,9 +57,10 @@ def test_is_caught_and_replays(name, seed, tmp_path, request):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("seed", [1, 2, *thorough(*range(3, 10))])
 @pytest.mark.parametrize("name", OUT_OF_THE_WAY)
-def test_is_reached_on_ten_seeds(name):
-    assert [seed for seed in range(10) if not reached(name, seed)] == []
+def test_is_reached_on_other_seeds(name, seed):
+    assert reached(name, seed)
 
 
 @pytest.mark.slow

@@ -14,6 +14,7 @@ from refnx.testing import assert_matches, gate
 from refnx.testing.examples import Call
 from refnx.testing.operations import OPERATIONS
 from tests.support import plain_kernels as plain
+from tests.support.marks import thorough
 from tests.support.models import model_of
 from tools.benchmark.models import as_pytorch_exports
 
@@ -51,11 +52,11 @@ def pytorch():
 
 @pytest.mark.parametrize("op", OPERATIONS)
 @pytest.mark.parametrize("peer", PEERS)
-def test_passes_on_five_seeds(peer, op, small_tiles):
+@pytest.mark.parametrize("seed", [0, 1, *thorough(2, 3, 4)])
+def test_passes(peer, op, seed, small_tiles):
     kernel, tier = PEERS[peer](op), "absolute" if (peer, op) in ABSOLUTE else "relative"
-    for seed in range(5):
-        report = gate(op, kernel, seed=seed, examples=65, elementary=tier, **OPTIONS.get(op, {}))
-        assert report.vacuous < report.examples / 2
+    report = gate(op, kernel, seed=seed, examples=65, elementary=tier, **OPTIONS.get(op, {}))
+    assert report.vacuous < report.examples / 2
 
 
 @pytest.mark.parametrize("op", OPERATIONS)

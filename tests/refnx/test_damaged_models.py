@@ -18,10 +18,11 @@ import refnx.fast
 from refnx import RefnxError
 from refnx.frontends import layers
 from refnx.frontends.vit.checkpoint import open_checkpoint
+from tests.support.marks import thorough
 from tests.support.models import f32, model_of, normal
 
 FEEDS = {"x": normal(1, 2, 4, 4)}
-COUNTS = [50, pytest.param(2500, marks=pytest.mark.slow)]
+COUNTS = [50, pytest.param(400, marks=pytest.mark.slow), *thorough(2500)]
 INTEGERS = [0, 1, 2, 3, 5, 9, 13, 17, 22, -1, -3, 2**31 - 1, 2**40, 2**63 - 1, -(2**63)]
 STRINGS = ["", "x", "y", "c", "w", "F", "local", "Add", "location", "offset", "a\0b", "..", "-1"]
 

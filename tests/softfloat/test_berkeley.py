@@ -6,6 +6,7 @@ import softfloatpy as berkeley
 
 import softfloat
 from softfloat import BF16, F16, F32, F64
+from tests.support.marks import thorough
 from tests.support.patterns import assert_same_bits, boundary_heavy, ragged_integers, specials
 
 TYPES = {
@@ -22,7 +23,7 @@ INTEGERS = {
 }
 
 
-@pytest.fixture(params=[20_000, pytest.param(1_000_000, marks=pytest.mark.slow)])
+@pytest.fixture(params=[20_000, pytest.param(200_000, marks=pytest.mark.slow), *thorough(10**6)])
 def count(request):
     return request.param
 
