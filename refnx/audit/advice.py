@@ -20,8 +20,9 @@ _ADVICE = {
     "truncation": "Have the kernel round to nearest when it stores its result.",
     "ties-away": "Have the kernel round ties to even.",
     "grid-overflow": (
-        "Leave this node unquantised, or use a mask value such as -10000 in place of f32's lowest."
+        "Leave this node unquantised, or mask with -10000 in place of -inf or f32's lowest."
     ),
+    "undefined-conversion": "Clip the values before this node, and find where any NaN begins.",
     "softmax-scale": "If up to one step matters here, leave the Softmax unquantised.",
     "int8-weights": "If this is not intended, turn off the runtime's compression of weights.",
     "winograd": "Have the runtime use a direct convolution, or Winograd in f32.",

@@ -21,6 +21,7 @@ from .quantisation import grid_reach, near_thresholds, rounds_ties_away, rounds_
 from .region import Region
 from .region_bounds import branches
 from .replay import replay
+from .undefined_conversions import undefined_elements
 
 
 def judge_integers(region: Region, wider: Callable[[], Iterable[Region]] = tuple) -> Finding:
@@ -66,6 +67,15 @@ def _explanations(region: Region, wrong: Array) -> Iterator[Finding]:
             replay(hypothesis.model, hypothesis.variant or region), region.actual
         ).any():
             yield _found(hypothesis, "matches it bit for bit", "bit-exact")
+    reach = grid_reach(region) if region.shallow and rounds_to_grid(region) else 0
+    if reach > float(np.finfo(np.float32).max) / 2 and _saturated(region, wrong):
+        detail = f"Its scale makes the integers span {reach:.3g}, at the limit of f32, where a"
+        detail += f" kernel's own constants overflow. {wrong.sum()} elements saturated wrongly."
+        yield Finding("range", detail, ("grid-overflow",))
+    if "int" in region.expected.dtype.name and undefined_elements(region)[wrong].all():
+        detail = f"{wrong.sum()} elements differ, each from a NaN or a float beyond the integer"
+        detail += " type. ONNX defines no result for those, so runtimes disagree."
+        yield Finding("range", detail, ("undefined-conversion",))
     if not region.shallow or not rounds_to_grid(region):
         return
     fits = "matches it, but for values next to a threshold"
@@ -77,10 +87,6 @@ def _explanations(region: Region, wrong: Array) -> Iterator[Finding]:
         if near_thresholds(region, model, zero_first=zero_first).all():
             how = f"results cut toward zero {when} the zero point is added"
             yield _found(Hypothesis("truncation", how, model), fits, "close")
-    if (reach := grid_reach(region)) > np.finfo(np.float32).max / 2 and _saturated(region, wrong):
-        detail = f"Its scale makes the integers span {reach:.3g}, at the limit of f32, where a"
-        detail += f" kernel's own constants overflow. {wrong.sum()} elements saturated wrongly."
-        yield Finding("range", detail, ("grid-overflow",))
 
 
 def _found(hypothesis: Hypothesis, fits: str, match: str) -> Finding:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import refnx
-from tests.audit.support import audit, findings, node, normal
+from tests.audit.support import audit, findings, node, normal, of_one
 from tests.support.models import model_of
 
 RANDOM = np.random.default_rng(0)
@@ -157,3 +157,17 @@ def test_outputs_alone_may_differ_by_flips_and_no_more():
     assert "'q0'" in last(y).detail
     assert last(y * np.float32(1 + last(y).figures["detectable_gain"])).verdict != "ok"
     assert last(np.roll(y, 1, 0)).verdict == "fault"
+
+
+def test_a_conversion_that_onnx_leaves_undefined_is_range_and_excuses_no_other_element():
+    undefined = ("range", "undefined-conversion", None)
+    x, least = np.float32([1.5, np.nan, np.inf, 2**31, -(2**31), -2.5]), -(2**31)
+    # As x86's CVTTPS2DQ has it.
+    y = np.int32([1, least, least, least, least, -2])
+    assert of_one("Cast", y, x, to=6) == undefined
+    for place in (0, 4):
+        assert of_one("Cast", y + np.int32(np.arange(6) == place) * 999, x, to=6)[0] == "fault"
+    operands = x, np.array(0.5, "f4"), np.array(3, "i1")
+    assert of_one("QuantizeLinear", np.int8([6, -128, 127, 127, -128, -2]), *operands) == undefined
+    wrapped = np.int8([6, -128, 127, 3, -128, -2])
+    assert of_one("QuantizeLinear", wrapped, *operands)[0] == "fault"
