@@ -83,7 +83,7 @@ def run_conformance(
         write_reproducers(folder, failures)
         rows |= {name: replace(rows[name], reproducer=str(folder / name)) for name in failures}
     run = {"runner": str(device.spec), "system": platform.platform(), "device": record["device"]}
-    run["versions"] = {"refnx": installed_version(), **record["versions"]}
+    run["versions"] = {"refnx": installed_version() or "not installed", **record["versions"]}
     run |= {"sessions": device.sessions, "reproducers": folder and str(folder)}
     report = ConformanceReport(list(rows.values()), run)
     for path, render in ((json, report.json), (html, report.html)):

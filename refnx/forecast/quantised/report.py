@@ -62,7 +62,7 @@ def _node(node: Node, part: Part[Piece] | None, reason: str | None, repaired: bo
     figures = {"error_alone": alone, "kept_because": reason if repaired else None}
     if reason != _COSTLY or not part:
         return NodeReport(name=name_of(node), op=node.op, verdict="ok", figures=figures)
-    company = f"with {len(part.nodes) - 1} others" if alone is None else "alone"
+    company = f"in a group of {len(part.nodes)}" if alone is None else "alone"
     return NodeReport(
         name=name_of(node),
         op=node.op,
