@@ -42,8 +42,8 @@ class Bounded(NamedTuple):
         for name, field in zip(self._fields, self, strict=True):
             result[name] = field
         # An infinity or NaN is right only if what led to it was known.
-        odd = ~np.isfinite(result["value"] + result["worst"] + result["bias"] + result["noise"])
-        if odd.any():
+        if not np.isfinite(sum(np.sum(field) for field in self[:4])):
+            odd = ~np.isfinite(result["value"] + result["worst"] + result["bias"] + result["noise"])
             for name in ("worst", "bias"):
                 result[name][np.isnan(result[name])] = np.inf
             result["bias"][~np.isfinite(result["noise"])] = np.inf
@@ -70,10 +70,10 @@ class Bounded(NamedTuple):
         def grown(error: Any, reach: Any) -> Any:
             size = magnitude + reach
             floor = np.minimum(max(units, 1) * precision.floor, 2 * size)
+            error = error + units * precision.unit * size + floor
             # A step that may overflow could give anything.
-            return np.where(
-                size > precision.largest, np.inf, error + units * precision.unit * size + floor
-            )
+            overflows = np.asarray(size > precision.largest)
+            return np.where(overflows, np.inf, error) if overflows.any() else error
 
         return self._replace(
             worst=grown(self.worst, self.worst), bias=grown(self.bias, self.likely)
@@ -81,14 +81,17 @@ class Bounded(NamedTuple):
 
     def stored(self, precision: Precision) -> Bounded:
         """After conversion to a format, which leaves alone what it can hold."""
-        kept = (self.worst == 0) & fits(self.value, precision)
-        return chosen(kept, self, self.rounded(precision))
+        if not np.any(exact := self.worst == 0):
+            return self.rounded(precision)
+        return chosen(exact & fits(self.value, precision), self, self.rounded(precision))
 
 
 _RECORD = np.dtype([(name, np.float64) for name in Bounded._fields])
 
 
 def chosen(condition: Any, yes: Bounded, no: Bounded) -> Bounded:
+    if not np.any(condition) and all(np.shape(x) == np.shape(condition) for x in no[:4]):
+        return no
     return Bounded(*(np.where(condition, a, b) for a, b in zip(yes, no, strict=True)))
 
 

@@ -40,7 +40,8 @@ def _each(function: Callable[[float], float]) -> Callable[[Any], Any]:
 
 
 def _sigmoid(x: Any) -> Any:
-    return np.exp(-np.logaddexp(0, -x))
+    small = np.exp(-np.abs(x))
+    return np.where(x < 0, small, 1) / (1 + small)
 
 
 def _gated(gate: Callable[[Any], Any]) -> Callable[[Any], Any]:

@@ -34,8 +34,11 @@ def row_sum(x: Bounded, precision: Precision, rescaled: bool) -> Bounded:
     peak = _peak(sizes, inherited.value)
     result = _summed(inherited, peak, additions, precision, peak)
     result = result._replace(bias=result.bias + np.abs(_losses(x.value, peak, precision)).max(0))
-    exact = (inherited.worst == 0) & (peak * precision.unit <= grain(x.value, -1))
-    return chosen(exact & _in_range(peak, grain(x.value, -1), precision), inherited, result)
+    if inherited.worst.all():
+        return result
+    fine = grain(x.value, -1)
+    exact = (inherited.worst == 0) & (peak * precision.unit <= fine)
+    return chosen(exact & _in_range(peak, fine, precision), inherited, result)
 
 
 def row_maximum(x: Bounded) -> Bounded:
@@ -84,13 +87,16 @@ def matmul(
     steady = precision.unit * (peak * (size_bias > 0) + 2 * rescaled * products) * (terms > 0)
     result = result._replace(bias=result.bias + steady + share * (result.worst - inherited.worst))
 
+    if inherited.worst.all():
+        return result
     # The first few terms nearly always show that no sum can be exact.
     fine = grain(a.value[..., :8], -1) * grain(b.value[..., :8, :], -2)
     if (peak * precision.unit <= fine).any():
         fine = grain(a.value, -1) * grain(b.value, -2)
         fine = np.minimum(fine, grain(bias.value[..., None], -1)[..., 0])
     short = (peak * precision.unit <= fine) & _in_range(peak, fine, precision)
-    lone = (additions == 0) & fits(inherited.value, precision)
+    if (lone := additions == 0).any():
+        lone &= fits(inherited.value, precision)
     exact = (inherited.worst == 0) & (short | lone) & ((terms == 0) | (not rescaled))
     return chosen(exact, inherited._replace(terms=terms), result)
 
