@@ -27,7 +27,13 @@ def name_of(page):
 
 
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if p not in tutorials.PAGES and examples(read(p))], ids=name_of
+    "page",
+    [
+        pytest.param(page, marks=[pytest.mark.slow] * (page.name == "gates.md"))
+        for page in PAGES
+        if page not in tutorials.PAGES and examples(read(page))
+    ],
+    ids=name_of,
 )
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -82,7 +82,7 @@ def test_a_sum_kept_in_f16():
     x, one = f16(500, -500), f16(1, 1)
     feeds = {"x": x, "one": one}
     (found,) = audit([node("LayerNormalization", "x one", "y")], feeds, {"y": 0 * x}).nodes
-    assert (found.cause, found.other_causes) == ("fp16-accumulation", ["overflow", "fp16-steps"])
+    assert (found.cause, found.other_causes) == ("fp16-accumulation", ["overflow"])
 
 
 def test_flushed_subnormals():

@@ -17,6 +17,8 @@ HINTS = {
     "subnormals_flushed": "flush_to_zero=True",
     "clamped_sigmoid": "elementary='absolute'",
 }
+# These need large examples, or a second gate to confirm their hint.
+DEAR = {*OUT_OF_THE_WAY, *HINTS} - {"clamped_sigmoid", "bf16_operands", "f64_returned"}
 CAUSES = {
     "f16_truncation": "truncation",
     "tanh_for_erf": "tanh-gelu",
@@ -38,7 +40,9 @@ def hint_of(error):
 
 
 @pytest.mark.parametrize("seed", [0, *thorough(1, 2)])
-@pytest.mark.parametrize("name", BUGS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in DEAR)) for name in BUGS]
+)
 def test_is_caught_and_replays(name, seed, tmp_path, request):
     if name not in OUT_OF_THE_WAY:
         request.getfixturevalue("small_tiles")
