@@ -5,6 +5,7 @@ import pytest
 
 import refnx
 from refnx.runners.registry import try_runner
+from tests.support.marks import thorough
 from tools.fault_kinds import GROSS, SIZED
 from tools.faults import Bench
 from tools.halved import halved_path
@@ -15,15 +16,18 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("on", ["cpu", "fast", "openvino"])
-@pytest.mark.parametrize("name", ["resnet50", "vit-b", "minilm", "whisper-encoder", "autoencoder"])
+@pytest.mark.parametrize(
+    "name", ["resnet50", "minilm", *thorough("vit-b", "whisper-encoder", "autoencoder")]
+)
 def test_no_false_alarm_in_f32(name, on):
     report = refnx.run_audit(model_path(name), on=on)
     assert report.findings == []
     assert sum(node.verdict == "ok" for node in report.nodes) > 0.95 * len(report.nodes)
 
 
-def test_no_false_alarm_where_f16_is_held_wider_than_shown():
-    assert refnx.run_audit(halved_path("vit-b"), on="cpu").verdict == "ok"
+@pytest.mark.parametrize("name", ["minilm", *thorough("vit-b")])
+def test_no_false_alarm_where_f16_is_held_wider_than_shown(name):
+    assert refnx.run_audit(halved_path(name), on="cpu").verdict == "ok"
 
 
 def test_webgpu_s_f16_accumulator_is_confirmed_bit_for_bit(webgpu):
@@ -70,7 +74,7 @@ def test_planted_faults_are_located_in_f32():
     assert len(missed) <= 0.02 * len(trials), lines(missed)
 
 
-@pytest.mark.parametrize("type_name", ["f16", "bf16"])
+@pytest.mark.parametrize("type_name", ["f16", *thorough("bf16")])
 def test_planted_faults_are_located_in_narrow_types(type_name):
     small, large = [], []
     for name in MODELS:

@@ -11,6 +11,7 @@ import refnx
 from refnx.operators.registry import OPERATORS, traits_of
 from refnx.operators.traits import Trait
 from tests.refnx.operators.mutations import valid_cases
+from tests.support.marks import thorough
 
 pytestmark = pytest.mark.slow
 FLOATS = [np.dtype(kind) for kind in (np.float16, ml_dtypes.bfloat16, np.float32, np.float64)]
@@ -92,10 +93,11 @@ def escapes(case):
             yield f"{case}, {kind}: {found.verdict}, {found.detail}"
 
 
-def test_zeros_negation_shuffling_and_one_nan_are_never_ok():
+@pytest.mark.parametrize("eighth", [0, *thorough(*range(1, 8))])
+def test_zeros_negation_shuffling_and_one_nan_are_never_ok(eighth):
     newest = [valid_cases()[*key, versions[0].since] for key, versions in OPERATORS.items()]
     with np.errstate(all="ignore"):
         cases = [case for cases in newest for case in variants(cases)]
-        passed = [line for case in cases for line in escapes(case)]
+        passed = [line for case in cases[eighth::8] for line in escapes(case)]
     assert not passed, "\n".join(passed)
     assert len(cases) > 1000

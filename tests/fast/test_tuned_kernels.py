@@ -45,8 +45,17 @@ def run(problem, fed=1, algorithm="direct", kernel=""):
     return y
 
 
-@pytest.mark.parametrize("examples", [24, pytest.param(72, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize(
+    ("name", "examples"),
+    [(name, 24) for name in KERNELS]
+    + [
+        # A ResBlock's kernels each have a gate of their own too.
+        pytest.param(
+            name, 72, marks=[pytest.mark.slow] + [pytest.mark.thorough] * ("resblock" in name)
+        )
+        for name in KERNELS
+    ],
+)
 def test_gate(name, examples, isa, request):
     if examples == 24 or isa != next(iter(library().isas)):
         request.getfixturevalue("small_tiles")

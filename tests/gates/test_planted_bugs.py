@@ -61,7 +61,7 @@ def test_is_caught_and_replays(name, seed, tmp_path, request):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [1, 2, *thorough(*range(3, 10))])
+@pytest.mark.parametrize("seed", [1, *thorough(*range(2, 10))])
 @pytest.mark.parametrize("name", OUT_OF_THE_WAY)
 def test_is_reached_on_other_seeds(name, seed):
     assert reached(name, seed)
@@ -69,7 +69,12 @@ def test_is_reached_on_other_seeds(name, seed):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("dtype", "name"), [(t, name) for t in ("float16", "bfloat16") for name in bugs_in(t)]
+    ("dtype", "name"),
+    [
+        pytest.param(dtype, name, marks=[pytest.mark.thorough] * (dtype == "bfloat16"))
+        for dtype in ("float16", "bfloat16")
+        for name in bugs_in(dtype)
+    ],
 )
 def test_in_a_narrow_type_is_caught_or_in_the_blind_spot(dtype, name, tmp_path, monkeypatch):
     monkeypatch.setattr(search, "_SHRINK_BUDGET", 2)

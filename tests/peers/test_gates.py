@@ -52,7 +52,7 @@ def pytorch():
 
 @pytest.mark.parametrize("op", OPERATIONS)
 @pytest.mark.parametrize("peer", PEERS)
-@pytest.mark.parametrize("seed", [0, 1, *thorough(2, 3, 4)])
+@pytest.mark.parametrize("seed", [0, *thorough(1, 2, 3, 4)])
 def test_passes(peer, op, seed, small_tiles):
     kernel, tier = PEERS[peer](op), "absolute" if (peer, op) in ABSOLUTE else "relative"
     report = gate(op, kernel, seed=seed, examples=65, elementary=tier, **OPTIONS.get(op, {}))
@@ -60,7 +60,7 @@ def test_passes(peer, op, seed, small_tiles):
 
 
 @pytest.mark.parametrize("op", OPERATIONS)
-@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", *thorough("float32")])
 def test_pytorch_passes_by_default_or_as_its_failure_says(dtype, op, tmp_path):
     """Only the bf16 instructions of some CPUs need an option: they flush subnormals."""
     run = partial(gate, op, PEERS["torch"](op), dtype=dtype, examples=150, failures=tmp_path)

@@ -16,6 +16,7 @@ from refnx.graph.values import to_array, to_value
 from refnx.inputs.samples import single_sample
 from refnx.storage.golden_folders import open_tensors
 from tests.support.command import refnx_command
+from tests.support.marks import thorough
 from tools.benchmark.timing import run_alone
 from tools.pretrained import EXPORTED, export, fixed_inputs, model_path
 from tools.synthetic import layer_weight, save_perceptron
@@ -127,7 +128,7 @@ def test_a_model_fused_for_gpus_computes_what_it_did(name, kind, fused, tmp_path
     assert distance(after[output], before[output]) < 1e-5
 
 
-@pytest.mark.parametrize("name", ["minilm", "resnet50"])
+@pytest.mark.parametrize("name", ["minilm", *thorough("resnet50")])
 def test_a_full_soft_run_gives_the_native_digest(name, tmp_path):
     native, soft = (
         refnx.write_golden(model_path(name), tmp_path / engine, engine=engine).digest

@@ -21,6 +21,8 @@ GOLDENS = sorted(path.name for path in (ROOT / "goldens").iterdir())
 SMALL = ("--model", "resblock", "--dim", "H=8", "--dim", "W=8")
 # With its cache, pip could reuse a wheel that it built with other tools.
 BUILD = ("wheel", "--no-deps", "--no-cache-dir")
+# The optimiser takes most of an installation's time, and the wheel's test covers it.
+UNOPTIMISED = {"SKBUILD_CMAKE_BUILD_TYPE": "Debug"}
 GATES = """
 import pytest
 from refnx.testing import gate
@@ -150,7 +152,7 @@ def test_a_wheel_with_the_oldest_dependencies(sdist, sources, tmp_path):
 
 def test_an_sdist_with_no_openmp(sdist, tmp_path):
     without = {"SKBUILD_CMAKE_DEFINE": "CMAKE_DISABLE_FIND_PACKAGE_OpenMP=ON", "REFNX_WERROR": "1"}
-    installed = Installation(tmp_path, with_extras(sdist.as_uri()), **without)
+    installed = Installation(tmp_path, with_extras(sdist.as_uri()), **without, **UNOPTIMISED)
     notice = "built without OpenMP, so it computes on one thread\n"
     assert installed.assert_works() == f"refnx: the C library was {notice}"
     assert installed.refnx("--version").stdout.endswith(notice)
@@ -165,7 +167,7 @@ def test_a_git_url_and_a_checkout_with_windows_line_ends(sources, tmp_path):
     git = ("git", "-c", "user.name=test", "-c", "user.email=test@example.com")
     for command in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "--message", "All"]):
         run(*git, *command, cwd=origin)
-    installed = Installation(tmp_path, f"git+{origin.as_uri()}", *EXTRAS)
+    installed = Installation(tmp_path, f"git+{origin.as_uri()}", *EXTRAS, **UNOPTIMISED)
     assert installed.assert_works() == ""
     run(*git, "clone", "--config", "core.autocrlf=true", origin, clone, cwd=tmp_path)
     assert b"\r\n" in (clone / "README.md").read_bytes()

@@ -2,5 +2,5 @@ import pytest
 
 
 def thorough(*values):
-    """Parameters that only repeat a test on more seeds or samples."""
+    """Parameters that repeat a test on more seeds, samples or models."""
     return [pytest.param(x, marks=[pytest.mark.slow, pytest.mark.thorough]) for x in values]

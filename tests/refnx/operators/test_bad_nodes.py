@@ -11,6 +11,7 @@ from refnx.operators import shapes
 from refnx.operators.registry import OPERATORS
 from tests.refnx.operators import test_node_tests
 from tests.refnx.operators.mutations import damaged, valid_cases
+from tests.support.marks import thorough
 from tests.support.models import f32, normal, run_node
 
 pytestmark = test_node_tests.pytestmark
@@ -21,7 +22,7 @@ def test_every_version_of_every_operator_has_a_case_to_damage():
     assert versions == set(valid_cases())
 
 
-@pytest.mark.parametrize("count", [8, pytest.param(100, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [8, *thorough(100)])
 def test_a_damaged_node_is_run_or_refused(count, monkeypatch):
     monkeypatch.setenv("REFNX_MAX_ELEMENTS", "200000")
     monkeypatch.setenv("REFNX_MAX_ITERATIONS", "200")
