@@ -89,7 +89,8 @@ class Rope(Kernel):
 
 
 def embedding(tokens, table):
-    return F.embedding(tokens, table, padding_idx=0)
+    """Token 0 is padding. With `padding_idx` the spec itself would fail `gradcheck`."""
+    return F.embedding(tokens, table).masked_fill(tokens[..., None] == 0, 0)
 
 
 @implements(embedding, indices("b s", 16), "v d", b=2, s=16, v=16, d=32)
@@ -100,7 +101,7 @@ class Embedding(Kernel):
     def forward(self, tokens, table):
         out = torch.empty((*tokens.shape, table.shape[1]), dtype=table.dtype)
         columns = slice(128 if self.has("one_block_of_columns") else None)
-        out[..., columns] = table[tokens, columns]
+        out[..., columns] = table[tokens, columns].where(tokens[..., None] != 0, 0)
         return out, ()
 
     def backward(self, dy, tokens, table):
