@@ -51,6 +51,8 @@ class CoveragePlan:
         for kind in kinds if shapes.operation.masked_axes else ():
             if kind in MASKS[1:4]:
                 self._add_large(shapes.operation.masked_axes, kind)
+        for settings in self._attention_settings():
+            self._add_diagonals(settings)
         self._add_named()
 
     def gaps(self, run: Sequence[Sizes]) -> list[Gap]:
@@ -71,6 +73,54 @@ class CoveragePlan:
             elif problems:
                 problems[0] += f", so {_shown(tuple((n, sizes[n]) for n in axes))} stood in"
             break
+        self._large_gaps += [Gap(f"{what}: {problem}") for problem in problems[:1]]
+
+    def _attention_settings(self) -> Iterator[Sizes]:
+        """Those under which a kernel skips tiles of its scores, or shares keys between heads."""
+        choices = self._choices
+        if not self._shapes.operation.masked_axes:
+            return
+        varied = {name: values for name, values in choices.items() if name in ("causal", "align")}
+        if "window" in choices:
+            # One that fits within a tile, and one that spans a whole tile.
+            widths = (_REMAINDERS[0] // 2, TILE + _REMAINDERS[0] // 2)
+            varied["window"] = sorted({_nearest(choices["window"], width) for width in widths})
+        # A wrong key-value head shows best if there are several, and each is shared.
+        groups = product(choices.get("heads", ()), choices.get("kv_heads", ()))
+        ranked = sorted((h == n, n == 1, h, n) for h, n in groups if h % n == 0)
+        heads = dict(zip(("heads", "kv_heads"), ranked[0][2:], strict=True)) if ranked else {}
+        for values in product(*varied.values()):
+            settings = dict(zip(varied, values, strict=True)) | heads
+            if settings.get("causal") or "window" in settings or heads:
+                yield settings
+
+    def _add_diagonals(self, settings: Sizes) -> None:
+        """Large scores: square ones, and those with a tile more of keys, or of queries."""
+        rows, columns = self._shapes.operation.masked_axes
+        fixed = {name: [value] for name, value in settings.items()}
+        problems = []
+        for most in (2, 1):
+            square = [n for n in self._large(rows, most) if n > most * TILE]
+            if columns in self._shapes.limits.named:
+                square = [n for n in self._large(columns, most) if n in square]
+            shapes = [{rows: square[:1], columns: square[:1]}] + [
+                {rows: self._large(rows, i), columns: self._large(columns, j)}
+                for i, j in ((most - 1, most), (most, most - 1))
+            ]
+            found = []
+            for shape in shapes:
+                try:
+                    found.append(self._shapes.completed(shape | fixed, self._kind))
+                except NoFit as error:
+                    problems.append(str(error))
+            # That some shape does not suit the settings is no loss, if another does.
+            problems = [why for why in problems if why == TOO_LARGE or not found]
+            for sizes in found:
+                if (sizes, self._kind) not in self.examples and not self._add(sizes, self._kind):
+                    problems = [self._few]
+            if found:
+                break
+        what = f"large {rows} with large {columns}, {_shown(tuple(settings.items()))}"
         self._large_gaps += [Gap(f"{what}: {problem}") for problem in problems[:1]]
 
     def _large(self, name: str, tiles: int) -> list[int]:
@@ -161,6 +211,10 @@ class CoveragePlan:
                 len({dict(w)[name] for w in seen}) < len(self._choices[name]) for name in names
             )
             yield Gap(f"{what}: {why}", listed and lost)
+
+
+def _nearest(values: Sequence[int], wanted: int) -> int:
+    return min(values, key=lambda value: abs(value - wanted))
 
 
 def _names(wanted: Wanted) -> tuple[str, ...]:

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from math import prod
+from math import inf, isqrt, prod
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from softfloat.protocol import Array
 
 from .limits import SizePicker, Sizes
 from .values import MASKS, ValueSource
@@ -54,6 +56,11 @@ def brief(value: Any) -> str:
     return f"{value.dtype}{list(value.shape)}" if isinstance(value, np.ndarray) else repr(value)
 
 
+def _optional(pick: SizePicker, *names: str) -> dict[str, Any]:
+    """Those of the settings that the gate asks for."""
+    return {name: pick.setting(name) for name in names if name in pick}
+
+
 def _image(pick: SizePicker, least: int, room: float) -> tuple[int, int, int]:
     """(batch, height, width)."""
     width = pick.size("width", room / max(least, 1), lambda n: n >= least)
@@ -62,7 +69,7 @@ def _image(pick: SizePicker, least: int, room: float) -> tuple[int, int, int]:
 
 
 def conv2d(pick: SizePicker, kind: str) -> Example:
-    extras = {name: pick.setting(name) for name in ("dilation", "groups") if name in pick}
+    extras = _optional(pick, "dilation", "groups")
     groups, kernel = extras.get("groups", 1), pick.setting("kernel_size")
     span = (kernel - 1) * extras.get("dilation", 1) + 1
     stride, padding = pick.setting("stride"), pick.setting("padding")
@@ -85,7 +92,7 @@ def conv2d(pick: SizePicker, kind: str) -> Example:
 
 
 def pool2d(pick: SizePicker, kind: str) -> Example:
-    extras = {name: pick.setting(name) for name in ["count_include_pad"] if name in pick}
+    extras = _optional(pick, "count_include_pad")
     kernel, stride = pick.setting("kernel_size"), pick.setting("stride")
     padding = pick.setting("padding", lambda n: 2 * n <= kernel)
     batch, height, width = _image(pick, kernel - 2 * padding, MAX_ELEMENTS / 24)
@@ -143,6 +150,53 @@ def layer_norm(pick: SizePicker, kind: str) -> Example:
     return Example(lambda: rows * length, fill)
 
 
+def rms_norm(pick: SizePicker, kind: str) -> Example:
+    (rows, length), eps = _rows(pick), pick.setting("eps")
+    return Example(
+        lambda: 2 * rows * length,
+        lambda values: Call((values.data(rows, length), values.scale(length), eps)),
+    )
+
+
+def swiglu(pick: SizePicker, kind: str) -> Example:
+    shape = _rows(pick)
+    return Example(
+        lambda: 2 * prod(shape), lambda values: Call((values.data(*shape), values.scale(*shape)))
+    )
+
+
+def cross_entropy(pick: SizePicker, kind: str) -> Example:
+    extras = _optional(pick, "ignore_index", "reduction")
+    ignored, mean = extras.get("ignore_index"), extras.get("reduction") == "mean"
+    # The mean of no losses is 0 / 0, so some label must count.
+    classes = pick.size("classes", MAX_ELEMENTS, lambda n: not (mean and n == 1 and ignored == 0))
+    rows = pick.size("rows", MAX_ELEMENTS / 3 / classes)
+
+    def fill(values: ValueSource) -> Call:
+        logits = values.data(rows, classes)
+        if kind in MASKS:
+            mask = values.mask(rows, classes)
+            # Each row keeps a class that can be its label.
+            others = np.flatnonzero(np.arange(classes) != ignored)
+            mask[np.isinf(mask[:, others]).all(-1), others[-1] if others.size else 0] = 0
+            logits = logits + mask
+        return Call((logits, values.labels(logits, ignored, some_count=mean)), extras)
+
+    return Example(lambda: rows * classes, fill)
+
+
+def rope(pick: SizePicker, kind: str) -> Example:
+    extras = _optional(pick, "interleaved")
+    size = pick.size("head_size", 256, lambda n: n % 2 == 0)
+    length = pick.size("length", MAX_ELEMENTS / 4 / size)
+    heads = pick.size("heads", MAX_ELEMENTS / 2 / (length * size))
+    shape = (pick.size("batch", MAX_ELEMENTS / 2 / (heads * length * size)), heads, length, size)
+    return Example(
+        lambda: prod(shape),
+        lambda values: Call((values.data(*shape), *values.rotations(length, size // 2)), extras),
+    )
+
+
 def elementwise(pick: SizePicker, kind: str) -> Example:
     shape = _rows(pick)
     return Example(lambda: prod(shape), lambda values: Call((values.data(*shape),)))
@@ -168,18 +222,66 @@ def matmul(pick: SizePicker, kind: str) -> Example:
     )
 
 
+class _Band(NamedTuple):
+    """The keys that `causal` and `window` leave to each query."""
+
+    # How many positions before and after its own a query sees.
+    before: float
+    after: float
+    bottom_right: bool
+
+    @staticmethod
+    def of(settings: Sizes) -> "_Band":
+        reach = settings.get("window", inf) - 1
+        bottom_right = settings.get("align") == "bottom-right"
+        return _Band(reach, 0 if settings.get("causal") else reach, bottom_right)
+
+    @property
+    def spare_queries(self) -> float:
+        """How many more queries than keys there can be before one of them sees no key."""
+        return self.after if self.bottom_right else self.before
+
+    def opened(self, mask: Array) -> Array:
+        """The mask, with the nearest key shown to each query that would see none in the band."""
+        queries, keys = mask.shape
+        positions = np.arange(queries) + (keys - queries) * self.bottom_right
+        ahead = np.arange(keys) - positions[:, None]
+        seen = (mask == 0) & (-self.before <= ahead) & (ahead <= self.after)
+        rows, mask = np.flatnonzero(~seen.any(-1)), mask.copy()
+        mask[rows, positions[rows].clip(0, keys - 1)] = 0
+        return mask
+
+
+def _queries_and_keys(pick: SizePicker, scores: int, spare_queries: float) -> tuple[int, int]:
+    if spare_queries == inf:
+        keys = pick.size("keys", 600)
+        return pick.size("queries", scores / keys), keys
+    queries = pick.size("queries", isqrt(scores))
+    room = min(scores / queries, 600)
+    return queries, pick.size("keys", room, lambda n: queries - n <= spare_queries)
+
+
 def attention(pick: SizePicker, kind: str) -> Example:
-    size, keys = pick.size("head_size", 128), pick.size("keys", 600)
-    queries = pick.size("queries", MAX_ELEMENTS / 4 / keys)
+    extras = _optional(pick, "causal", "window", "align", "kv_heads")
+    band, shared = _Band.of(extras), extras.get("kv_heads", 1)
+    # A kernel may leave a query without keys undefined, so only this kind has any.
+    empty = kind == "empty-rows"
+    size, scores = pick.size("head_size", 128), max(MAX_ELEMENTS // 4 // shared, 1)
+    queries, keys = _queries_and_keys(pick, scores, inf if empty else band.spare_queries)
     room = min(MAX_ELEMENTS / 4 / (queries * keys), MAX_ELEMENTS / (size * max(queries, keys)))
-    heads = pick.size("heads", room)
+    # However large the rest, there is room for heads that share their keys.
+    least_room = 2 * shared if "kv_heads" in extras else 0
+    heads = pick.size("heads", max(room, least_room), lambda n: n % shared == 0)
     batch = pick.size("batch", room / heads)
     masked = "mask" in pick and pick.setting("mask", lambda on: on or kind not in MASKS)
 
     def fill(values: ValueSource) -> Call:
         q = values.data(batch, heads, queries, size)
-        k, v = (values.scale(batch, heads, keys, size) for _ in "kv")
-        return Call((q, k, v), {"mask": values.mask(queries, keys)} if masked else {})
+        k, v = (values.scale(batch, extras.get("kv_heads", heads), keys, size) for _ in "kv")
+        if not masked:
+            return Call((q, k, v), extras)
+        mask = values.mask(queries, keys)
+        return Call((q, k, v), {"mask": mask if empty else band.opened(mask), **extras})
 
     each_head = queries * (keys + size) + 2 * keys * size / FACTORS_PER_RESULT
     return Example(lambda: batch * heads * each_head, fill)

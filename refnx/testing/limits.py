@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from math import inf
 from typing import Any
 
 from hypothesis import reject
@@ -12,6 +13,8 @@ from ..errors import RefnxError, about, listed
 # Every remainder of a tile or vector up to 64 wide, then the edges of common blocks.
 SIZES = (*range(1, 73), 96, 127, 128, 129, 197, 255, 256, 257)
 LONG = (*SIZES, 511, 513, 768, 1000, 1025, 2049, 4099)
+# How many query heads share a key-value head, unless the user limits `heads`.
+_GROUP_SIZES = (1, 2, 3, 4, 8)
 
 # A value for each of an example's sizes and settings, by name.
 Sizes = dict[str, Any]
@@ -49,7 +52,7 @@ class Limits:
             with about(name, TypeError):
                 self.choices[name] = sorted(set(value)) if many else [value]
             usual = {**defaults, **optional}[name]
-            least = min(usual[0], 1) if type(usual[0]) is int else None
+            least = _least(usual[0])
             if not self.choices[name] or any(
                 not hasattr(n, "__index__") or n < least
                 for n in self.choices[name]
@@ -59,6 +62,16 @@ class Limits:
             if least is not None:
                 self.choices[name] = [int(n) for n in self.choices[name]]
             self.named.append(name)
+        if "kv_heads" in self.choices and "heads" in defaults and "heads" not in given:
+            shared = self.choices["kv_heads"]
+            self.choices["heads"] = sorted({n * group for n in shared for group in _GROUP_SIZES})
+
+
+def _least(usual: Any) -> float | None:
+    """The least that a user may give for an integer, from the first of its usual values."""
+    if type(usual) is not int:
+        return None
+    return min(usual, 1) if usual >= 0 else -inf
 
 
 class SizePicker(ABC):

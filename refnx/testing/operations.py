@@ -25,11 +25,13 @@ from .values import KINDS, MASKS, ValueSource
 # every score, and one pixel most of a filter.
 _AXES = {
     **dict.fromkeys(("m", "n", "k", "rows", "length", "queries", "keys", "head_size"), 2),
-    **dict.fromkeys(("height", "width"), 2),
+    **dict.fromkeys(("height", "width", "classes"), 2),
     **dict.fromkeys(("in_channels", "out_channels", "channels", "heads", "batch"), 1),
 }
 # The settings that go with large axes. A stride would shrink the result.
 _PLAIN_WINDOW = {"kernel_size": 3, "stride": 1, "padding": 1}
+# The widest window hides the fewest keys, and lets many queries go with few of them.
+_PLAIN_ATTENTION = {"window": 1 << 30, "kv_heads": 2}
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class GatedOperator:
             return dict.fromkeys(self.limits, 2)
         # A resblock bounds seven tensors, so it cannot afford more.
         single = {"height": 1, "width": 1} if self.name == "resblock" else {}
-        return _AXES | _PLAIN_WINDOW | single
+        return _AXES | _PLAIN_WINDOW | _PLAIN_ATTENTION | single
 
     @cached_property
     def _signature(self) -> inspect.Signature:
@@ -90,6 +92,19 @@ _WINDOW = {"kernel_size": (1, 2, 3, 3, 3, 5, 7), "stride": (1, 1, 2, 3), "paddin
 _POOL = {**_IMAGE, **_WINDOW, "channels": SIZES}
 _ROWS = {"rows": SIZES, "length": LONG}
 _HEADS = {"batch": (1, 2), "heads": (1, 2, 3), "queries": SIZES, "keys": LONG}
+_ATTENTION_SETTINGS: dict[str, Sequence[Any]] = {
+    "mask": (True,),
+    "causal": (True,),
+    "window": (1, 2, 3, 4, 5, 8, 16, 17, 32, 33, 64, 128, 129, 1024),
+    "align": layers.ALIGNMENTS,
+    "kv_heads": (1, 2, 3, 4),
+}
+_ROTATED = {
+    "batch": (1, 2, 3),
+    "heads": (1, 2, 3, 4, 5, 8),
+    "length": SIZES,
+    "head_size": [n for n in SIZES if n % 2 == 0],
+}
 _EPS = {"eps": (1e-5, 1e-6, 1e-3)}
 _GROUPED = {**_IMAGE, **_EPS, "groups": (1, 2, 3, 4, 32), "channels": SIZES}
 _SUM = GatedOperator("sum", layers.row_sum, examples.elementwise, _ROWS, kinds=_EXTENDED)
@@ -117,6 +132,8 @@ OPERATIONS = dict(
         ("sum", _SUM),
         _named(layers.group_norm, examples.group_norm, _GROUPED, kinds=(*_PLAIN, "flat")),
         _named(layers.layer_norm, examples.layer_norm, _ROWS | _EPS, kinds=(*_PLAIN, "flat")),
+        _named(layers.rms_norm, examples.rms_norm, _ROWS | _EPS, kinds=(*_PLAIN, "flat")),
+        _named(layers.swiglu, examples.swiglu, _ROWS, kinds=_PLAIN),
         _named(layers.silu, examples.elementwise, _ROWS, kinds=_PLAIN),
         _named(layers.sigmoid, examples.elementwise, _ROWS, kinds=_EXTENDED),
         _named(layers.gelu, examples.elementwise, _ROWS, kinds=_PLAIN),
@@ -127,8 +144,14 @@ OPERATIONS = dict(
         ),
         _named(
             layers.attention, examples.attention,
-            _HEADS | {"head_size": [n for n in SIZES if n <= 128]}, {"mask": (True,)},
+            _HEADS | {"head_size": [n for n in SIZES if n <= 128]}, _ATTENTION_SETTINGS,
             kinds=(*_PLAIN, *MASKS), masked_axes=("queries", "keys"),
+        ),
+        _named(layers.rope, examples.rope, _ROTATED, {"interleaved": (True,)}, kinds=_PLAIN),
+        _named(
+            layers.cross_entropy, examples.cross_entropy, {"rows": SIZES, "classes": LONG},
+            {"ignore_index": (-100, -1, 0, 1), "reduction": layers.REDUCTIONS},
+            kinds=(*_PLAIN, "masked"),
         ),
         _named(layers.max_pool2d, examples.pool2d, _POOL, kinds=_EXTENDED),
         _named(
@@ -144,9 +167,8 @@ def find_operation(op: ModelSource) -> GatedOperator:
     if isinstance(op, str) and op in OPERATIONS:
         return OPERATIONS[op]
     if isinstance(op, str) and op.isidentifier():
-        raise RefnxError(
-            f"unknown operator {op!r}; give an ONNX graph or one of {listed(OPERATIONS, 20)}"
-        )
+        names = listed(OPERATIONS, len(OPERATIONS))
+        raise RefnxError(f"unknown operator {op!r}; give an ONNX graph or one of {names}")
     return _of_graph(load_model(op))
 
 

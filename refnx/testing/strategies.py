@@ -96,7 +96,10 @@ def calls_of(
 
 def usual_kinds(operation: GatedOperator, limits: Limits, *, edges: bool) -> list[str]:
     unmasked = "mask" in operation.optional and not any(limits.choices.get("mask", ()))
-    unwanted = (*(() if edges else EDGE_KINDS), *(MASKS if unmasked else ()))
+    # These can leave a query without keys, as a mask can.
+    banded = "window" in limits.choices or "bottom-right" in limits.choices.get("align", ())
+    masks = [kind for kind in MASKS if not (banded and kind == "empty-rows")]
+    unwanted = (*(() if edges else EDGE_KINDS), *(masks if unmasked else ()))
     return [kind for kind in operation.kinds if kind not in unwanted]
 
 

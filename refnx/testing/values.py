@@ -71,6 +71,27 @@ class ValueSource:
         hidden = self.kind in ("one-hot", "zero-weights", "subnormal")
         return self._typed(np.zeros(shape) if hidden else self._common(shape))
 
+    def rotations(self, *shape: int) -> tuple[Array, Array]:
+        """Cosines and sines. Each has an angle of its own, so that a wrong index shows."""
+        if self.kind == "integers":
+            return self.scale(*shape), self.scale(*shape)
+        angles = self._rng.uniform(-np.pi, np.pi, shape)
+        return self._typed(np.cos(angles)), self._typed(np.sin(angles))
+
+    def labels(self, logits: Array, ignored: int | None, *, some_count: bool) -> Array:
+        """For each row a class that is not masked, or `ignored`. With `some_count`, not for all."""
+        rng, (rows, classes), wide = self._rng, logits.shape, logits.astype(np.float64)
+        allowed = (wide != -np.inf) & (np.arange(classes) != ignored)
+        # The likeliest class has a loss that cancels, and the ends are where an index goes wrong.
+        preferences = [rng.random((rows, classes)), wide, np.arange(classes), -np.arange(classes)]
+        candidates = [np.where(allowed, each, -np.inf).argmax(-1) for each in preferences]
+        labels = np.choose(rng.choice(4, rows, p=[0.5, 0.2, 0.2, 0.1]), candidates)
+        if ignored is not None:
+            dropped = rng.random(rows) < rng.choice([0, 0.3, 0.3, 0.8])
+            dropped[rng.integers(rows)] &= not some_count
+            labels = np.where(dropped | ~allowed.any(-1), ignored, labels)
+        return np.asarray(labels, np.int64)
+
     def mask(self, rows: int, length: int) -> Array:
         """0 and -inf, to add to scores."""
         return self._typed(np.where(self.kept(rows, length), 0, -np.inf))

@@ -453,4 +453,7 @@ def in_narrow_type(name, dtype):
 
 
 def widened(arguments):
-    return [np.float32(x) if isinstance(x, np.ndarray) else x for x in arguments]
+    """Labels stay integers."""
+    return [
+        np.float32(x) if isinstance(x, np.ndarray) and x.dtype != np.int64 else x for x in arguments
+    ]

@@ -15,8 +15,7 @@ from tests.support import plain_kernels as plain
 
 def widened(kernel):
     def narrow(*arguments, **options):
-        wide = (np.float32(x) if isinstance(x, np.ndarray) else x for x in arguments)
-        return kernel(*wide, **options).astype(arguments[0].dtype)
+        return kernel(*planted.widened(arguments), **options).astype(arguments[0].dtype)
 
     return narrow
 

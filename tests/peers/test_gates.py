@@ -20,9 +20,16 @@ from tools.benchmark.models import as_pytorch_exports
 
 pytestmark = pytest.mark.slow
 
-OPTIONS = {"conv2d": {"groups": True, "dilation": True}, "attention": {"mask": [False, True]}}
+OPTIONS = {
+    "conv2d": {"groups": True, "dilation": True},
+    "attention": {"mask": [False, True]},
+    "rope": {"interleaved": [False, True]},
+    "cross_entropy": {"ignore_index": True, "reduction": True},
+}
 # The tiers that docs/reference/gates.md names.
-ABSOLUTE = {("onnxruntime", op) for op in ("sigmoid", "silu", "resblock")}
+ABSOLUTE = {("onnxruntime", op) for op in ("sigmoid", "silu", "swiglu", "resblock")}
+# ONNX Runtime runs these as they are. The opset that PyTorch exports has no such nodes.
+RECENT = ("rms_norm", "rope")
 
 
 def by_onnx_runtime(op, rewrite=as_pytorch_exports):
@@ -39,10 +46,16 @@ def by_onnx_runtime(op, rewrite=as_pytorch_exports):
     return kernel
 
 
+def unchanged(model, feeds):
+    return model
+
+
 PEERS = {
     "numpy": lambda op: getattr(plain, op),
     "torch": lambda op: pytorch().pytorch_kernel(op),
-    "onnxruntime": by_onnx_runtime,
+    "onnxruntime": lambda op: by_onnx_runtime(
+        op, unchanged if op in RECENT else as_pytorch_exports
+    ),
 }
 
 
@@ -62,11 +75,43 @@ def test_passes(peer, op, seed, small_tiles):
 @pytest.mark.parametrize("op", OPERATIONS)
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", *thorough("float32")])
 def test_pytorch_passes_by_default_or_as_its_failure_says(dtype, op, tmp_path):
-    """Only the bf16 instructions of some CPUs need an option: they flush subnormals."""
+    """The bf16 instructions of some CPUs flush subnormals. A test below shows the loss's steps."""
     run = partial(gate, op, PEERS["torch"](op), dtype=dtype, examples=150, failures=tmp_path)
+    run = partial(run, steps=dtype) if op == "cross_entropy" else run
     if message := failure_of(run):
         assert dtype == "bfloat16", message
         assert "with flush_to_zero=True\n    and the whole gate too\n" in message
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_pytorch_s_cross_entropy_rounds_its_sum_and_the_logarithm(dtype):
+    torch = pytest.importorskip("torch")
+    narrow = getattr(torch, dtype)
+    logits = torch.tensor(np.random.default_rng(0).standard_normal((200, 2))).to(narrow)
+    labels, shifted = logits.argmax(-1), logits.float() - logits.float().amax(-1, keepdim=True)
+    losses = torch.nn.functional.cross_entropy(logits, labels, reduction="none")
+    assert torch.equal(losses, shifted.exp().sum(-1).to(narrow).log())
+    assert_matches(losses, "cross_entropy", logits, labels, steps=dtype)
+    with pytest.raises(AssertionError, match="beyond the worst case"):
+        assert_matches(losses, "cross_entropy", logits, labels)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("seed", [0, *thorough(1, 2)])
+@pytest.mark.parametrize("windowed", [True, *thorough(False)])
+def test_pytorch_s_causal_and_grouped_attention_passes(windowed, seed, dtype, small_tiles):
+    settings = {"causal": True, "kv_heads": True}
+    if windowed:
+        settings |= {"causal": [False, True], "window": True, "align": True, "mask": [False, True]}
+    options = {"dtype": dtype, "seed": seed, "examples": 40, "flush_to_zero": dtype == "bfloat16"}
+    assert not failure_of(
+        partial(gate, "attention", PEERS["torch"]("attention"), **options | settings)
+    )
+
+
+def test_onnx_runtime_aligns_a_causal_mask_as_the_gate_does(small_tiles):
+    kernel = by_onnx_runtime("attention")
+    gate("attention", kernel, examples=40, causal=True, align=True, kv_heads=True)
 
 
 def failure_of(run):
@@ -106,7 +151,7 @@ def test_onnx_runtime_s_sigmoid_needs_the_absolute_tier():
 
 def test_onnx_runtime_s_group_normalization_node_is_really_wrong():
     """It expands the node into a one-pass variance."""
-    kernel = by_onnx_runtime("group_norm", lambda model, feeds: model)
+    kernel = by_onnx_runtime("group_norm", unchanged)
     with pytest.raises(AssertionError, match="values: offset"):
         gate("group_norm", kernel)
     x, ones = np.float32([9999.5, 10000.5]).reshape(1, 2, 1, 1), np.ones(2, np.float32)

@@ -37,6 +37,10 @@ def layer_norm(x, gamma, beta, eps):
     return normalised(x, eps) * gamma + beta
 
 
+def rms_norm(x, gamma, eps):
+    return x / np.sqrt((x * x).mean(-1, keepdims=True) + eps) * gamma
+
+
 def sigmoid(x):
     with np.errstate(over="ignore"):
         return 1 / (1 + np.exp(-x))
@@ -44,6 +48,10 @@ def sigmoid(x):
 
 def silu(x):
     return x * sigmoid(x)
+
+
+def swiglu(gate, up):
+    return silu(gate) * up
 
 
 def gelu(x):
@@ -68,8 +76,35 @@ def matmul(a, b):
     return a @ b
 
 
-def attention(q, k, v, mask=0):
-    return softmax(q @ k.swapaxes(-1, -2) / math.sqrt(q.shape[-1]) + mask) @ v
+def cross_entropy(logits, labels, ignore_index=None, reduction="none"):
+    counted, shifted = labels != ignore_index, logits - logits.max(-1, keepdims=True)
+    picked = shifted[np.arange(len(labels)), labels * counted]
+    losses = np.where(counted, np.log(np.exp(shifted).sum(-1)) - picked, 0)
+    if reduction == "none":
+        return losses
+    return losses.sum() / (int(counted.sum()) if reduction == "mean" else 1)
+
+
+def rope(x, cos, sin, interleaved=False):
+    half, y = x.shape[-1] // 2, np.empty_like(x)
+    first = np.s_[..., ::2] if interleaved else np.s_[..., :half]
+    second = np.s_[..., 1::2] if interleaved else np.s_[..., half:]
+    y[first], y[second] = x[first] * cos - x[second] * sin, x[first] * sin + x[second] * cos
+    return y
+
+
+def band(queries, keys, causal=False, window=math.inf, align="top-left"):
+    """Whether each query sees each key."""
+    behind = np.arange(queries)[:, None] - np.arange(keys)
+    behind += keys - queries if align == "bottom-right" else 0
+    return (np.abs(behind) < window) & ((behind >= 0) | (not causal))
+
+
+def attention(q, k, v, mask=0, kv_heads=None, **settings):
+    if kv_heads:
+        k, v = (x.repeat(q.shape[1] // kv_heads, 1) for x in (k, v))
+    scores = q @ k.swapaxes(-1, -2) / math.sqrt(q.shape[-1]) + mask
+    return softmax(np.where(band(*scores.shape[-2:], **settings), scores, -np.inf)) @ v
 
 
 def narrow_attention(q, k, v, mask=0):

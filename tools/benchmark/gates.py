@@ -15,6 +15,8 @@ def default_gates(options: Namespace) -> None:
         for dtype in ("float32", "float16", "bfloat16"):
             # Some CPUs' bf16 instructions flush subnormals.
             flush, start = dtype == "bfloat16", time.perf_counter()
-            gate(name, kernel_of(name), dtype=dtype, flush_to_zero=flush)
+            # PyTorch's loss rounds its sum, and the logarithm of that, to the logits' type.
+            steps = dtype if name == "cross_entropy" else "float32"
+            gate(name, kernel_of(name), dtype=dtype, steps=steps, flush_to_zero=flush)
             times.append(f"{dtype} {time.perf_counter() - start:.1f} s")
         print(f"gate {name}: {', '.join(times)}")
