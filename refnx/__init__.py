@@ -48,7 +48,7 @@ _HOMES = {
     "verify": ".golden.verify",
     "write_golden": ".golden.create",
 }
-_MODULES = ("backend", "fast", "testing", "vit")
+_MODULES = ("backend", "fast", "testing", "torch", "vit")
 
 
 def __getattr__(name: str) -> Any:

@@ -121,7 +121,10 @@ class Evidence:
 
     def within_bounds(self, model: KernelModel, region: Region) -> bool:
         """The test of the elements alone."""
-        return self._check(RegionBounds(model, region).at(self.places)).used <= 1
+        return self.by_bounds_of(model, region).used <= 1
+
+    def by_bounds_of(self, model: KernelModel, region: Region) -> Check:
+        return self._check(RegionBounds(model, region).at(self.places))
 
     def share_left(self, result: Array, model: KernelModel) -> float:
         """How much of the error a replay leaves, overall or at worst, beyond one last place.

@@ -44,6 +44,8 @@ class KernelModel:
     steps: Format = F32
     # What attention's scores are rounded to before the softmax. Only the bounds model this.
     scores: Format = F32
+    # What a product may be rounded to before its bias is added. Only the bounds model this.
+    unbiased: Format = F32
     # How its formulas' constants are rounded to that. Some shader compilers cut them.
     constant_rounding: Rounding = Rounding.NEAREST_EVEN
     # What holds tensors between nodes, and the final result, where that is not their own type.

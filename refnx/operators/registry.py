@@ -31,7 +31,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Traits = Trait | Callable[[Node], Trait]
 
 # The opsets whose rules are known, for each domain.
-OPSETS = {"": range(1, 30), "com.microsoft": range(1, 2)}
+OPSETS = {"": range(1, 30), "com.microsoft": range(1, 2), "refnx": range(1, 2)}
 
 
 @dataclass(slots=True)

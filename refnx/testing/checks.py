@@ -11,6 +11,7 @@ import numpy as np
 from softfloat.formats import BF16, F16, F32, TF32
 from softfloat.protocol import Array
 
+from ..arguments import FileName
 from ..errors import InternalError, RefnxError, about, internal_errors, listed
 from ..execution.interpreter import Interpreter
 from ..execution.plan import Plan
@@ -20,6 +21,7 @@ from ..graph.values import DTYPES, FORMAT_OF
 from ..judging.bounds.derive import derive
 from ..judging.kernel_model import WINOGRAD_TILES, KernelModel
 from ..judging.region import Region
+from . import replay_files
 from .diagnosis import FLUSHING, Diagnosis, Option, diagnose, spelled
 from .dlpack import copied_call, outputs_of
 from .emulation import emulate, single_sum_operation
@@ -49,6 +51,20 @@ _SWITCHES = {"flush_to_zero": False, "deterministic": True, "strict": False}
 Kernel = Callable[..., Any]
 
 
+def declared_options(options: dict[str, Any]) -> dict[str, Any]:
+    """Takes those that describe a kernel out of `options`, and adds the defaults."""
+    declared = {name: options.pop(name, choices[0]) for name, choices in _DECLARED.items()}
+    for name, value in declared.items():
+        if np.ndim(value) or value not in _DECLARED[name]:
+            raise RefnxError(f"{name} must be one of {listed(_DECLARED[name])}, not {value!r}")
+    for name, default in _SWITCHES.items():
+        declared[name] = value = options.pop(name, default)
+        if np.ndim(value) or value not in (False, True):
+            raise RefnxError(f"{name} must be True or False, not {value!r}")
+    declared["bit_exact"] = options.pop("bit_exact", None)
+    return declared
+
+
 @dataclass(frozen=True)
 class Checker:
     operation: GatedOperator
@@ -58,15 +74,7 @@ class Checker:
     @staticmethod
     def taking_options(op: ModelSource, options: dict[str, Any]) -> Checker:
         """Removes the options that it understands."""
-        declared = {name: options.pop(name, choices[0]) for name, choices in _DECLARED.items()}
-        for name, value in declared.items():
-            if np.ndim(value) or value not in _DECLARED[name]:
-                raise RefnxError(f"{name} must be one of {listed(_DECLARED[name])}, not {value!r}")
-        for name, default in _SWITCHES.items():
-            declared[name] = value = options.pop(name, default)
-            if np.ndim(value) or value not in (False, True):
-                raise RefnxError(f"{name} must be True or False, not {value!r}")
-        declared["bit_exact"] = options.pop("bit_exact", None)
+        declared = declared_options(options)
         if isinstance(declared["bit_exact"], KernelModel):
             single_sum_operation(op)
         return Checker(find_operation(op), declared)
@@ -118,6 +126,11 @@ class Checker:
         with internal_errors(self.operation.name), np.errstate(all="ignore"):
             return self._compare(results, expected, problem)
 
+    def saved(self, call: Call, folder: FileName | None) -> str:
+        """Stores a failing case, and gives the code that runs it again."""
+        path = replay_files.save(self.operation, self.options, call, folder)
+        return f"refnx.testing.replay({str(path)!r}, kernel)"
+
     def with_option(self, option: Option) -> Checker:
         return replace(self, options=self.options | dict([option]))
 
@@ -145,8 +158,7 @@ class Checker:
         return found._replace(lines=[*lines, *found.lines])
 
     def describe(self, call: Call, outcome: CheckOutcome, explanation: list[str]) -> list[str]:
-        arguments = self.operation.named_arguments(call)
-        shown = ", ".join(f"{name}={brief(value)}" for name, value in arguments.items())
+        shown = self._shown(call)
         lines = [f"{self.operation.name}: {outcome.failure}", f"  arguments: {shown}"]
         lines += [f"  values: {call.kind}"] if call.kind else []
         lines += [f"  {line}" for line in (*outcome.details, *explanation)]
@@ -165,6 +177,10 @@ class Checker:
                 lines.append(f"hint: it passes this case with {spelled(dict([option]))}")
             raise AssertionError("\n".join(self.describe(call, outcome, lines))) from outcome.raised
         return outcome
+
+    def _shown(self, call: Call) -> str:
+        arguments = self.operation.named_arguments(call)
+        return ", ".join(f"{name}={brief(value)}" for name, value in arguments.items())
 
     def _reference(self, problem: Workload) -> list[Array]:
         if isinstance(model := self.options["bit_exact"], KernelModel):

@@ -1,9 +1,8 @@
 """The gate: a search over a kernel's inputs, and what is said of its result."""
 
 import os
-from collections.abc import Iterable, Iterator
-from numbers import Integral
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from numpy.typing import DTypeLike
 
@@ -14,7 +13,7 @@ from . import replay_files
 from .checks import Checker, Kernel
 from .hints import explanation
 from .outcomes import VACUOUS, known
-from .report import Report, reported, too_few_sharp
+from .report import Report, Tried, reported, too_few_sharp
 from .search import Failure, Scope, Search
 from .strategies import float_type
 from .supported_sizes import limits_that_avoid
@@ -61,15 +60,30 @@ def gate(
     __tracebackhide__ = True
     if not callable(kernel):
         raise RefnxError(f"gate(op, kernel) needs a function as its kernel, not {kernel!r}")
-    if not isinstance(examples, Integral) or examples < 1:
-        raise RefnxError(f"examples must be a whole number of 1 or more, not {examples!r}")
     checker = Checker.taking_options(op, options)
-    name = checker.operation.name
-    # A hint runs the gate again, so what can be read only once is kept.
-    with about("kinds", TypeError):
-        kinds = kinds if kinds is None or isinstance(kinds, str) else list(kinds)
-    limits = {key: list(x) if isinstance(x, Iterator) else x for key, x in options.items()}
-    search = Search(checker, kernel, Scope(dtype, int(examples), seed, kinds, limits))
+    search = Search(checker, kernel, Scope.checked(dtype, examples, seed, kinds, options))
+    findings = passed(search, failures)
+    own = checker.operation.dtype
+    if checker.operation.graph and dtype is not _FLOAT32 and float_type(dtype) != own:
+        notice = f"dtype={float_type(dtype).name!r} is not used: a graph has its own types"
+        findings.notices.append(notice)
+    return reported(*findings)
+
+
+class Passed(NamedTuple):
+    """The arguments of `reported`."""
+
+    op: str
+    tried: list[Tried]
+    element: float | None
+    left_out: list[str]
+    notices: list[str]
+
+
+def passed(search: Search, failures: str | os.PathLike[str] | None) -> Passed:
+    """Runs the search, and raises AssertionError if the kernel fails or nothing could."""
+    __tracebackhide__ = True
+    checker, name = search.checker, search.checker.operation.name
     if failure := search.first_failure():
         raise _error(search, failure, failures) from failure.smallest.outcome.raised
 
@@ -82,12 +96,10 @@ def gate(
         raise AssertionError(f"{name}: the gate is vacuous: in every example, {VACUOUS}. {advice}")
     notices = [f"left out {gap.text}" for gap in gaps if gap.listed]
     notices += too_few_sharp(search.tried, checker.operation.axes, checker.tighter_options())
-    notices += _excused(search)
-    own = checker.operation.dtype
-    if checker.operation.graph and dtype is not _FLOAT32 and float_type(dtype) != own:
-        notices.append(f"dtype={float_type(dtype).name!r} is not used: a graph has its own types")
     element = min(known(o.relative_element for o in outcomes), default=None)
-    return reported(name, search.tried, element, [gap.text for gap in gaps], notices)
+    return Passed(
+        name, search.tried, element, [gap.text for gap in gaps], notices + _excused(search)
+    )
 
 
 def replay(file: str | os.PathLike[str], kernel: Kernel) -> None:
@@ -104,7 +116,9 @@ def replay(file: str | os.PathLike[str], kernel: Kernel) -> None:
         >>> refnx.testing.replay(next(pathlib.Path("failed").iterdir()), np.matmul)
     """
     __tracebackhide__ = True
-    checker, call = replay_files.load(checked_path(file, "file"))
+    op, options, call = replay_files.load(path := checked_path(file, "file"))
+    with about(path):
+        checker = Checker.taking_options(op, options)
     checker.require(call, lambda each: each.run(kernel, call))
 
 
@@ -121,8 +135,7 @@ def _error(
         lines.append(f"  a larger case that fails: {largest.call}")
     lines += [f"  {line}" for line in (*explained, *_avoiding(search, failure))]
     try:
-        path = replay_files.save(search.checker, call, folder)
-        lines.append(f"  replay: refnx.testing.replay({str(path)!r}, kernel)")
+        lines.append(f"  replay: {search.checker.saved(call, folder)}")
     except RefnxError as error:
         lines.append(f"  the case could not be saved: {error}")
     return AssertionError("\n".join(lines))

@@ -4,10 +4,11 @@ import hashlib
 import math
 import pickle
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from numbers import Integral
 from random import Random
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ import numpy as np
 from hypothesis.errors import NoSuchExample, Unsatisfiable
 from numpy.typing import DTypeLike
 
-from ..errors import RefnxError
+from ..errors import RefnxError, about
 from ..judging.kernel_model import WINOGRAD_TILES, KernelModel
 from ..judging.summation_tree import SummationTree
 from .checks import Checker, Kernel
@@ -45,6 +46,24 @@ class Scope:
     seed: int
     kinds: Iterable[str] | None
     limits: Mapping[str, Any] = field(default_factory=dict)
+    # Examples that are run as they are, after the others have had their chance to shrink.
+    fixed: Sequence[Call] = ()
+
+    @staticmethod
+    def checked(
+        dtype: DTypeLike,
+        examples: int,
+        seed: int,
+        kinds: Iterable[str] | None,
+        limits: Mapping[str, Any],
+    ) -> "Scope":
+        if not isinstance(examples, Integral) or examples < 1:
+            raise RefnxError(f"examples must be a whole number of 1 or more, not {examples!r}")
+        # A hint runs the gate again, so what can be read only once is kept.
+        with about("kinds", TypeError):
+            kinds = kinds if kinds is None or isinstance(kinds, str) else list(kinds)
+        limits = {key: list(x) if isinstance(x, Iterator) else x for key, x in limits.items()}
+        return Scope(dtype, int(examples), seed, kinds, limits)
 
 
 class Case(NamedTuple):
@@ -92,8 +111,11 @@ class Search:
             (kind, partial(self._run_planned, sizes, kind, index, shrink))
             for index, (sizes, kind) in enumerate(self._plan.examples)
         ]
+        fixed = [(call.kind, partial(self._run_fixed, call)) for call in self.scope.fixed]
         strict = self.checker.options["strict"]
-        for kind, find in sorted([*drawn, *planned], key=lambda part: part[0] in EDGE_KINDS):
+        for kind, find in sorted(
+            [*drawn, *planned, *fixed], key=lambda part: part[0] in EDGE_KINDS
+        ):
             edge = kind in EDGE_KINDS and not strict
             self._failing, self._budget = [], _WARNING_BUDGET if edge else _SHRINK_BUDGET
             # NumPy would warn of each NaN that a kernel is given.
@@ -174,11 +196,15 @@ class Search:
                 sizes = sizes | {name: smaller[at]} if at < len(smaller) else sizes
         return self._failure(call_with(sizes))
 
+    def _run_fixed(self, call: Call) -> Failure | None:
+        return self._failure(call) if self._fails(call) else None
+
     def _past_usual_sizes(self, case: Case) -> bool:
         """Whether the kernel only refused a size that the gate chose past its usual range."""
         choices, sizes = self.shapes.limits.choices, case.call.sizes
         beyond = (sizes[name] > max(choices[name]) for name in self.shapes.operation.axes)
-        return case.outcome.raised is not None and any(beyond)
+        chosen = all(case.call is not call for call in self.scope.fixed)
+        return case.outcome.raised is not None and chosen and any(beyond)
 
     def _fails(self, call: Call) -> bool:
         return self._outcome(call).failure is not None

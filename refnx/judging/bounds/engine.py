@@ -131,10 +131,10 @@ class BoundsEngine:
                     direct, pixels, filters, self.model.winograd, precision, self.factors(a.format)
                 ).records()
             result = Bounded.of(records)
-        if self.model.steps != F32:
-            # The product may be rounded before its bias is added.
+        held = self.model.unbiased if self.model.steps == F32 else self.model.steps
+        if held != F32 and a.format != F64:
             unbiased = finite_size(result.value - addend.value) * (addend.value != 0)
-            result = result.plus(self.steps(a.format).unit * unbiased)
+            result = result.plus(self.precision(held).unit * unbiased)
         return self._stored(result, precision, a.format)
 
     def held_as(self, x: Tensor, format: Format) -> Tensor:
@@ -154,6 +154,11 @@ class BoundsEngine:
             4.5 * self.steps(weights.format).unit * (np.abs(taps) + 1) * self.rounded_coordinates
         )
         return self.tensor(Bounded.of(weights.data).plus(error), weights.format)
+
+    def tie_order(self, order: Array) -> Array:
+        """In which a sort that is not stable meets equal values. Each is a close call."""
+        self.undecided, self.ranked_close = 1.0, True
+        return order[::-1] if self.branch else order
 
     def _direction(self, close: Any) -> int:
         """Which way a decision's close calls go: 1 up, -1 down, or 0 as the true values do."""

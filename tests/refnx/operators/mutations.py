@@ -130,6 +130,14 @@ def _others():
         Case("Optional", [x], {}, 15),
     )
     yield from (Case(op, [x], {"axes": [1]}, 11) for _, op in OPERATORS if op.startswith("Reduce"))
+    geometry = {"shape": [2, 2], "strides": [1, 3], "offset": 1}
+    for op, inputs, attributes in [
+        ("View", [x], geometry),
+        ("Overwrite", [x, normal(2, 2)], geometry),
+        ("MayRound", [x], {"to": onnx.TensorProto.FLOAT16}),
+        ("ArgSort", [x], {"axis": 1, "descending": 1, "stable": 0}),
+    ]:
+        yield Case(op, inputs, attributes, 1, 1, "refnx")
     for op in ("SequenceAt", "SequenceErase"):
         yield Case(op, [[x, x], one], {}, 11)
     for op in ("RandomUniform", "RandomNormal"):

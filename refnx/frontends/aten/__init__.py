@@ -1,0 +1,23 @@
+"""PyTorch's operators as a `Graph`. Each module with lowerings registers its own."""
+
+from . import (
+    attention,
+    elementwise,
+    filling,
+    indexing,
+    normalisation,
+    pooling,
+    products,
+    reductions,
+)
+
+__all__ = [
+    "attention",
+    "elementwise",
+    "filling",
+    "indexing",
+    "normalisation",
+    "pooling",
+    "products",
+    "reductions",
+]

@@ -1,0 +1,120 @@
+"""Scaled dot-product attention as one node, and its backward pass as fused kernels compute it."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .lowerings import Call, lowers
+from .recorder import Unsupported
+from .tensors import working_type
+
+_CPU = "_scaled_dot_product_flash_attention_for_cpu"
+
+
+def _heads(x: Tensor, batch: torch.Size) -> Tensor:
+    """[batch, heads, rows, columns], from any number of axes."""
+    x = x[(None,) * max(3 - x.ndim, 0)]
+    return x.expand(*batch, *x.shape[-3:]).reshape(math.prod(batch), *x.shape[-3:])
+
+
+def _scores(q: Tensor, k: Tensor, mask: Tensor | None, causal: bool, scale: float) -> Tensor:
+    scores = q @ k.mT * scale
+    if mask is not None:
+        scores = scores.masked_fill(~mask, -math.inf) if mask.dtype == torch.bool else scores + mask
+    if causal:
+        later = torch.ones(scores.shape[-2:], dtype=torch.bool, device="meta").triu(1)
+        scores = scores.masked_fill(later, -math.inf)
+    return scores
+
+
+def _widened(q: Tensor, *others: Tensor) -> list[Tensor]:
+    """In the working type, with the heads of keys and values repeated for their queries."""
+    groups = [q.shape[1] // x.shape[1] for x in (q, *others)]
+    pairs = zip((q, *others), groups, strict=True)
+    return [x.to(working_type(q.dtype)).repeat_interleave(n, 1) for x, n in pairs]
+
+
+def _scale(q: Tensor, scale: float | None) -> float:
+    return 1 / math.sqrt(q.shape[-1]) if scale is None else scale
+
+
+@lowers(_CPU)
+def attention(
+    call: Call,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    dropout_p: float = 0,
+    is_causal: bool = False,
+    *,
+    attn_mask: Tensor | None = None,
+    scale: float | None = None,
+) -> tuple[Any, Tensor]:
+    """The result, and each row's logarithm of its sum of exponentials."""
+    if dropout_p:
+        raise Unsupported("draws random numbers")
+    mask = None if attn_mask is None else attn_mask.expand(*attn_mask.shape[:-1], k.shape[2])
+    y = call(q).op(
+        "Attention", call(k), call(v), call.optional(mask), is_causal=int(is_causal), scale=scale
+    )
+    sums = _scores(*_widened(q, k), mask, is_causal, _scale(q, scale)).logsumexp(-1)
+    return y, sums.masked_fill(sums == -math.inf, 0)
+
+
+@lowers(f"{_CPU}_backward")
+def attention_backward(
+    call: Call,
+    grad: Tensor,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    y: Tensor,
+    sums: Tensor,
+    dropout_p: float,
+    is_causal: bool,
+    *,
+    attn_mask: Tensor | None = None,
+    scale: float | None = None,
+) -> list[Tensor]:
+    if dropout_p:
+        raise Unsupported("draws random numbers")
+    shared, scale = k.shape[1], _scale(q, scale)
+    q, k, v, y, grad = _widened(q, k, v, y, grad)
+    weights = (_scores(q, k, attn_mask, is_causal, scale) - sums[..., None]).exp()
+    slopes = weights * (grad @ v.mT - (grad * y).sum(-1, keepdim=True))
+    by_key = [slopes.mT @ q * scale, weights.mT @ grad]
+    if shared != q.shape[1]:
+        by_key = [each.unflatten(1, (shared, -1)).sum(2) for each in by_key]
+    return [slopes @ k * scale, *by_key]
+
+
+def whole_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor | None:
+    """`scaled_dot_product_attention` as one operator, or None where only its parts will do.
+
+    On the meta device PyTorch always takes it apart.
+    """
+    tensors = (query, key, value)
+    heads = [x.shape[-3] if x.ndim > 2 else 1 for x in tensors]
+    grouped = heads[1] == heads[2] and (enable_gqa or heads[1] in (1, heads[0]))
+    learned = attn_mask is not None and attn_mask.requires_grad
+    alike = len({(x.ndim, x.dtype, x.shape[-1]) for x in tensors}) == 1
+    if dropout_p or learned or not (grouped and alike and all(x.numel() for x in tensors)):
+        return None
+    batch = torch.broadcast_shapes(*(x.shape[:-3] for x in tensors))
+    mask = None if attn_mask is None else _heads(attn_mask, batch)
+    operator = getattr(torch.ops.aten, _CPU)
+    y, _ = operator(
+        *(_heads(x, batch) for x in tensors), 0.0, is_causal, attn_mask=mask, scale=scale
+    )
+    return y.reshape(*batch, *query.shape[-3:])

@@ -1,0 +1,56 @@
+"""Between PyTorch's tensors and NumPy's arrays, bit for bit."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from softfloat.protocol import Array
+
+from ...errors import RefnxError
+from ...graph.values import DTYPES, PACKED_BITS
+
+NARROW = (torch.float16, torch.bfloat16)
+_NUMPY_TYPES = {
+    getattr(torch, name): dtype
+    for name, dtype in DTYPES.items()
+    if dtype not in PACKED_BITS and hasattr(torch, name)
+}
+
+
+def numpy_type(dtype: torch.dtype) -> np.dtype[Any]:
+    if dtype not in _NUMPY_TYPES:
+        raise RefnxError(f"tensors of {dtype} are not supported")
+    return _NUMPY_TYPES[dtype]
+
+
+def torch_type(dtype: np.dtype[Any]) -> torch.dtype:
+    return getattr(torch, dtype.name)
+
+
+def working_type(dtype: torch.dtype) -> torch.dtype:
+    """The one in which PyTorch computes a formula."""
+    return torch.float32 if dtype in NARROW else dtype
+
+
+def require_plain(x: torch.Tensor) -> None:
+    numpy_type(x.dtype)
+    if x.layout != torch.strided or x.is_nested or x.is_neg():
+        raise RefnxError("sparse, nested and lazily negated tensors are not supported")
+
+
+def to_numpy(x: torch.Tensor) -> Array:
+    """It may share the tensor's memory."""
+    require_plain(x)
+    if x.is_meta:
+        raise RefnxError("a tensor on the meta device has no values")
+    held = x.detach().cpu()
+    bits = held.view(torch.int16) if x.dtype == torch.bfloat16 else held
+    return np.asarray(bits.numpy()).view(numpy_type(x.dtype))
+
+
+def to_torch(array: Array, device: torch.device | str = "cpu") -> torch.Tensor:
+    """A contiguous copy."""
+    dtype, copy = torch_type(array.dtype), np.array(array, order="C")
+    bits = copy.view(np.int16) if dtype == torch.bfloat16 else copy
+    return torch.from_numpy(bits).view(dtype).to(device)
