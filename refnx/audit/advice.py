@@ -9,6 +9,7 @@ _GELU = "Turn off the runtime's substitution of GELU, or export the form that it
 _ADVICE = {
     "overflow": "Keep this node and those that read it in f32, or scale its inputs down.",
     "underflow": "Keep these values in f32, or raise the constant to one that the type holds.",
+    "masked-row": "Leave a key in every row, or mask with a finite number that the type holds.",
     "fp16-accumulation": _ACCUMULATOR,
     "bf16-accumulation": _ACCUMULATOR,
     "fp16-steps": _STEPS,

@@ -163,7 +163,7 @@ class GraphAudit:
             finding = judge(region, partial(self._fused_regions, region))
         result = NodeResult(finding, region.target, steps)
         earlier = self.results[steps[-1].node]
-        if earlier.target not in steps[-1].node.outputs or _order(finding) >= _order(
+        if earlier.target not in steps[-1].node.outputs or severity(finding) >= severity(
             earlier.finding
         ):
             self.results[steps[-1].node] = result
@@ -206,6 +206,6 @@ class GraphAudit:
         result.finding = replace(finding, causes=causes, error=error, limit=limit)
 
 
-def _order(finding: Finding) -> tuple[int, float]:
+def severity(finding: Finding) -> tuple[int, float]:
     """Of a node's several results, the worst speaks for it."""
     return ("ok", "unjudged", *FINDINGS).index(finding.verdict), finding.error or 0.0

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..arguments import FileName, Progress, checked_path, keeps_all, require_switches, share_of
 from ..engines.native import NativeEngine
-from ..errors import RefnxError, about
+from ..errors import RefnxError, about, listed
 from ..execution.plan import Plan
 from ..frontends.sources import ModelSource, load_model
 from ..graph.ir import Model
@@ -24,6 +24,7 @@ from ..runners.capture import capture
 from ..runners.registry import open_searching
 from .baseline import open_baseline
 from .bisection import Bisection
+from .captures.run import audit_capture, capture_among
 from .dumps import Dump, in_memory
 from .dumps.files import OutputSource, inputs_of, open_dumps, require_inputs, require_same_sizes
 from .dumps.names import NameMap, read_name_map
@@ -45,7 +46,7 @@ class _Run(NamedTuple):
 
 
 def run_audit(
-    model: ModelSource,
+    model: ModelSource | None = None,
     *,
     outputs: OutputSource | None = None,
     names: FileName | NameMap | None = None,
@@ -71,6 +72,7 @@ def run_audit(
             holds need not be given.
         outputs: The run's tensors: a file or folder, `NAME=FILE`, arrays by name, or a list of
             those. Names and layouts that are not the model's are matched where that is unambiguous.
+            Or a folder from `refnx.torch.capture`, which needs no model.
         names: From names in the dump to the model's, or to None for a tensor to leave out; or a
             JSON file of that.
         on: In place of `outputs`, a runner to make the run on.
@@ -92,6 +94,18 @@ def run_audit(
         'ok'
     """
     require_switches(bisect=bisect, skip_failing=skip_failing)
+    if folder := capture_among(outputs):
+        others = {"model": model, "names": names, "on": on, "inputs": inputs, "seed": seed}
+        others |= {"baseline": baseline, "dims": dims or None, "keep": keep != "all" or None}
+        others |= {"bisect": bisect or None, "skip_failing": skip_failing or None}
+        if given := [name for name, value in others.items() if value is not None]:
+            raise RefnxError(
+                f"a capture holds its own graph and inputs, so leave out {listed(given)}"
+            )
+        files = {"json": json, "html": html, "extract": extract}
+        return audit_capture(folder, budget=budget, threads=threads, progress=progress, **files)
+    if model is None:
+        raise RefnxError("give the model; only a folder from refnx.torch.capture needs none")
     if (outputs is None) == (on is None):
         raise RefnxError("give either the outputs of a run, or a runner to run on")
     if not (expose := keeps_all(keep)) and on is None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from softfloat.protocol import Array
 
@@ -9,6 +10,7 @@ from ..arguments import Progress
 from ..execution.executor import Step
 from ..graph.ir import Model, Node
 from ..graph.values import FORMAT_OF
+from ..judging.finding import Finding
 from ..judging.metrics import masked
 from ..reports.content import FINDINGS, Chart, Content, NodeReport, Section, constant_nodes, name_of
 from ..reports.outputs import OutputSummary, summarise
@@ -48,8 +50,7 @@ def sample_report(
             progress(len(drifts), len(plan.steps))
 
     audit.run(after)
-    columns = {"error": "error added", "limit": "allowed", "drift": "drift"}
-    series = {"error": "error that the node adds", "drift": "drift from the reference"}
+    more: dict[str, str] = {}
     figures = {node: {"drift": distance} for node, distance in drifts.items()}
     sections = [flips_section(audit)]
     if record := dump.record:
@@ -60,11 +61,9 @@ def sample_report(
         sections.append(Section(effect=effect))
     if baseline:
         distances = baseline.drifts(audit)
-        columns["baseline_drift"] = series["baseline_drift"] = "drift from the baseline"
+        more["baseline_drift"] = "drift from the baseline"
         for node in figures:
             figures[node]["baseline_drift"] = distances.get(node)
-    band = "limit", "what rounding allows"
-    chart = Chart("Relative L2 error along the graph", series, band, instead=dict.fromkeys(masks))
     content = Content(
         command="audit",
         model=str(model),
@@ -77,21 +76,40 @@ def sample_report(
         mask_nodes=masks,
         notes=_notes(audit),
         sections=sections,
-        columns=columns
-        | {"evidence": "evidence", "match": "match", "detectable_gain": "blind spot"},
-        charts=[chart],
+        columns=columns(more),
+        charts=[replace(error_chart(more), instead=dict.fromkeys(masks))],
     )
     return replace(content, pictures=_pictures(content, audit))
 
 
+def columns(drifts: Mapping[str, str] = {}) -> dict[str, str]:
+    """`drifts` are further figures, with their labels."""
+    errors = {"error": "error added", "limit": "allowed", "drift": "drift", **drifts}
+    return errors | {"evidence": "evidence", "match": "match", "detectable_gain": "blind spot"}
+
+
+def error_chart(drifts: Mapping[str, str] = {}) -> Chart:
+    series = {"error": "error that the node adds", "drift": "drift from the reference", **drifts}
+    return Chart("Relative L2 error along the graph", series, ("limit", "what rounding allows"))
+
+
 def _node(node: Node, result: NodeResult, drifts: Mapping[str, float | None]) -> NodeReport:
-    finding, steps = result.finding, result.steps
+    steps = result.steps
+    evidence = "region" if len(steps) > 1 else "node" if steps else None
+    report = node_report(name_of(node), node.op, result.finding, evidence, drifts)
+    if len(steps) < 2 or steps[-1].node is not node:
+        return report
+    region = [name_of(step.node) for step in steps]
+    return replace(report, figures={**report.figures, "region": region})
+
+
+def node_report(
+    name: str, op: str, finding: Finding, evidence: str | None, figures: Mapping[str, Any]
+) -> NodeReport:
     cause, *others = finding.causes or (None,)
-    evidence = "weak" if finding.weak else "region" if len(steps) > 1 else "node" if steps else None
-    ends_region = len(steps) > 1 and steps[-1].node is node
     return NodeReport(
-        name=name_of(node),
-        op=node.op,
+        name=name,
+        op=op,
         verdict=finding.verdict,
         cause=cause,
         other_causes=list(filter(None, others)),
@@ -100,12 +118,12 @@ def _node(node: Node, result: NodeResult, drifts: Mapping[str, float | None]) ->
         figures={
             "error": finding.error,
             "limit": finding.limit,
-            **drifts,
-            "evidence": evidence,
+            **figures,
+            "evidence": "weak" if finding.weak else evidence,
             "match": finding.match,
             "detectable_gain": finding.blind_spot.gain,
             "detectable_element": finding.blind_spot.element,
-            "region": [name_of(step.node) for step in steps] if ends_region else None,
+            "region": None,
         },
     )
 

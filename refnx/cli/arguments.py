@@ -55,9 +55,12 @@ def parser() -> ArgumentParser:
     run.add_argument("--out", required=True, metavar="DIR", help="a new folder, or an earlier dump")
 
     audit = command("audit", "find which node of a run is wrong, and why")
-    _model_and_inputs(audit)
+    _model_and_inputs(audit, required=False)
     source = audit.add_mutually_exclusive_group(required=True)
-    text = "the tensors of a run, as FILE or NAME=FILE, in any format that inputs may have"
+    text = (
+        "the tensors of a run, as FILE or NAME=FILE, in any format that inputs may have; or a "
+        "folder from refnx.torch.capture, which needs no --model"
+    )
     source.add_argument("--outputs", action="extend", nargs="+", metavar="DUMP", help=text)
     source.add_argument("--on", metavar="RUNNER", help=RUNNERS)
     text = 'a JSON file of the form {"name in the dump": "name in the model"}'
@@ -72,7 +75,7 @@ def parser() -> ArgumentParser:
     audit.add_argument("--budget", type=float, metavar="REL_L2", help=text)
     _threads(audit)
     _reports(audit)
-    audit.add_argument("--extract", metavar="DIR", help="write the first bad node as a model")
+    audit.add_argument("--extract", metavar="DIR", help="write a case of the first bad node")
     _fail_on(audit)
 
     conformance = command("conformance", "judge every float operator on a runner, with no model")
@@ -123,9 +126,9 @@ def parser() -> ArgumentParser:
     return top
 
 
-def _model_and_inputs(sub: ArgumentParser) -> None:
+def _model_and_inputs(sub: ArgumentParser, *, required: bool = True) -> None:
     text = "an ONNX or FFW file, hf://owner/repo[@revision]/path, or a built-in such as resblock"
-    sub.add_argument("--model", required=True, metavar="M", help=text)
+    sub.add_argument("--model", required=required, metavar="M", help=text)
     text = (
         "FILE or NAME=FILE: .npz, .npy, .pb, .safetensors, raw .bin, Polygraphy's .json, ONNX test "
         "data or a golden. Files that give the same inputs are successive samples"

@@ -192,9 +192,17 @@ class ReplayEngine(NativeEngine):
 def with_variance(model: KernelModel, reduce: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """An engine's `reduce`, changed so that normalisations take the variance as the model does.
 
-    Their recipe calls sum, sum and dot on rows of one shape. The second sum corrects the mean,
-    which neither one pass nor a kernel with narrow steps does.
+    Neither one pass nor a kernel with narrow steps corrects its mean.
     """
+    corrects = model.variance == "two-pass" and model.steps == F32
+    return reduce if corrects else with_uncorrected_mean(model, reduce)
+
+
+def with_uncorrected_mean(
+    model: KernelModel, reduce: Callable[..., Tensor]
+) -> Callable[..., Tensor]:
+    """The normalisation recipe calls sum, sum and dot on rows of one shape. The second sum is the
+    one that corrects the mean."""
     seen: list[Tensor] = []
 
     def changed(name: str, *rows: Tensor) -> Tensor:
@@ -210,7 +218,7 @@ def with_variance(model: KernelModel, reduce: Callable[..., Tensor]) -> Callable
         variance = reduce("dot", x, x) / count - mean * mean
         return (variance.apply("maximum", 0) if model.variance == "clamped" else variance) * count
 
-    return reduce if model.variance == "two-pass" and model.steps == F32 else changed
+    return changed
 
 
 def rounded(x: Tensor, format: Format, rounding: Rounding = Rounding.NEAREST_EVEN) -> Tensor:

@@ -2,7 +2,7 @@
 
 A replay computes in binary64, and errs at random wherever a kernel may round, several times as much
 as a kernel can. Unlike bounds, replays keep the correlations by which errors cancel. A result is
-rejected by some measure of its errors only if no replay errs as much by that measure.
+rejected only if, by some measure, it errs far more than every replay.
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -16,25 +16,28 @@ from softfloat.formats import F32, F64, Format
 from softfloat.protocol import Array, Engine, Tensor
 
 from ..errors import OutOfMemory, RefnxError
+from ..execution.executor import Inputs, Step, Values
 from ..execution.plan import Plan
 from ..graph.values import DTYPE_OF, FORMAT_OF, to_array
+from ..operators.registry import Scope
 from ..operators.traits import Trait
 from .bounds.bounded import finite_size
 from .bounds.functions import ABSOLUTE_ERROR, FUNCTIONS
 from .bounds.precision import precision_of
 from .kernel_model import KernelModel
 from .metrics import norm
+from .replay import with_uncorrected_mean
 
 # How many times a kernel's error a replay makes. It is more in f32 and wider, where the order of
-# sums and the choice of formula matter more than the storing of results. The reference itself
-# keeps every rounding, and its errors count _REFERENCE times.
-_NARROW, _WIDE, _REFERENCE = 4, 32, 3
+# sums and the choice of formula matter more than the storing of results.
+_NARROW, _WIDE = 2.5, 16
+# How far past the replays a result may lie. Where errors saturate, as in a norm of equal values,
+# larger ones upstream give no margin of their own.
+_MARGIN = 2
 # Replays are added until the result is explained, so a rejection has seen them all.
 _FEWEST, _MOST = 4, 64
 
 _STEPS: dict[str, Callable[..., Any]] = {
-    "add": np.add,
-    "sub": np.subtract,
     "mul": np.multiply,
     "div": np.divide,
     "fma": lambda a, b, c: a * b + c,
@@ -46,10 +49,23 @@ _EXACT = {"neg": np.negative, "absolute": np.abs, "maximum": np.maximum, "minimu
 class PerturbedEngine:
     """See `softfloat.protocol.Engine`. A tensor's data are binary64. With no seed it is exact."""
 
-    def __init__(self, model: KernelModel, seed: int | None) -> None:
+    def __init__(self, model: KernelModel, seed: int | None, unit: float) -> None:
+        """`unit` is that of the graph's least precise type."""
         self.model, self._rng = model, None if seed is None else np.random.default_rng(seed)
         # Values that round to one value may err alike, as 1 + tiny does, so in half they do.
         self._alike = bool((seed or 0) % 2)
+        # A difference that is within a rounding of its terms may come out as exactly zero.
+        self._cancels = unit * (_NARROW if unit > precision_of(F32).unit else _WIDE)
+        self._cancels *= ((seed or 0) % 4 > 1)
+        self._reduce: Callable[..., Tensor] = self._reduced
+
+    def compute(self, step: Step, _: Engine, inputs: Inputs, scope: Scope) -> Values:
+        # Few kernels correct the rounding of a mean, as the recipe does.
+        corrects = Trait.NORMALISATION not in step.traits or not self._rng
+        self._reduce = (
+            self._reduced if corrects else with_uncorrected_mean(self.model, self._reduced)
+        )
+        return step.run(self, inputs, scope)
 
     def from_bits(self, bits: Array, format: Format) -> Tensor:
         values = bits.astype(format.storage, copy=False).view(DTYPE_OF[format])
@@ -64,10 +80,14 @@ class PerturbedEngine:
         if name in _EXACT:
             return Tensor(self, format, np.asarray(_EXACT[name](*values)))
         if name in _STEPS:
-            y = _STEPS[name](*values)
-            # A kernel may scale each side of a sum first, so cancellation spares no rounding.
-            size = np.abs(values[0]) + np.abs(values[1]) if name in ("add", "sub") else None
-            return Tensor(self, format, self._erring(y, steps, size))
+            return Tensor(self, format, self._erring(_STEPS[name](*values), steps))
+        if name in ("add", "sub"):
+            # A kernel may scale each side first, so cancellation spares no rounding.
+            size = finite_size(values[0]) + finite_size(values[1])
+            y = self._erring(values[0] + values[1] * (1 if name == "add" else -1), steps, size)
+            if self._cancels:
+                y = np.where(np.abs(y) < self._cancels * size, 0.0, y)
+            return Tensor(self, format, y)
         rule = FUNCTIONS[name]
         y = np.asarray(rule.evaluate(*values))
         size = np.abs(y) * (1 + rule.scales_argument * np.minimum(np.abs(values[-1]), 128) / 2)
@@ -97,6 +117,9 @@ class PerturbedEngine:
         return self._rng.permutation(order) if self._rng else order
 
     def reduce(self, name: str, *rows: Tensor) -> Tensor:
+        return self._reduce(name, *rows)
+
+    def _reduced(self, name: str, *rows: Tensor) -> Tensor:
         if name == "max":
             return rows[0].move(lambda data: data.max(-1, keepdims=True, initial=-np.inf))
         terms = rows[0].data if name == "sum" else rows[0].data * rows[1].data
@@ -155,7 +178,7 @@ class PerturbedEngine:
 
 @dataclass
 class Envelope:
-    """How far the replays so far have strayed from one true result."""
+    """How far from one true result a kernel may be, by the replays so far."""
 
     truth: Array
     # For each element. It is infinite where a replay disagrees on what is finite.
@@ -181,8 +204,8 @@ class Envelope:
     def values(self) -> Array:
         return np.where(np.isfinite(self.truth), self.truth, 0)
 
-    def add(self, result: Array, times: float = 1) -> None:
-        errors = self.errors(result) * times
+    def add(self, result: Array) -> None:
+        errors = self.errors(result) * _MARGIN
         self.reach = np.maximum(self.reach, np.abs(errors))
         finite = np.where(np.isfinite(errors), errors, 0)
         self.norms.append(float(norm(finite)))
@@ -219,13 +242,14 @@ class Spread:
         """`reference` has the results to judge. `unit` is that of the least precise type."""
         self._plan, self._feeds, self._model, self._unit = plan, feeds, model, unit
         self._names = reference.keys()
-        truths, self._choices = self._run(PerturbedEngine(model, None))
+        truths, self._choices = self._run(PerturbedEngine(model, None, unit))
         self.envelopes = {
             name: Envelope(truth := x.astype(np.float64), np.zeros(truth.shape))
             for name, x in (dict(reference) | truths).items()
         }
         for name, envelope in self.envelopes.items():
-            envelope.add(reference[name], _REFERENCE)
+            # It keeps every rounding, and so shows what absorbs, saturates or overflows.
+            envelope.add(reference[name])
         # Whether some index or rank differs between replays, and whether one could not be run.
         self._reordered, self.broken, self._count = False, False, 0
 
@@ -242,14 +266,17 @@ class Spread:
         errors, limits = envelope.errors(actual), envelope.reach
         if self.broken or (actual.dtype not in FORMAT_OF and self._reordered):
             limits = np.where(self.broken | (limits > 0), np.inf, 0)
+        elif actual.dtype not in FORMAT_OF:
+            limits = np.ceil(limits / _MARGIN)
         elif self._reordered:
             # Among many near ties, a kernel may choose an element that no replay chose.
-            limits = np.maximum(limits, 2 * finite_size(limits).max(initial=0))
+            limits = np.maximum(limits, finite_size(limits).max(initial=0))
         known = np.isfinite(limits)
         used = {"spread": float(np.where(known & (errors != 0), np.abs(errors) / limits, 0).max())}
         length, gain = norm(envelope.values[known]), np.inf
-        if actual.dtype in FORMAT_OF and length:
-            size, allowed = norm(errors[known]), max(envelope.norms) * (1 + self._reordered)
+        size, allowed = norm(errors[known]), max(envelope.norms) * (1 + self._reordered)
+        # Past that the result is mostly noise, and these measures say nothing.
+        if actual.dtype in FORMAT_OF and allowed < length:
             used["spread-size"] = float(size / allowed) if size else 0.0
             # The replays that a failure would add may go half as far again.
             gain = (1.5 * allowed + size) / length + self._unit
@@ -263,7 +290,7 @@ class Spread:
     def _replay(self) -> None:
         self._count += 1
         try:
-            results, choices = self._run(PerturbedEngine(self._model, self._count))
+            results, choices = self._run(PerturbedEngine(self._model, self._count, self._unit))
         except OutOfMemory:
             raise
         except RefnxError:
@@ -277,10 +304,10 @@ class Spread:
             else:
                 self.broken = True
 
-    def _run(self, engine: Engine) -> tuple[dict[str, Array], list[Array]]:
+    def _run(self, engine: PerturbedEngine) -> tuple[dict[str, Array], list[Array]]:
         """The results, and every index that a step chose."""
         results, choices = {}, []
-        for step, _, _, outputs in self._plan.execute(engine, self._feeds):
+        for step, _, _, outputs in self._plan.execute(engine, self._feeds, compute=engine.compute):
             results |= dict(_among(outputs, self._names))
             if Trait.DISCONTINUOUS in step.traits:
                 arrays = (x for x in outputs.values() if not isinstance(x, Tensor))

@@ -8,13 +8,21 @@ from ..errors import import_optional
 import_optional("torch", needed_by="refnx.torch")
 
 if TYPE_CHECKING:
+    from .audit import run_audit
+    from .captures import capture
     from .gates import assert_matches, gate
     from .specs import reference
 
-__all__ = ["assert_matches", "gate", "reference"]
+__all__ = ["assert_matches", "capture", "gate", "reference", "run_audit"]
 
 # Imported on first use, since only the gates need Hypothesis.
-_HOMES = {"assert_matches": ".gates", "gate": ".gates", "reference": ".specs"}
+_HOMES = {
+    "assert_matches": ".gates",
+    "capture": ".captures",
+    "gate": ".gates",
+    "reference": ".specs",
+    "run_audit": ".audit",
+}
 
 
 def __getattr__(name: str) -> Any:

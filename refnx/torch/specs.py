@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
@@ -63,13 +64,17 @@ class Spec:
         self, function: Callable[..., Any], args: Any, *, gradients: bool, arithmetic: str = "exact"
     ) -> None:
         self.function, self.arguments = function, Arguments(function, args)
-        self.name, self.engine = title_of(function), make_engine("native", arithmetic, None)
+        self.name, self._arithmetic = title_of(function), arithmetic
         self.differentiated = self.arguments.differentiable() if gradients else []
         self.given: dict[str, Array] = {}
         for name, x in self.arguments.all.items():
             with about(f"{self.name}: {name}"):
                 self.given[name] = to_numpy(x)
         self._traces: dict[tuple[Any, ...], Trace] = {}
+
+    @cached_property
+    def engine(self) -> Engine:
+        return make_engine("native", self._arithmetic, None)
 
     def trace(self, arrays: Mapping[str, Array]) -> Trace:
         key = tuple(arrays[name].shape for name in self.given)

@@ -13,7 +13,7 @@ import torch
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from refnx import RefnxError
-from refnx.frontends.aten.tensors import to_numpy
+from refnx.frontends.aten.tensors import to_numpy, to_torch
 from refnx.judging.kernel_model import KernelModel
 from refnx.torch.arguments import result_leaves
 from refnx.torch.specs import Spec, gradient_of, upstream_of
@@ -58,7 +58,7 @@ def in_binary64(spec, tensors, traced, feeds):
         leaves[name].requires_grad_()
     results = result_leaves(spec(*leaves.values(), widen=True))
     if ends := traced.trace(traced.given).differentiable:
-        upstream = [torch.from_numpy(feeds[upstream_of(name)]).double() for name in ends]
+        upstream = [to_torch(feeds[upstream_of(name)]).double() for name in ends]
         wanted = [leaves[name] for name in traced.differentiated]
         gradients = torch.autograd.grad(
             [results[name] for name in ends], wanted, upstream, materialize_grads=True

@@ -80,12 +80,14 @@ def attention_backward(
 ) -> list[Tensor]:
     if dropout_p:
         raise Unsupported("draws random numbers")
-    shared, scale = k.shape[1], _scale(q, scale)
+    shared, dtype, scale = k.shape[1], k.dtype, _scale(q, scale)
     q, k, v, y, grad = _widened(q, k, v, y, grad)
     weights = (_scores(q, k, attn_mask, is_causal, scale) - sums[..., None]).exp()
     slopes = weights * (grad @ v.mT - (grad * y).sum(-1, keepdim=True))
     by_key = [slopes.mT @ q * scale, weights.mT @ grad]
     if shared != q.shape[1]:
+        # Kernels store the share of each query head before they add them.
+        by_key = [call.tensor(call(each).may_round(dtype), each.shape) for each in by_key]
         by_key = [each.unflatten(1, (shared, -1)).sum(2) for each in by_key]
     return [slopes @ k * scale, *by_key]
 
@@ -118,3 +120,40 @@ def whole_attention(
         *(_heads(x, batch) for x in tensors), 0.0, is_causal, attn_mask=mask, scale=scale
     )
     return y.reshape(*batch, *query.shape[-3:])
+
+
+@lowers("_scaled_dot_product_flash_attention _scaled_dot_product_efficient_attention")
+@lowers("_scaled_dot_product_cudnn_attention")
+def gpu_attention(call: Call, q: Tensor, k: Tensor, v: Tensor, *_: Any, **__: Any) -> Any:
+    """The result alone. These pad and scale their sums of exponentials, each in its own way."""
+    settings = _settings(call, q, k)
+    return attention(call, q, k, v, **settings)[:1]
+
+
+@lowers("_scaled_dot_product_flash_attention_backward")
+@lowers("_scaled_dot_product_efficient_attention_backward")
+@lowers("_scaled_dot_product_cudnn_attention_backward")
+def gpu_attention_backward(
+    call: Call, grad: Tensor, q: Tensor, k: Tensor, v: Tensor, *_: Any, **__: Any
+) -> list[Tensor]:
+    settings = _settings(call, q, k)
+    sums = attention(call, q, k, v, **settings)[1]
+    return attention_backward(call, grad, q, k, v, call.named["out"], sums, **settings)
+
+
+def _settings(call: Call, q: Tensor, k: Tensor) -> dict[str, Any]:
+    named = call.named
+    causal = bool(named.get("is_causal"))
+    if causal and q.shape[2] != k.shape[2]:
+        # FlashAttention aligns the mask with the last key, and the others with the first.
+        raise Unsupported("is not supported with a causal mask that is not square")
+    given = {"attn_mask": named.get("attn_bias"), "scale": named.get("scale")}
+    return {"dropout_p": named.get("dropout_p", 0), "is_causal": causal, **given}
+
+
+@lowers("scaled_dot_product_attention")
+def attention_in_inference_mode(call: Call, *args: Any, **kwargs: Any) -> Tensor:
+    """Without autograd, a mode sees the operator before PyTorch has chosen its kernel."""
+    y = whole_attention(*args, **kwargs)
+    in_parts = torch.ops.aten.scaled_dot_product_attention.default.decompose
+    return in_parts(*args, **kwargs) if y is None else y

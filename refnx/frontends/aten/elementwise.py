@@ -230,6 +230,11 @@ def fmin(call: Call, a: Tensor, b: Tensor) -> Tensor:
     return torch.where(a.isnan(), b, torch.where(b.isnan(), a, a.minimum(b)))
 
 
+@lowers("hardshrink_backward softshrink_backward")
+def shrink_backward(call: Call, grad: Tensor, x: Tensor, threshold: Scalar) -> Tensor:
+    return grad.masked_fill(x.abs() <= threshold, 0)
+
+
 @lowers("gelu")
 def gelu(call: Call, x: Tensor, *, approximate: str = "none") -> Ref:
     return call(x).op("Gelu", approximate=approximate)

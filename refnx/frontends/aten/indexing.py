@@ -1,6 +1,7 @@
 """Operators that pick, join, pad and scatter elements."""
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -128,7 +129,7 @@ def ignore(call: Call, *_: Any, **__: Any) -> None:
 @lowers("nonzero", dynamic=True)
 def nonzero(call: Call, x: Tensor) -> Tensor:
     mask = x if x.dtype == torch.bool else x != 0
-    count = int(np.count_nonzero(call.tensors.peek(mask)))
+    count = int(np.count_nonzero(call.tensors.peek(x if call.tensors.live else mask)))
     return call.tensor(call(mask).op("NonZero").typed(torch.int64), [x.ndim, count]).T.contiguous()
 
 
@@ -143,6 +144,12 @@ def masked_scatter(call: Call, x: Tensor, mask: Tensor, source: Tensor) -> Tenso
     x, mask = torch.broadcast_tensors(x, mask)
     places = (mask.flatten().cumsum(0) - 1).clamp_min(0)
     return torch.where(mask, source.flatten()[places].view(x.shape), x) if source.numel() else x
+
+
+@lowers("masked_scatter_backward")
+def masked_scatter_backward(call: Call, grad: Tensor, mask: Tensor, shape: Sequence[int]) -> Tensor:
+    picked = grad.masked_select(mask)
+    return torch.constant_pad_nd(picked, [0, prod(shape) - len(picked)])
 
 
 @lowers("replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward")

@@ -5,8 +5,8 @@ write nodes with `Ref`s, or call other operators on the tensors. For each result
 a tensor or None, which is then cast to the result's type.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 import torch
@@ -39,6 +39,8 @@ class Call:
     tensors: Tensors
     # What the operator returns. Only shapes and types may be used.
     result: Any = None
+    # The arguments that were given, by their names in the operator's schema.
+    named: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def writer(self) -> Writer:

@@ -57,7 +57,7 @@ class Memory:
         self._hold(contents, geometry)
 
     def read(self, x: torch.Tensor) -> Ref:
-        geometry, dtype = Geometry.of(x), self._contents.dtype
+        geometry, dtype = Geometry.of(x), self.contents.dtype
         if geometry not in self._views:
             self._views[geometry] = self._in_order().op("refnx.View", **geometry.attributes())
         if x.dtype == dtype:
@@ -69,23 +69,32 @@ class Memory:
 
     def write(self, x: torch.Tensor, value: Ref) -> None:
         """For a tensor that is only a part of the storage."""
-        if x.dtype != self._contents.dtype:
-            raise RefnxError(f"memory of {self._contents.dtype} cannot be written as {x.dtype}")
+        if x.dtype != self.contents.dtype:
+            raise RefnxError(f"memory of {self.contents.dtype} cannot be written as {x.dtype}")
         geometry = Geometry.of(x)
         whole = self._in_order().op("refnx.Overwrite", value, **geometry.attributes())
         self._hold(whole, Geometry.flat(prod(self._geometry.shape)))
         self._views[geometry] = value
 
+    def forget_views(self) -> None:
+        self._hold(self.contents, self._geometry)
+
     def _hold(self, contents: Ref, geometry: Geometry) -> None:
-        self._contents, self._geometry = contents, geometry
+        self.contents, self._geometry = contents, geometry
         self._views = {geometry: contents}
 
     def _in_order(self) -> Ref:
         order = self._geometry.order
         if order == sorted(order):
-            return self._contents
-        return self._contents.op("Transpose", perm=order)
+            return self.contents
+        return self.contents.op("Transpose", perm=order)
 
 
 def storage_size(x: torch.Tensor) -> int:
     return int(x.untyped_storage().nbytes() // x.element_size())
+
+
+def whole_storage(x: torch.Tensor) -> torch.Tensor:
+    """The tensor if it fills its storage, and else a flat one that does."""
+    size = storage_size(x)
+    return x if Geometry.of(x).fills(size) else x.as_strided([size], [1], 0)

@@ -15,7 +15,7 @@ from softfloat.protocol import Array
 
 from ...errors import InternalError, RefnxError, internal_errors, printable
 from .lowerings import LOWERINGS, Call, Lowering
-from .memory import Geometry, Memory, storage_size
+from .memory import Geometry, Memory, storage_size, whole_storage
 from .tensors import require_plain
 from .writer import Ref, Writer
 
@@ -87,10 +87,12 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         # A decomposition may lead back to its own operator by way of a primitive.
         if self._pending.count(operator) > 2:
             raise self._refusal(operator, "is not supported")
+        names = (argument.name for argument in operator._schema.arguments)
+        call = Call(self, result, dict(zip(names, args, strict=False)) | kwargs)
         self._pending.append(operator)
         try:
             with internal_errors(name_of(operator)), self:
-                values = lowering.function(Call(self, result), *args, **kwargs)
+                values = lowering.function(call, *args, **kwargs)
         finally:
             self._pending.pop()
         pairs = zip(tree_leaves(result), tree_leaves(values), strict=False)
@@ -112,12 +114,13 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         return self.read(value).to(x.dtype).reshape(x.shape)
 
     def _decomposition(self, operator: Operator) -> Lowering:
-        if _RANDOM in operator.tags:
+        if _RANDOM in operator.tags and not is_composite(operator):
             raise self._refusal(operator, "draws random numbers")
         function = (
             functional_form(operator)
             or decomposition_table.get(operator)
             or getattr(operator, "impl_aten", None)
+            or (is_composite(operator) and operator.decompose)
         )
         if not function:
             raise self._refusal(operator, "is not supported")
@@ -143,7 +146,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         if not x.numel():
             return self.writer.scalar(0, x.dtype).expand(x.shape)
         if not (memory := self._memories.get(self._storage(x))):
-            raise RefnxError("a tensor on the meta device has no values")
+            raise RefnxError("it reads a tensor that has no defined values")
         return memory.read(x)
 
     def write(self, x: torch.Tensor, value: Ref) -> None:
@@ -159,8 +162,17 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
     def knows(self, x: torch.Tensor) -> bool:
         return self._storage(x) in self._memories
 
+    def contents(self, x: torch.Tensor) -> Ref | None:
+        """What fills the tensor's storage."""
+        return memory.contents if (memory := self._memories.get(self._storage(x))) else None
+
     def forget(self, x: torch.Tensor) -> None:
         self._memories.pop(self._storage(x), None)
+
+    def forget_views(self, x: torch.Tensor) -> None:
+        """So that the next reader writes nodes of its own for them."""
+        if memory := self._memories.get(self._storage(x)):
+            memory.forget_views()
 
     def on_meta(self, values: Any) -> Any:
         """With a twin on the meta device for each real tensor. Call it outside the mode."""
@@ -171,9 +183,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         if x.is_meta:
             return x
         if not self.knows(x) and x.numel():
-            whole = (
-                x if Geometry.of(x).fills(size := storage_size(x)) else x.as_strided([size], [1], 0)
-            )
+            whole = whole_storage(x)
             self.write(whole, self._outside(whole))
         twin = torch.empty(0, dtype=x.dtype, device="meta")
         return twin.set_(self._storage(x), x.storage_offset(), x.shape, x.stride())

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from .elementwise import truth
 from .lowerings import Call, lowers
+from .recorder import Unsupported
 from .tensors import working_type
 from .writer import Ref, int64s
 
@@ -123,4 +124,6 @@ def sort(
 def top_k(
     call: Call, x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> list[Tensor]:
+    if call.tensors.live and not sorted:
+        raise Unsupported("may give its values in any order")
     return [each.narrow(dim, 0, k if x.ndim else 1) for each in sort(call, x, dim, largest)]

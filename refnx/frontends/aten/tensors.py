@@ -33,6 +33,16 @@ def working_type(dtype: torch.dtype) -> torch.dtype:
     return torch.float32 if dtype in NARROW else dtype
 
 
+def is_plain(x: torch.Tensor) -> bool:
+    """Whether it has values of a supported type, in memory of its own."""
+    ordinary = type(x).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+    strided = ordinary and x.layout == torch.strided and not x.is_nested and not x.is_neg()
+    return (
+        bool(strided and x.dtype in _NUMPY_TYPES and not x.is_meta and torch._C._has_storage(x))
+        and not x._is_zerotensor()
+    )
+
+
 def require_plain(x: torch.Tensor) -> None:
     numpy_type(x.dtype)
     if x.layout != torch.strided or x.is_nested or x.is_neg():
@@ -44,9 +54,8 @@ def to_numpy(x: torch.Tensor) -> Array:
     require_plain(x)
     if x.is_meta:
         raise RefnxError("a tensor on the meta device has no values")
-    held = x.detach().cpu()
-    bits = held.view(torch.int16) if x.dtype == torch.bfloat16 else held
-    return np.asarray(bits.numpy()).view(numpy_type(x.dtype))
+    bits = x.detach().view(torch.int16) if x.dtype == torch.bfloat16 else x
+    return np.asarray(bits.numpy(force=True)).view(numpy_type(x.dtype))
 
 
 def to_torch(array: Array, device: torch.device | str = "cpu") -> torch.Tensor:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
 
@@ -114,20 +115,37 @@ class Writer:
         self.nodes.append(Node(op, read, made, given, self.origin, domain))
         return outputs
 
+    def inline(self, graph: Graph, inputs: Mapping[str, Ref], outputs: Sequence[str]) -> list[str]:
+        """Copies the nodes of another graph that lead to those outputs, and gives a new tensor for
+        each output."""
+        names = defaultdict(self.new_name, {"": "", **{n: ref.name for n, ref in inputs.items()}})
+        copies = [Node("Identity", (name,), (f"copy {i}",)) for i, name in enumerate(outputs)]
+        for node in _needed([*graph.nodes, *copies], {copy.outputs[0] for copy in copies}):
+            self.weights |= {names[n]: graph.weights[n] for n in node.inputs if n in graph.weights}
+            read, made = (tuple(names[n] for n in side) for side in (node.inputs, node.outputs))
+            self.nodes.append(replace(node, inputs=read, outputs=made, name=self.origin))
+        return [names[copy.outputs[0]] for copy in copies]
+
     def new_name(self) -> str:
         # No argument or parameter of a user's can have such a name.
         return f"%{next(self._numbers)}"
 
     def graph(self, outputs: Iterable[str]) -> Graph:
         """With only the nodes and weights that the outputs need."""
-        ports, nodes = tuple(map(Port, dict.fromkeys(outputs))), []
-        needed = {port.name for port in ports}
-        for node in reversed(self.nodes):
-            if not needed.isdisjoint(node.outputs):
-                nodes.append(node)
-                needed.update(node.inputs)
+        ports = tuple(map(Port, dict.fromkeys(outputs)))
+        nodes = _needed(self.nodes, needed := {port.name for port in ports})
         weights = {name: array for name, array in self.weights.items() if name in needed}
-        return Graph(tuple(self.inputs), ports, tuple(reversed(nodes)), weights)
+        return Graph(tuple(self.inputs), ports, tuple(nodes), weights)
+
+
+def _needed(nodes: Sequence[Node], tensors: set[str]) -> list[Node]:
+    """The nodes that lead to the tensors. It adds what they read to `tensors`."""
+    found = []
+    for node in reversed(nodes):
+        if not tensors.isdisjoint(node.outputs):
+            found.append(node)
+            tensors.update(node.inputs)
+    return found[::-1]
 
 
 def holds(dtype: torch.dtype, value: Scalar) -> bool:

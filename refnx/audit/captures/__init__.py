@@ -1,0 +1,1 @@
+"""Auditing the capture of a PyTorch run. Nothing here imports PyTorch."""
