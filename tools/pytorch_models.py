@@ -23,11 +23,17 @@ def _tokens(name: str, count: int) -> Any:
 def _causal(model: Any, count: int) -> Run:
     ids, mask = _tokens("distilbert/distilgpt2", count)
     ids = ids % model.config.vocab_size
-    return model, {"input_ids": ids, "attention_mask": mask, "labels": ids.masked_fill(mask == 0, -100)}
+    return model, {
+        "input_ids": ids,
+        "attention_mask": mask,
+        "labels": ids.masked_fill(mask == 0, -100),
+    }
 
 
 def distilgpt2(tokens: int = 16) -> Run:
-    return _causal(transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2"), tokens)
+    return _causal(
+        transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2"), tokens
+    )
 
 
 def llama(tokens: int = 16) -> Run:
@@ -50,7 +56,10 @@ def _smooth(*shape: int) -> Any:
     """Seeded values that vary as an image's do."""
     generator = torch.Generator().manual_seed(0)
     coarse = torch.randn(*shape[:2], *(size // 8 for size in shape[2:]), generator=generator)
-    return torch.nn.functional.interpolate(coarse, shape[2:]) + torch.randn(shape, generator=generator) / 4
+    return (
+        torch.nn.functional.interpolate(coarse, shape[2:])
+        + torch.randn(shape, generator=generator) / 4
+    )
 
 
 def _classifier(name: str, side: int) -> Run:
@@ -76,4 +85,6 @@ MODELS: dict[str, Callable[[], Run]] = {
 
 def in_type(run: Run, dtype: torch.dtype) -> Run:
     model, inputs = run
-    return model.to(dtype), {n: x.to(dtype) if x.is_floating_point() else x for n, x in inputs.items()}
+    return model.to(dtype), {
+        n: x.to(dtype) if x.is_floating_point() else x for n, x in inputs.items()
+    }

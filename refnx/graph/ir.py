@@ -1,7 +1,7 @@
 """A model as plain data, whatever it was read from."""
 
 import heapq
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
@@ -124,6 +124,16 @@ class Model:
 
     def __str__(self) -> str:
         return printable(self.source or "the model")
+
+
+def needed_nodes(nodes: Sequence[Node], tensors: set[str]) -> list[Node]:
+    """Those that lead to the tensors, in their order. It adds what they read to `tensors`."""
+    found = []
+    for node in reversed(nodes):
+        if not tensors.isdisjoint(node.outputs):
+            found.append(node)
+            tensors.update(node.reads())
+    return found[::-1]
 
 
 def topologically_sorted(nodes: list[Node], given: set[str]) -> tuple[Node, ...]:

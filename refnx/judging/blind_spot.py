@@ -51,6 +51,9 @@ def blind_spot(evidence: Evidence, check: Check) -> BlindSpot:
 
     drawn = slice(evidence.drawn.size)
     gain = np.fmin.reduce(reach[drawn] / values[drawn], initial=np.inf)
+    if not evidence.drawn.size:
+        # Each element costs too much for a sample, but the largest would still be a suspect.
+        gain = element / largest
     gain = max(
         gain, 4 * TYPICAL_ULPS * unit if region.narrow and not region.exact else evidence.floor
     )

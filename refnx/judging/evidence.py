@@ -113,6 +113,10 @@ class Evidence:
             region and not region.narrow and region.count(Trait.ELEMENTWISE) == len(region.steps)
         )
         loose = not tight and not model.winograd and not formula
+        if loose and predicted is not None:
+            # An error stands out only by what the model's own replay does not share.
+            shared = ElementErrors(self.region.expected, predicted).errors.flat[self.places]
+            sizes = np.fmin(sizes, np.abs(self.errors.errors.flat[self.places] - shared))
         outliers = np.nan_to_num(sizes / self.outlier_limits()).max(initial=0) if loose else 0.0
         doubted = (f for f in self.fits if not tight or (f.whole and not self.shares_inputs))
         failed = {*check.fits, *(f for f in doubted if not self._within_scatter(f, predicted))}

@@ -1,6 +1,6 @@
 """The error bounds that a KernelModel gives a region's result."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import count
@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from softfloat.formats import F32
 from softfloat.protocol import Array, Tensor
 
+from ..engines.native import NativeEngine
 from ..operators.traits import Trait
 from .bounds.bounded import Bounded, chosen, finite_size
 from .bounds.comparison import shares_of
@@ -24,6 +25,8 @@ from .replay import ReplayEngine, with_variance
 
 # Enough for every choice in four decisions that are close calls, as two axes of a GridSample have.
 _MOST_BRANCHES = 16
+# Bounds of all elements take too long past this many.
+_MANY = 1 << 18
 
 
 class RegionBounds:
@@ -43,9 +46,21 @@ class RegionBounds:
                 or region.count(Trait.CUBIC_SAMPLING)
             ):
                 raise Branching
-            self._recorded = region.evaluate(self._tape, partial(_stored, self._model, region))
+            self._recorded = self._record()
         except Branching:
             self.whole = self._best_branches()
+
+    def _record(self) -> Any:
+        region, store = self._region, partial(_stored, self._model, self._region)
+        try:
+            return region.evaluate(self._tape, store)
+        except Branching:
+            if self._tape.elements < _MANY:
+                raise
+        # Attention asks which rows are all masked. That is no close call, so the reference can say.
+        region.evaluate(reference := _InfinityTests(threads=region.threads))
+        self._tape = _KernelTape(self._tape.engine, region, reference.answers)
+        return region.evaluate(self._tape, store)
 
     def at(self, places: Array, budget: float = np.inf) -> Bounded:
         """Raises TooCostly if the elements at these flat places depend on more than `budget`."""
@@ -99,17 +114,39 @@ def _stored(model: KernelModel, region: Region, name: str, x: Any) -> Any:
     return x.engine.held_as(x, model.storage) if narrower else x
 
 
+class _InfinityTests(NativeEngine):
+    """Keeps the result of each comparison with an infinity, and None for any other."""
+
+    def __init__(self, threads: int | None) -> None:
+        super().__init__(threads=threads)
+        self.answers: list[Array | None] = []
+
+    def compare(self, name: str, a: Tensor, b: Tensor) -> Array:
+        result = super().compare(name, a, b)
+        infinite = b.size == 1 and b.data.item() & b.format.magnitude_mask == b.format.infinity
+        self.answers.append(result if infinite else None)
+        return result
+
+
 class _KernelTape(Tape):
     """Follows the model's algorithms. The noise of Winograd's is measured on a replay."""
 
-    def __init__(self, engine: BoundsEngine, region: Region) -> None:
+    def __init__(
+        self, engine: BoundsEngine, region: Region, answers: Iterable[Array | None] = ()
+    ) -> None:
         super().__init__(engine)
+        self._answers = iter(answers)
         self._reduce = with_variance(engine.model, super().reduce)
         self._errors: Iterator[Array | None] = iter(())
         if engine.model.winograd:
             replayed = ReplayEngine(engine.model, region.threads)
             replayed.run(region)
             self._errors = iter(replayed.winograd_errors)
+
+    def compare(self, name: str, a: Tensor, b: Tensor) -> Array:
+        if (answer := next(self._answers, None)) is None:
+            raise Branching
+        return answer
 
     def reduce(self, name: str, *rows: Tensor) -> Tensor:
         return self._reduce(name, *rows)

@@ -56,7 +56,7 @@ class PerturbedEngine:
         self._alike = bool((seed or 0) % 2)
         # A difference that is within a rounding of its terms may come out as exactly zero.
         self._cancels = unit * (_NARROW if unit > precision_of(F32).unit else _WIDE)
-        self._cancels *= ((seed or 0) % 4 > 1)
+        self._cancels *= (seed or 0) % 4 > 1
         self._reduce: Callable[..., Tensor] = self._reduced
 
     def compute(self, step: Step, _: Engine, inputs: Inputs, scope: Scope) -> Values:
@@ -142,7 +142,11 @@ class PerturbedEngine:
     def _sum(self, total: Array, squares: Array, terms: int, format: Format) -> Tensor:
         # Partial sums wander as far as the root of the squares, on their way to the total.
         size = np.sqrt(terms / 3) * (np.abs(total) + np.sqrt(squares))
-        total = self._erring(total, F64 if format == F64 else F32, size)
+        held = F64 if format == F64 else F32
+        if self._alike and (risk := 2 * size > precision_of(held).largest).any():
+            # A partial sum may overflow where the total does not.
+            total = np.where(risk, np.inf, total)
+        total = self._erring(total, held, size)
         return Tensor(self, format, self._stored(total, format) if format.width < 32 else total)
 
     def _stored(self, x: Array, format: Format) -> Array:
@@ -271,6 +275,11 @@ class Spread:
         elif self._reordered:
             # Among many near ties, a kernel may choose an element that no replay chose.
             limits = np.maximum(limits, finite_size(limits).max(initial=0))
+        if actual.dtype in FORMAT_OF:
+            # An element that is mostly noise has errors with a long tail, which no sample bounds.
+            values = np.abs(envelope.values)
+            noise = limits > np.maximum(values, norm(values) / np.sqrt(values.size))
+            limits = np.where(noise, np.inf, limits)
         known = np.isfinite(limits)
         used = {"spread": float(np.where(known & (errors != 0), np.abs(errors) / limits, 0).max())}
         length, gain = norm(envelope.values[known]), np.inf

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,12 +13,16 @@ from softfloat.protocol import Array, Engine
 
 from ..engines import make_engine
 from ..errors import RefnxError, about, listed
+from ..execution.executor import Step
 from ..execution.plan import Plan
+from ..execution.varying import varying_tensors
 from ..frontends.aten.tensors import to_numpy, to_torch
 from ..frontends.aten.tracer import Tracer
 from ..frontends.aten.writer import OPSETS
-from ..graph.ir import Graph
-from ..graph.values import to_array, to_value
+from ..graph.ir import Graph, Port, needed_nodes
+from ..graph.values import FORMAT_OF, to_array, to_value
+from ..operators.traits import Trait
+from ..storage.onnx_tensors import dtype_of_code
 from .arguments import Arguments, result_leaves, title_of
 
 
@@ -138,8 +142,28 @@ class Spec:
                     results[gradient_of(name)] = _result(tracer, gradient)
         self._refuse_shared_memory(changed, tracer.uses_strides)
         graph = tracer.writer.graph([*(each.tensor for each in results.values()), *tracer.peeked])
-        plan = Plan(graph, OPSETS)
+        plan = self._with_fixed_choices(Plan(graph, OPSETS))
         return Trace(plan, returned, results, differentiable, tracer.peeked, tracer.elements)
+
+    def _with_fixed_choices(self, plan: Plan) -> Plan:
+        """An index or mask that follows from constants alone is part of the spec, though floats
+        lead to it, as in a resize. So the reference computes it, and no bound doubts it."""
+        graph, varying = plan.graph, varying_tensors(plan.graph, plan.steps)
+        fixed = [
+            step.node
+            for step in plan.steps
+            if varying.isdisjoint(step.node.outputs) and _chooses(step)
+        ]
+        if not fixed:
+            return plan
+        names = [name for node in fixed for name in node.outputs]
+        constants = tuple(n for n in graph.nodes if varying.isdisjoint(n.outputs))
+        part = Graph((), tuple(map(Port, names)), constants, graph.weights)
+        weights = graph.weights | _outputs(Plan(part, OPSETS), {}, self.engine)
+        nodes = needed_nodes(
+            [n for n in graph.nodes if n not in fixed], {p.name for p in graph.outputs}
+        )
+        return Plan(replace(graph, nodes=tuple(nodes), weights=weights), OPSETS)
 
     def _refuse_shared_memory(self, changed: Sequence[str], uses_strides: bool) -> None:
         """A trace gives each tensor contiguous memory of its own."""
@@ -152,6 +176,11 @@ class Spec:
         for name, x in tensors.items() if uses_strides else ():
             if x.storage_offset() or not x.is_contiguous():
                 raise RefnxError(f"it uses as_strided, and {name} is not a whole contiguous tensor")
+
+
+def _chooses(step: Step) -> bool:
+    cast = Trait.CAST in step.traits and dtype_of_code(step.node.attributes["to"]) not in FORMAT_OF
+    return cast or Trait.DISCONTINUOUS in step.traits
 
 
 def _result(tracer: Tracer, x: torch.Tensor) -> Result:

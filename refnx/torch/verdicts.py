@@ -11,11 +11,11 @@ from softfloat.formats import F32, F64
 from softfloat.protocol import Array, Engine, Tensor
 
 from ..execution.executor import Inputs, Step, Values
+from ..graph.ir import needed_nodes
 from ..graph.values import FORMAT_OF, to_value
 from ..judging.blind_spot import blind_spot
 from ..judging.bounds.bounded import Bounded, finite_size
 from ..judging.bounds.derive import bounded_step, engine_for
-from ..judging.bounds.sampled import Branching, Tape
 from ..judging.error_location import locate
 from ..judging.evidence import Evidence
 from ..judging.kernel_model import KernelModel
@@ -117,17 +117,12 @@ class Judge:
         return Spread(self._trace.plan, self._feeds, self._model, self.reference, self._unit)
 
     def _region(self, tensor: str, actual: Array) -> Region:
-        needed, steps = {tensor}, []
-        for step in reversed(self._trace.plan.steps):
-            if not needed.isdisjoint(step.node.outputs):
-                needed.update(step.inputs)
-                steps.append(step)
+        plan, needed = self._trace.plan, {tensor}
+        steps = [plan.producers[node.outputs[0]] for node in needed_nodes(plan.graph.nodes, needed)]
         given = {**self._trace.plan.graph.weights, **self._feeds}
         inputs = {name: array for name, array in given.items() if name in needed}
         expected = self.reference[tensor]
-        return Region(
-            steps[::-1], inputs, frozenset(), tensor, expected, actual, self._coarsest, None
-        )
+        return Region(steps, inputs, frozenset(), tensor, expected, actual, self._coarsest, None)
 
     def _by_replays(self, region: Region) -> CheckOutcome:
         if not self._can_replay:
@@ -166,10 +161,7 @@ class Judge:
         if not region.steps or not region.format:
             same = np.array_equal(region.expected, region.actual, equal_nan=bool(region.format))
             return CheckOutcome(informative=bool(region.expected.any()), gain=0.0) if same else None
-        try:
-            if not region.shallow or not region.evaluate(Tape(engine_for(self._model, ()))):
-                return None
-        except Branching:
+        if not region.shallow or region.count(Trait.DISCONTINUOUS):
             return None
         evidence = Evidence(region)
         if evidence.weak:

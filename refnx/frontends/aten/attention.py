@@ -59,8 +59,13 @@ def attention(
     y = call(q).op(
         "Attention", call(k), call(v), call.optional(mask), is_causal=int(is_causal), scale=scale
     )
-    sums = _scores(*_widened(q, k), mask, is_causal, _scale(q, scale)).logsumexp(-1)
-    return y, sums.masked_fill(sums == -math.inf, 0)
+    scores = _scores(*_widened(q, k), mask, is_causal, _scale(q, scale))
+    top = scores.amax(-1, keepdim=True).clamp_min(torch.finfo(scores.dtype).min)
+    # Kernels add the weights as they round them, or from an exponential that is no more accurate.
+    total = call((scores - top).exp().sum(-1)).may_round(q.dtype)
+    # A row with no key has a total of 0, and gives 0. Any other has 1 or more.
+    live = call.tensor(total, q.shape[:-1])
+    return y, live.clamp_min(0.5).log().add(top[..., 0]) * (2 * live).clamp_max(1)
 
 
 @lowers(f"{_CPU}_backward")

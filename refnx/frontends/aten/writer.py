@@ -13,7 +13,7 @@ import torch
 
 from softfloat.protocol import Array
 
-from ...graph.ir import Graph, Node, Port
+from ...graph.ir import Graph, Node, Port, needed_nodes
 from ...storage.onnx_tensors import code_of_dtype
 from .tensors import NARROW, numpy_type, torch_type
 
@@ -120,7 +120,7 @@ class Writer:
         each output."""
         names = defaultdict(self.new_name, {"": "", **{n: ref.name for n, ref in inputs.items()}})
         copies = [Node("Identity", (name,), (f"copy {i}",)) for i, name in enumerate(outputs)]
-        for node in _needed([*graph.nodes, *copies], {copy.outputs[0] for copy in copies}):
+        for node in needed_nodes([*graph.nodes, *copies], {copy.outputs[0] for copy in copies}):
             self.weights |= {names[n]: graph.weights[n] for n in node.inputs if n in graph.weights}
             read, made = (tuple(names[n] for n in side) for side in (node.inputs, node.outputs))
             self.nodes.append(replace(node, inputs=read, outputs=made, name=self.origin))
@@ -133,19 +133,9 @@ class Writer:
     def graph(self, outputs: Iterable[str]) -> Graph:
         """With only the nodes and weights that the outputs need."""
         ports = tuple(map(Port, dict.fromkeys(outputs)))
-        nodes = _needed(self.nodes, needed := {port.name for port in ports})
+        nodes = needed_nodes(self.nodes, needed := {port.name for port in ports})
         weights = {name: array for name, array in self.weights.items() if name in needed}
         return Graph(tuple(self.inputs), ports, tuple(nodes), weights)
-
-
-def _needed(nodes: Sequence[Node], tensors: set[str]) -> list[Node]:
-    """The nodes that lead to the tensors. It adds what they read to `tensors`."""
-    found = []
-    for node in reversed(nodes):
-        if not tensors.isdisjoint(node.outputs):
-            found.append(node)
-            tensors.update(node.inputs)
-    return found[::-1]
 
 
 def holds(dtype: torch.dtype, value: Scalar) -> bool:

@@ -22,6 +22,11 @@ def add(a: Bounded, b: Bounded, precision: Precision) -> Bounded:
     )
     nothing_added = (size_a + a.worst == 0) | (size_b + b.worst == 0)
     result = chosen(nothing_added, total, refolded.rounded(precision))
+    if np.any(huge := np.maximum(size_a, size_b) > precision.largest / 2):
+        # A mask of the type's lowest value absorbs a score, and so does not overflow.
+        rest = np.minimum(size_a, size_b)
+        absorbed = huge & (rest + total.worst < precision.unit * precision.largest / 8)
+        result = chosen(absorbed, total.plus(rest), result)
     return _exact_if_not_finite(result, a, b)
 
 

@@ -43,6 +43,11 @@ class Tape:
         self._calls: list[_Call] = []
         self._starts = [0]
 
+    @property
+    def elements(self) -> int:
+        """How many it has numbered."""
+        return self._starts[-1]
+
     def from_bits(self, bits: Array, format: Format) -> Tensor:
         return self._input(self.engine.from_bits, bits, format)
 
@@ -121,7 +126,7 @@ class Tape:
     def to_bits(self, x: Tensor) -> NoReturn:
         raise Branching
 
-    def compare(self, name: str, a: Tensor, b: Tensor) -> NoReturn:
+    def compare(self, name: str, a: Tensor, b: Tensor) -> Array:
         raise Branching
 
     def to_integer(self, x: Tensor, dtype: np.dtype[Any]) -> NoReturn:
