@@ -83,7 +83,7 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
     terminalreporter.line("  ".join((*_COLUMNS, "detectable-gain", "examples", "vacuous", "test")))
     for test, record in shown:
         shares = (
-            f"{record['used'][c]:>{len(c)}.0%}" if record["used"] else "-".rjust(len(c))
+            f"{record['used'][c]:>{len(c)}.0%}" if c in record["used"] else "-".rjust(len(c))
             for c in _COLUMNS
         )
         gain = "-" if record["detectable_gain"] is None else f"{record['detectable_gain']:.1e}"

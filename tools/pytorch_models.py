@@ -36,13 +36,16 @@ def distilgpt2(tokens: int = 16) -> Run:
     )
 
 
-def llama(tokens: int = 16) -> Run:
-    """Seeded, with grouped keys and values."""
-    sizes = {"hidden_size": 192, "intermediate_size": 512, "num_hidden_layers": 3}
+def llama_config(layers: int = 3) -> Any:
+    """With grouped keys and values."""
+    sizes = {"hidden_size": 192, "intermediate_size": 512, "num_hidden_layers": layers}
     heads = {"num_attention_heads": 6, "num_key_value_heads": 2}
+    return transformers.LlamaConfig(vocab_size=2000, **sizes, **heads)
+
+
+def llama(tokens: int = 16) -> Run:
     torch.manual_seed(0)
-    config = transformers.LlamaConfig(vocab_size=2000, **sizes, **heads)
-    return _causal(transformers.LlamaForCausalLM(config).eval(), tokens)
+    return _causal(transformers.LlamaForCausalLM(llama_config()).eval(), tokens)
 
 
 def flan_t5(tokens: int = 16) -> Run:

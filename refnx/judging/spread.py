@@ -160,9 +160,8 @@ class PerturbedEngine:
 
     def _erring(self, x: Any, format: Format, size: Any = None) -> Array:
         """With an error of up to several units of `size`, which is by default its own."""
-        x = np.asarray(x)
         if not self._rng:
-            return x
+            return np.asarray(x)
         limits = precision_of(format, self.model.flush_results)
         size = finite_size(x if size is None else size)
         reach = limits.unit * size + np.minimum(limits.floor, size)
@@ -277,9 +276,11 @@ class Spread:
             limits = np.maximum(limits, finite_size(limits).max(initial=0))
         if actual.dtype in FORMAT_OF:
             # An element that is mostly noise has errors with a long tail, which no sample bounds.
+            # Beside larger elements a small one still has a scale, unless some replay overflows.
             values = np.abs(envelope.values)
-            noise = limits > np.maximum(values, norm(values) / np.sqrt(values.size))
-            limits = np.where(noise, np.inf, limits)
+            wild = any(np.isinf(each.reach).any() for each in self.envelopes.values())
+            scale = 0 if wild else norm(values) / np.sqrt(values.size)
+            limits = np.where(limits > np.maximum(values, scale), np.inf, limits)
         known = np.isfinite(limits)
         used = {"spread": float(np.where(known & (errors != 0), np.abs(errors) / limits, 0).max())}
         length, gain = norm(envelope.values[known]), np.inf
@@ -315,7 +316,7 @@ class Spread:
 
     def _run(self, engine: PerturbedEngine) -> tuple[dict[str, Array], list[Array]]:
         """The results, and every index that a step chose."""
-        results, choices = {}, []
+        results, choices = dict[str, Array](), list[Array]()
         for step, _, _, outputs in self._plan.execute(engine, self._feeds, compute=engine.compute):
             results |= dict(_among(outputs, self._names))
             if Trait.DISCONTINUOUS in step.traits:

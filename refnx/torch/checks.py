@@ -145,6 +145,8 @@ class _Trial:
             # First other values at the same addresses, which a stale cache would answer for.
             tensors.refill({n: np.flip(x) if x.dtype in FORMAT_OF else x for n, x in feeds.items()})
             earlier = tensors.run(kernel)
+            # Damage that is done already would not show again.
+            tensors = placed() if earlier.failure else tensors
             tensors.refill(feeds)
         run = tensors.run(kernel)
         if run.failure:
@@ -156,9 +158,9 @@ class _Trial:
         def unchanged(*large: str) -> bool:
             return placed(large).run(kernel).same_as(run)
 
-        cause = None if unchanged(ALLOCATED, *feeds) else self._stray_read(unchanged)
-        if outcome.failure and earlier and not cause:
-            cause = self._stale(run, earlier)
+        cause = self._stale(run, earlier) if outcome.failure and earlier else None
+        if not cause and not unchanged(ALLOCATED, *feeds):
+            cause = self._stray_read(unchanged)
         if not outcome.failure:
             return CheckOutcome(cause) if cause else outcome
         if cause and (options["deterministic"] or cause != _UNREPEATABLE):

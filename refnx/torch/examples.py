@@ -240,10 +240,17 @@ def _drawn(name: str, strategy: Any, like: Array, sizes: Sizes, random: Random) 
     value = strategy(dict(sizes)) if callable(strategy) else strategy
     if isinstance(value, hypothesis.strategies.SearchStrategy):
         seen: list[Any] = []
-        settings = hypothesis.settings(max_examples=4, database=None, phases=["generate"])
+
+        def kept(x: Any) -> bool:
+            seen.append(x)
+            return False
+
+        settings = hypothesis.settings(
+            max_examples=4, database=None, phases=[hypothesis.Phase.generate]
+        )
         try:
             # Its first example is always its simplest.
-            hypothesis.find(value, seen.append, settings=settings, random=Random(random.random()))
+            hypothesis.find(value, kept, settings=settings, random=Random(random.random()))
         except hypothesis.errors.NoSuchExample:
             value = seen[-1]
     array = to_numpy(value) if isinstance(value, torch.Tensor) else np.asarray(value)

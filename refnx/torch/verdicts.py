@@ -139,7 +139,7 @@ class Judge:
             return CheckOutcome(
                 vacuous=not informative and bool(values.any()),
                 informative=informative,
-                gain=standing.gain if values.any() else None,
+                gain=standing.gain if values.any() and region.format else None,
                 element=element,
                 relative_element=element / values.max() if values.any() else None,
             )

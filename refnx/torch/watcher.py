@@ -157,14 +157,14 @@ class Watcher(TorchDispatchMode):  # type: ignore[misc]
     ) -> None:
         made = {id(x): x for x in (*tensors_in(result), *changed) if is_plain(x)}
         call = Call(op=name_of(operator), overload=str(operator), **origin._asdict())
-        recorder, start = self.recorder, len(self.recorder.writer.nodes)
+        recorder, start, kept = self.recorder, len(self.recorder.writer.nodes), len(self.kept)
         self.begin()
         try:
             if twins is None or not all(map(is_plain, tensors_in(result))):
                 raise Unsupported("has tensors of a type or layout that is not supported")
             values = self._lowered(call, operator, twins, inputs, result)
         except RefnxError as error:
-            del recorder.writer.nodes[start:]
+            del recorder.writer.nodes[start:], self.kept[kept:]
             reason = f"It {error}" if isinstance(error, Unsupported) else f"It is refused: {error}"
             call.unjudged, call.args, call.kwargs, values = f"{reason}.", [], {}, []
             # A lowering may have begun to change its arguments.
@@ -188,7 +188,7 @@ class Watcher(TorchDispatchMode):  # type: ignore[misc]
         if results or (call.unjudged and any(x.numel() for x in tensors_in(result))):
             self.add(call, results)
         else:
-            del recorder.writer.nodes[start:]
+            del recorder.writer.nodes[start:], self.kept[kept:]
 
     def _lowered(
         self,
@@ -218,8 +218,8 @@ class Watcher(TorchDispatchMode):  # type: ignore[misc]
                 and all(x is not y for y, _ in values)
             ):
                 values.append((x, recorder.read(twin)))
-        old = {ref.name for ref in before}
-        fresh = {name for node in recorder.writer.nodes[start:] for name in node.outputs} - old
+        fresh = {name for node in recorder.writer.nodes[start:] for name in node.outputs}
+        fresh -= {ref.name for ref in before}
         unique = []
         for x, ref in values:
             unique.append((x, ref if ref.name in fresh else ref.op("Identity")))

@@ -81,7 +81,7 @@ class CallAudit:
 
     def values_of(self, index: int, names: Collection[str]) -> dict[str, Array]:
         """Tensors that a call reads or makes, as the reference has them on that call's inputs."""
-        steps, needed = [], set(names)
+        steps, needed = list[Step](), set(names)
         for step in reversed(self.plan.steps):
             own = step.node.name == str(index)
             if any(
@@ -109,7 +109,7 @@ class CallAudit:
         for name in (name for step in steps for name in step.inputs if name):
             if name not in made and name not in carried and name not in self.arrays:
                 raise RefnxError("it reads memory that such a call wrote")
-        values, expected = {}, {}
+        values, expected = dict[str, Array](), dict[str, Array]()
         for step, inputs, computed, outputs in execute(
             steps, self.engine, self.arrays, values=carried, replace=actual
         ):
@@ -134,7 +134,7 @@ class CallAudit:
             elif Trait.MOVES_DATA not in step.traits or not computed.isdisjoint(step.inputs):
                 computed.update(name for name in step.node.outputs if name not in self.capture)
         for target in filter(expected.__contains__, call.results):
-            steps, needed = [], {target}
+            steps, needed = list[Step](), {target}
             for step in reversed(own):
                 if any(
                     n == target or n in computed for n in needed.intersection(step.node.outputs)
@@ -159,7 +159,7 @@ class CallAudit:
         return judge(region)
 
     def _note_ranges(
-        self, own: Mapping[int, Finding], watched: Mapping[Node, Finding], gradients: GradientRange
+        self, own: Mapping[int, Finding], watched: dict[Node, Finding], gradients: GradientRange
     ) -> None:
         found = {index: gradients.with_scale(finding) for index, finding in own.items()}
         if not any(_spoilt(x, x) for x in map(self.capture.get, self.capture.outputs.values())):

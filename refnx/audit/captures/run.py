@@ -5,6 +5,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +31,7 @@ _LOSS_SCALE = "Scale the loss, as torch.amp.GradScaler does, or train in bfloat1
 
 
 def capture_among(outputs: object) -> Path | None:
-    items = outputs if isinstance(outputs, list | tuple) else [outputs]
+    items: Any = outputs if isinstance(outputs, list | tuple) else [outputs]
     found = list(filter(is_capture, items))
     if found and len(items) > 1:
         raise RefnxError("a capture is a whole run, so give it alone")

@@ -59,7 +59,8 @@ def attention(
     y = call(q).op(
         "Attention", call(k), call(v), call.optional(mask), is_causal=int(is_causal), scale=scale
     )
-    scores = _scores(*_widened(q, k), mask, is_causal, _scale(q, scale))
+    queries, keys = _widened(q, k)
+    scores = _scores(queries, keys, mask, is_causal, _scale(q, scale))
     top = scores.amax(-1, keepdim=True).clamp_min(torch.finfo(scores.dtype).min)
     # Kernels add the weights as they round them, or from an exponential that is no more accurate.
     total = call((scores - top).exp().sum(-1)).may_round(q.dtype)
@@ -86,14 +87,19 @@ def attention_backward(
     if dropout_p:
         raise Unsupported("draws random numbers")
     shared, dtype, scale = k.shape[1], k.dtype, _scale(q, scale)
+
+    def stored(x: Tensor) -> Tensor:
+        return call.tensor(call(x).may_round(dtype), x.shape)
+
     q, k, v, y, grad = _widened(q, k, v, y, grad)
     weights = (_scores(q, k, attn_mask, is_causal, scale) - sums[..., None]).exp()
     slopes = weights * (grad @ v.mT - (grad * y).sum(-1, keepdim=True))
+    # Kernels round both, so that the products below have factors of one type.
+    weights, slopes = stored(weights), stored(slopes)
     by_key = [slopes.mT @ q * scale, weights.mT @ grad]
     if shared != q.shape[1]:
         # Kernels store the share of each query head before they add them.
-        by_key = [call.tensor(call(each).may_round(dtype), each.shape) for each in by_key]
-        by_key = [each.unflatten(1, (shared, -1)).sum(2) for each in by_key]
+        by_key = [stored(each).unflatten(1, (shared, -1)).sum(2) for each in by_key]
     return [slopes @ k * scale, *by_key]
 
 

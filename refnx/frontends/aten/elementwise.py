@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from .recorder import Unsupported
 from .tensors import working_type
 from .writer import Ref, Scalar
 
-Operand = Tensor | Scalar
+Operand: TypeAlias = Tensor | Scalar
 
 _SAME_NAME = (
     "abs acos acosh asin asinh atan atanh cos cosh erf exp expm1 log log1p mish neg reciprocal "

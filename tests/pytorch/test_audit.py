@@ -1,0 +1,191 @@
+"""Audits of live runs: what is judged, how it is named, and what is found."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+import torch.nn.functional as F  # noqa: E402
+from torch import nn  # noqa: E402
+
+from refnx import RefnxError  # noqa: E402
+from refnx.torch import capture, run_audit  # noqa: E402
+from tools.pytorch_faults import WrongResults  # noqa: E402
+
+from .small_models import Block, RmsNorm, line_of, normal, seeded  # noqa: E402
+
+pytestmark = pytest.mark.slow
+
+X = normal(2, 9, 32)
+TYPES = [torch.float32, torch.float16, torch.bfloat16]
+
+
+def verdicts(report):
+    return {node.verdict for node in report.nodes}
+
+
+@pytest.mark.parametrize("dtype", TYPES, ids=str)
+def test_every_node_of_an_honest_run_is_ok(dtype):
+    report = run_audit(seeded(Block).to(dtype), (X.to(dtype),), backward=True)
+    assert verdicts(report) == {"ok"}
+    assert {node.figures["backward"] for node in report.nodes} == {False, True}
+
+
+@pytest.mark.parametrize("context", [lambda: torch.autocast("cpu"), torch.inference_mode])
+def test_under_autocast_and_inference_mode(context):
+    model = seeded(Block)
+    with context():
+        assert verdicts(run_audit(model, (X,))) == {"ok"}
+
+
+def test_a_node_has_its_module_operator_and_line():
+    report = run_audit(seeded(Block), (X,), backward=True)
+    line = line_of(RmsNorm.forward, "rsqrt")
+    names = [(node.name, node.op) for node in report.nodes]
+    assert (f"norm at small_models.py:{line}", "aten.rsqrt") in names
+    assert (f"norm at small_models.py:{line}, backward", "aten.mul") in names
+
+
+def test_watching_changes_nothing(tmp_path):
+    def run(watched):
+        model = nn.Sequential(seeded(Block), nn.Dropout(), nn.Flatten(), nn.BatchNorm1d(9 * 32))
+        torch.manual_seed(1)
+        y = capture(model, (X,), tmp_path / "run", backward=True) if watched else model(X)
+        assert all(p.grad is None for p in model.parameters())
+        return y, *model.buffers(), torch.rand(3)
+
+    assert all(map(torch.equal, run(True), run(False)))
+
+
+def test_what_dropout_feeds_is_judged():
+    model = nn.Sequential(nn.Dropout(0.3), seeded(Block))
+    with WrongResults(lambda op, place: op == "aten.silu", "gain", 64):
+        report = run_audit(model, (X.clone().requires_grad_(),), backward=True)
+    assert [node.op for node in report.findings] == ["aten.silu"]
+    assert [node.op for node in report.nodes if node.verdict == "unjudged"] == ["aten.bernoulli_"]
+
+
+def test_an_unsupported_operator_is_unjudged_and_counted():
+    report = run_audit(lambda x: torch.linalg.qr(x).Q.exp(), (X[0],))
+    assert [(node.op, node.verdict) for node in report.nodes] == [
+        ("aten.linalg_qr", "unjudged"),
+        ("aten.exp", "ok"),
+    ]
+    assert "Unjudged: 1 aten.linalg_qr." in report.notes
+
+
+@pytest.mark.parametrize(
+    ("patterns", "modules"),
+    [
+        ({"include": "mlp"}, {"mlp.0", "mlp.1", "mlp.2"}),
+        ({"include": ["mlp.[02]", "norm"], "exclude": "*.2"}, {"mlp.0", "norm"}),
+        ({"exclude": ["mlp", "qkv"]}, {"", "norm"}),
+    ],
+)
+def test_modules_are_chosen_by_patterns(patterns, modules):
+    report = run_audit(seeded(Block), (X,), backward=True, **patterns)
+    assert {node.figures["module"] for node in report.nodes} == modules
+    assert verdicts(report) == {"ok"}
+
+
+class TestRange:
+    def test_an_rms_norm_that_squares_in_f16(self):
+        model, x = seeded(Block).half(), X.half() * 200
+        assert run_audit(model, (x,)).verdict == "ok"
+        model.norm.widen = False
+        node = run_audit(model, (x,)).first_bad
+        assert (node.verdict, node.cause, node.op) == ("range", "overflow", "aten.pow")
+        assert node.name == f"norm at small_models.py:{line_of(RmsNorm.forward, 'pow')}"
+
+    @pytest.mark.parametrize(
+        ("mask", "cause", "op"),
+        [
+            (lambda x, hidden: x.masked_fill(hidden, -torch.inf), "masked-row", "aten._softmax"),
+            (lambda x, hidden: x - hidden.half() * 65504 - 100, "overflow", "aten.sub"),
+        ],
+    )
+    def test_a_mask_that_fills_a_row(self, mask, cause, op):
+        def attend(x, hidden):
+            return mask(x, hidden).softmax(-1) * 2
+
+        hidden = torch.ones(9, 32, dtype=torch.bool).triu(1)
+        assert run_audit(attend, (X.half(), hidden)).verdict == "ok"
+        hidden[4] = True
+        node = run_audit(attend, (X.half(), hidden)).first_bad
+        assert (node.verdict, node.cause, node.op) == ("range", cause, op)
+
+    def test_gradients_that_underflow_get_a_loss_scale_that_keeps_them(self):
+        layer = seeded(lambda: nn.Linear(32, 32)).half()
+
+        def loss(x, scale):
+            return layer(x).float().square().mean() * 1e-5 * scale
+
+        node = run_audit(loss, (X.half(), 1), backward=True).first_bad
+        assert (node.verdict, node.cause) == ("range", "underflow")
+        power = int(node.detail.partition("loss scale of 2^")[2].split()[0])
+        assert run_audit(loss, (X.half(), 2.0**power), backward=True).verdict == "ok"
+
+
+class TestWrongResults:
+    @pytest.mark.parametrize("dtype", TYPES, ids=str)
+    @pytest.mark.parametrize(
+        ("op", "module"), [("aten.addmm", "qkv"), ("aten.silu_backward", "mlp.1")]
+    )
+    def test_the_node_alone_is_a_fault(self, op, module, dtype):
+        ulps = 1024 if dtype == torch.float32 else 64
+        model = seeded(Block).to(dtype)
+        with WrongResults(lambda name, count: (name, count) == (op, 0), "one channel", ulps):
+            report = run_audit(model, (X.to(dtype),), backward=True)
+        (node,) = report.findings
+        assert (node.verdict, node.op, node.figures["module"]) == ("fault", op, module)
+
+    def test_reports_and_a_script_that_runs_without_refnx(self, tmp_path):
+        files = {name: tmp_path / name for name in ("json", "html", "extract")}
+        model = nn.Sequential()
+        model.add_module("<b>'\"\"\"", seeded(Block).bfloat16())
+        with WrongResults(lambda op, count: (op, count) == ("aten.addmm", 1), "gain", 16):
+            report = run_audit(model, (X.bfloat16(),), **files)
+        assert "12.5% too large" in report.first_bad.detail
+        assert json.loads(files["json"].read_text())["counts"]["fault"] == 1
+        assert "<b>'" not in files["html"].read_text()
+        script = files["extract"] / "reproduce.py"
+        assert "refnx" not in script.read_text()
+        printed = subprocess.check_output([sys.executable, script], text=True).splitlines()
+        theirs, ours = (float(line.split("error ")[1].split(",")[0]) for line in printed[1:])
+        assert ours < 0.002
+        assert theirs == pytest.approx(0.125, rel=0.05)
+
+
+def test_generate_with_a_cache():
+    from tools.pytorch_models import llama_config
+
+    transformers = pytest.importorskip("transformers")
+    model = seeded(lambda: transformers.LlamaForCausalLM(llama_config(layers=1))).bfloat16()
+    kwargs = {"max_new_tokens": 3, "do_sample": False, "use_cache": True}
+    report = run_audit(model.generate, (torch.tensor([[5, 6, 7]]),), kwargs=kwargs)
+    assert verdicts(report) == {"ok"}
+    assert sum(node.figures["module"] == "lm_head" for node in report.nodes) == 3
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"include": "mpl"}, "no module's name matches 'mpl'"),
+        ({"exclude": 3}, "exclude"),
+        ({"exclude": "*"}, "ran no operator"),
+        ({"kwargs": [1]}, "kwargs must be a dictionary"),
+        ({"spec": F.relu}, "must both be modules"),
+        ({"json": "missing/report.json"}, "missing"),
+    ],
+)
+def test_a_wrong_option_is_refused(options, message):
+    with pytest.raises(RefnxError, match=message):
+        run_audit(seeded(Block), (X,), **options)
+
+
+def test_a_backward_pass_needs_a_gradient():
+    with pytest.raises(RefnxError, match="no result of the model requires a gradient"):
+        run_audit(seeded(Block).requires_grad_(False), (X,), backward=True)
