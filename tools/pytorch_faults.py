@@ -137,7 +137,9 @@ def wrong_results(dtype: Any, ulps: int, seed: int) -> list[Trial]:
     """In a third of the computing operators of one run, forward and backward."""
     rng, (model, inputs) = np.random.default_rng([seed, ulps]), _run(dtype)
     names = {f"aten.{name}" for name in _COMPUTING.split()}
-    with WrongResults(lambda op, _: op in names and rng.random() < 1 / 3, _kinds(rng), ulps) as mode:
+    with WrongResults(
+        lambda op, _: op in names and rng.random() < 1 / 3, _kinds(rng), ulps
+    ) as mode:
         report = run_audit(model, (), kwargs=inputs, backward=True)
     counts, nodes = Counter[str](), {}
     for node in report.nodes:
@@ -152,7 +154,10 @@ def wrong_kernels(dtype: Any, ulps: int, seed: int) -> list[Trial]:
     model, kinds, kernels = copy.deepcopy(twin), _kinds(rng), {}
     for path, module in list(model.named_modules()):
         if path.endswith(("norm", "proj", "act_fn")):
-            fault, backward = (next(kinds), ulps) if rng.random() < 2 / 3 else None, rng.random() < 0.5
+            fault, backward = (
+                (next(kinds), ulps) if rng.random() < 2 / 3 else None,
+                rng.random() < 0.5,
+            )
             kernels[path, backward] = Kernel(module, fault, backward)
             model.set_submodule(path, kernels[path, backward])
     inputs["inputs_embeds"].requires_grad_()

@@ -48,6 +48,7 @@ class Scope:
     limits: Mapping[str, Any] = field(default_factory=dict)
     # Examples that are run as they are, after the others have had their chance to shrink.
     fixed: Sequence[Call] = ()
+    shrink_budget: int = _SHRINK_BUDGET
 
     @staticmethod
     def checked(
@@ -117,7 +118,7 @@ class Search:
             [*drawn, *planned, *fixed], key=lambda part: part[0] in EDGE_KINDS
         ):
             edge = kind in EDGE_KINDS and not strict
-            self._failing, self._budget = [], _WARNING_BUDGET if edge else _SHRINK_BUDGET
+            self._failing, self._budget = [], _WARNING_BUDGET if edge else self.scope.shrink_budget
             # NumPy would warn of each NaN that a kernel is given.
             with np.errstate(invalid="ignore" if kind in EDGE_KINDS else None):
                 failure = find()
@@ -166,7 +167,7 @@ class Search:
         def enough() -> bool:
             return not 0 < max(map(_elements, self._failing)) < _ENOUGH_ELEMENTS
 
-        self._budget = _SHRINK_BUDGET
+        self._budget = self.scope.shrink_budget
         return enough() or (self._drawn_fails(call) and enough())
 
     def _run_planned(self, sizes: Sizes, kind: str, index: int, shrink: bool) -> Failure | None:

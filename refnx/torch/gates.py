@@ -100,7 +100,8 @@ def gate(
         fitting = _EXAMPLES if axes.names else _ELEMENTS // max(trace.elements, 1)
         examples = min(max(fitting, 1), _EXAMPLES)
     scope = Scope.checked("float32", examples, checked_integer(seed, "seed"), kinds, limits)
-    findings = passed(Search(checker, kernel, replace(scope, fixed=drawn.fixed())), failures)
+    scope = replace(scope, fixed=drawn.fixed(), shrink_budget=_EXAMPLES)
+    findings = passed(Search(checker, kernel, scope), failures)
     if checker.shortcuts.constant:
         raise AssertionError(f"{given.name}: the gate is vacuous: in every example, {_CONSTANT}")
     findings.notices.extend(checker.shortcuts.notices())

@@ -1,11 +1,23 @@
 """A spec with its example arguments, and seeded examples built from the names of their axes."""
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import pytest
 import torch
 from torch import nn
+
+TYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
+
+
+def in_turn(names, types, *, every, rest=True):
+    """Pairs of a name and a type. CI runs every so many names, each in the next type, and the
+    `rest` are thorough."""
+    usual = list(zip(list(names)[::every], itertools.cycle(types)))
+    others = (pair for pair in itertools.product(names, types) if rest and pair not in usual)
+    return [*usual, *(pytest.param(*pair, marks=pytest.mark.thorough) for pair in others)]
 
 
 @dataclass(frozen=True)

@@ -145,7 +145,7 @@ class TestWrongResults:
     def test_reports_and_a_script_that_runs_without_refnx(self, tmp_path):
         files = {name: tmp_path / name for name in ("json", "html", "extract")}
         model = nn.Sequential()
-        model.add_module("<b>'\"\"\"", seeded(Block).bfloat16())
+        model.add_module('<b>\'"""', seeded(Block).bfloat16())
         with WrongResults(lambda op, count: (op, count) == ("aten.addmm", 1), "gain", 16):
             report = run_audit(model, (X.bfloat16(),), **files)
         assert "12.5% too large" in report.first_bad.detail

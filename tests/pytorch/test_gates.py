@@ -329,7 +329,9 @@ class TestFailures:
             refnx.testing.replay(path, rms_norm)
 
     def test_a_gain_is_named(self):
-        message = failure(rms_norm, lambda x, w: rms_norm(x, w) * 1.01, (normal(40, 64), normal(64)))
+        message = failure(
+            rms_norm, lambda x, w: rms_norm(x, w) * 1.01, (normal(40, 64), normal(64))
+        )
         assert "1.0% too large" in message
 
     @pytest.mark.parametrize(
