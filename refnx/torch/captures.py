@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -67,6 +67,11 @@ def capture(
             file = staging.enter_context((staging.hidden / DATA).open("xb"))
         tensors = TensorWriter(file, folder)
         watcher = Watcher(root, tensors, watches)
+        staging.enter_context(watcher.hooks)
+        for path, module in root.named_modules() if isinstance(root, torch.nn.Module) else ():
+            if path and hasattr(module, "_orig_mod") and watches(path):
+                hook = partial(watcher.compiled_returned, path)
+                watcher.hooks.enter_context(module.register_forward_hook(hook))
         twins = None if spec is None else Twins(watcher, root, spec)
         with twins or nullcontext(), torch.enable_grad() if backward else nullcontext(), watcher:
             returned = model(*args, **kwargs or {})

@@ -4,7 +4,7 @@ import gc
 import math
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -27,13 +27,14 @@ from ..frontends.aten.recorder import (
     tensors_in,
     written_by,
 )
-from ..frontends.aten.source_lines import Origin, Origins
+from ..frontends.aten.source_lines import Origin, Origins, source_line
 from ..frontends.aten.tensors import is_plain, to_numpy
 from ..frontends.aten.writer import Ref
 from ..storage.captures import Call, TensorWriter
 
 OPAQUE = "opaque kernel"
 _UNSEEN = "A kernel that PyTorch does not dispatch, such as Triton's or a compiled one, wrote it."
+_AT_READER = " Its place is unknown, so it has that of the first operator that reads it."
 _EMPTY = {f"aten.{name}" for name in EMPTY.split()}
 
 
@@ -57,6 +58,8 @@ class Watcher(TorchDispatchMode):  # type: ignore[misc]
         alive = (x for x in gc.get_objects() if issubclass(type(x), torch.Tensor) and is_plain(x))
         self._given: WeakSet[Any] = WeakSet(x.untyped_storage() for x in alive)
         self._real: dict[int, torch.Tensor] = {}
+        # Closing it removes them.
+        self.hooks = ExitStack()
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -82,6 +85,8 @@ class Watcher(TorchDispatchMode):  # type: ignore[misc]
                 self._checksums[result.untyped_storage()] = _checksum(result)
             return result
         if operator._schema.is_mutable and torch.Tag.inplace_view in operator.tags:
+            return operator(*args, **kwargs)
+        if name == "aten.copy_" and all(map(is_plain, inputs)) and _same_memory(*inputs):
             return operator(*args, **kwargs)
         # `reshape` and `to` are views by their schemas, and may copy.
         certain_view = operator.is_view and not is_composite(operator)
@@ -122,8 +127,23 @@ class Watcher(TorchDispatchMode):  # type: ignore[misc]
     def begin(self) -> None:
         self.recorder.writer.origin = str(len(self.calls))
 
-    def notice_writes(self, tensors: Sequence[torch.Tensor], origin: Origin) -> None:
-        """Memory that changed out of sight becomes the result of an opaque kernel."""
+    def compiled_returned(self, path: str, _module: Any, _args: Any, returned: Any) -> None:
+        """A forward hook. Compiled code allocates out of sight, so nothing else would name it."""
+
+        def notice(values: Any, *_: Any, backward: bool = True) -> None:
+            with self.aside():
+                self.notice_writes(tensors_in(values), Origin(path, line, backward), own=True)
+
+        line = source_line()
+        notice(returned, backward=False)
+        for node in {x.grad_fn for x in tensors_in(returned)} - {None}:
+            self.hooks.enter_context(node.register_hook(notice))
+
+    def notice_writes(
+        self, tensors: Sequence[torch.Tensor], origin: Origin, *, own: bool = False
+    ) -> None:
+        """Memory that changed out of sight becomes the result of an opaque kernel. The origin is
+        its `own`, or else that of a reader."""
         for x in {
             id(x.untyped_storage()): x for x in tensors if is_plain(x) and x.numel()
         }.values():
@@ -131,11 +151,15 @@ class Watcher(TorchDispatchMode):  # type: ignore[misc]
             known, allocated = self._checksums.get(storage), self._blank.pop(storage, None)
             self._checksums[storage] = checksum
             if checksum == known or (known is None and storage in self._given):
+                if (held := self.recorder.contents(x)) and held.dtype.itemsize != x.itemsize:
+                    # The graph cannot view it as this type, so it becomes an input.
+                    self.recorder.forget(x)
                 continue
             whole, (module, line, backward) = whole_storage(x), allocated or origin
             ref = self.recorder.writer.input(self.recorder.writer.new_name(), whole)
             self.recorder.write(whole, ref)
-            call = Call(op=OPAQUE, module=module, line=line, backward=backward, unjudged=_UNSEEN)
+            why = _UNSEEN + _AT_READER * (not allocated and not own)
+            call = Call(op=OPAQUE, module=module, line=line, backward=backward, unjudged=why)
             self.add(call, [(ref, whole)])
 
     def _before(self, inputs: Sequence[torch.Tensor], arguments: Any, origin: Origin) -> Any:
@@ -257,6 +281,11 @@ class Watcher(TorchDispatchMode):  # type: ignore[misc]
             raise Unsupported("branches on values that the run does not show")
         with _disable_current_modes():
             return to_numpy(x.as_strided(twin.shape, twin.stride(), twin.storage_offset()))
+
+
+def _same_memory(x: torch.Tensor, *others: torch.Tensor) -> bool:
+    """Triton's interpreter copies each argument onto itself."""
+    return any(x.untyped_storage() is y.untyped_storage() and x.is_set_to(y) for y in others)
 
 
 def _checksum(x: torch.Tensor) -> int:

@@ -77,6 +77,15 @@ def test_an_unsupported_operator_is_unjudged_and_counted():
     assert "Unjudged: 1 aten.linalg_qr." in report.notes
 
 
+def test_memory_that_is_viewed_as_another_type():
+    def without_low_bits(x):
+        y = x.exp()
+        y.view(torch.uint8)[..., ::4] &= 0xF0
+        return y.log().view(torch.int32) + 1
+
+    assert verdicts(run_audit(without_low_bits, (X,))) == {"ok"}
+
+
 @pytest.mark.parametrize(
     ("patterns", "modules"),
     [

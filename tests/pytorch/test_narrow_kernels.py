@@ -44,7 +44,7 @@ HABITS = {
     "embedding_dense_backward": lambda ones: gradient(
         lambda table: F.embedding(torch.zeros(N, dtype=int), table), ones(1, 2)
     ),
-    "index_add": lambda ones: ones(1, 2).index_add(0, torch.zeros(N, dtype=int), ones(N, 2)),
+    "index_add": lambda ones: ones(1).index_add(0, torch.zeros(N, dtype=int), ones(N)),
     "native_layer_norm_backward": lambda ones: gradient(
         lambda bias: F.layer_norm(ones(8 * N, 2), (2,), ones(2), bias), ones(2)
     ),

@@ -3,6 +3,7 @@
 import copy
 
 import pytest
+import rich
 
 torch = pytest.importorskip("torch")
 
@@ -48,14 +49,18 @@ class Calling(nn.Module):
 def test_without_a_twin_a_kernel_is_unjudged_and_counted():
     model, _, args = with_module("norm", lambda plain: Kernel(plain, ("gain", 64)))
     report = run_audit(model, args)
-    assert (report.verdict, places(report, "unjudged")) == ("ok", {("norm", False)})
+    # It allocates out of sight too.
+    (node,) = (node for node in report.nodes if node.verdict != "ok")
+    assert (node.verdict, node.figures["module"]) == ("unjudged", "qkv")
+    assert "first operator that reads it" in node.detail
     assert "Unjudged: 1 opaque kernel." in report.notes
 
 
-def test_a_run_that_ends_in_such_a_kernel_is_unjudged():
+def test_a_run_that_ends_in_such_a_kernel_is_unjudged(capsys):
     report = run_audit(Kernel(seeded(Block)), (normal(2, 9, 32),))
     assert report.verdict == "unjudged"
-    assert "spec=" in report.json() + str(report.content.advice)
+    rich.print(report)
+    assert "spec=" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("dtype", TYPES.values(), ids=TYPES)
@@ -116,7 +121,8 @@ def test_a_triton_kernel():
 
 def test_a_compiled_block():
     model, twin, args = with_module("norm", torch.compile)
-    assert ("norm", False) in places(run_audit(model, args, backward=True), "unjudged")
+    alone = run_audit(model, args, backward=True)
+    assert places(alone, "unjudged") == {("norm", False), ("norm", True)}
     report = run_audit(model, args, backward=True, spec=twin)
     assert {node.verdict for node in report.nodes} == {"ok"}
     twin.norm.forward = lambda x: x * 1.5
