@@ -46,7 +46,7 @@ class Scope:
     seed: int
     kinds: Iterable[str] | None
     limits: Mapping[str, Any] = field(default_factory=dict)
-    # Examples that are run as they are, after the others have had their chance to shrink.
+    # Examples that are run as they are. If sizes vary, the others first get their chance to shrink.
     fixed: Sequence[Call] = ()
     shrink_budget: int = _SHRINK_BUDGET
 
@@ -114,9 +114,10 @@ class Search:
         ]
         fixed = [(call.kind, partial(self._run_fixed, call)) for call in self.scope.fixed]
         strict = self.checker.options["strict"]
-        for kind, find in sorted(
-            [*drawn, *planned, *fixed], key=lambda part: part[0] in EDGE_KINDS
-        ):
+        parts = (
+            [*drawn, *planned, *fixed] if self.shapes.operation.axes else [*fixed, *drawn, *planned]
+        )
+        for kind, find in sorted(parts, key=lambda part: part[0] in EDGE_KINDS):
             edge = kind in EDGE_KINDS and not strict
             self._failing, self._budget = [], _WARNING_BUDGET if edge else self.scope.shrink_budget
             # NumPy would warn of each NaN that a kernel is given.

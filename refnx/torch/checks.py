@@ -22,7 +22,7 @@ from ..judging.kernel_model import KernelModel
 from ..storage.tensor_files.json_files import field
 from ..testing import replay_files
 from ..testing.checks import Checker, Kernel
-from ..testing.diagnosis import spelled
+from ..testing.diagnosis import Diagnosis, spelled
 from ..testing.examples import Call
 from ..testing.outcomes import CheckOutcome, bit_outcome, merged
 from ..testing.values import EDGE_KINDS
@@ -106,6 +106,17 @@ class SpecChecker(Checker):
                 ):
                     raise RefnxError(f"{name!r} cannot have the layout {layout!r}")
             return SpecCall(tuple(layouts.items()), arrays, field(case, "kind", str))
+
+    def explain(self, outcome: CheckOutcome, passes: Callable[[Checker], bool]) -> Diagnosis:
+        """A fused kernel's own order of steps is unknown, so no replay can confirm this note."""
+        found, region = super().explain(outcome, passes), outcome.region
+        if found.lines or found.option or not region or not region.narrow:
+            return found
+        name = region.coarsest.name
+        if self.options["steps"] != F32.name or not passes(self.with_option(("steps", name))):
+            return found
+        advice = f"Declare that only if it does round its inner values to {name}"
+        return Diagnosis([f"note: it passes this case with steps={name!r}. {advice}"])
 
     def describe(self, call: Call, outcome: CheckOutcome, explanation: list[str]) -> list[str]:
         notes = self._in_pytorch(call) if outcome.region else []

@@ -2,7 +2,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from functools import partial
 
-from . import audit, fast, forecast, gates, operands, real, reference, vit
+from . import audit, fast, forecast, gates, operands, pytorch, real, reference, vit
 
 SUITES: dict[str, Callable[[Namespace], None]] = {
     "reference": reference.models,
@@ -19,6 +19,7 @@ SUITES: dict[str, Callable[[Namespace], None]] = {
     "forecast-webgpu": forecast.against_webgpu,
     "gates": gates.default_gates,
     "audit": audit.every_node,
+    "pytorch": pytorch.times,
     "real": real.models,
     "scaling": real.scaling,
     "memory": real.memory,

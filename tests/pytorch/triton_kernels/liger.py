@@ -20,17 +20,23 @@ TARGETS = indices("m", CLASSES, ignored=-100)
 
 KERNELS = {}
 TYPES = {}
-# Where Liger 0.8.7 is at fault, so that a gate is right to fail. `test_kernels.py` shows each.
-EARLY_GRADIENT = "a float16 gradient underflows before the upstream gradient scales it"
-STRIDED_LOGITS = "logits whose rows are not contiguous come back as their own gradient"
-COARSE_LOSS = "the loss is rounded at the magnitude of the largest logit"
-DEFECTS = {
-    "rms_norm_uncast": ["in float16 the sum of squares overflows although their mean does not"],
-    "group_norm": ["the variance is E[x²] − E[x]²", "float16 gradients pass through bfloat16"],
-    "cross_entropy": [STRIDED_LOGITS, COARSE_LOSS, EARLY_GRADIENT],
-    "smoothed_cross_entropy": [STRIDED_LOGITS, COARSE_LOSS, EARLY_GRADIENT],
-    "capped_cross_entropy_with_z_loss": [STRIDED_LOGITS, EARLY_GRADIENT],
-    "fused_linear_cross_entropy": [COARSE_LOSS, EARLY_GRADIENT],
+# Where Liger 0.8.7 fails a default gate, the options with which it passes: they declare a narrow
+# type, or keep clear of a defect. test_kernels.py shows each cause without refnx.
+_STEPS, _SUMS = {"steps": "float16"}, {"accumulator": "float16"}
+_CONTIGUOUS, _MODERATE = {"layouts": False}, {"kinds": ["normal", "positive", "zeros"]}
+_LONG_GROUPS = _MODERATE | {"n": range(16, 130)}
+_LOSSES = ("cross_entropy", "smoothed_cross_entropy", "capped_cross_entropy_with_z_loss")
+NEEDED = {
+    ("poly_norm", torch.float32): _MODERATE,
+    ("group_norm", torch.float32): _LONG_GROUPS,
+    ("group_norm", torch.float16): _LONG_GROUPS | {"gradients": False},
+    ("rms_norm_uncast", torch.float16): _SUMS,
+    ("embedding", torch.float16): _SUMS,
+    ("tvd", torch.float16): _SUMS,
+    ("softmax", torch.float16): _STEPS,
+    ("fused_linear_cross_entropy", torch.float16): _STEPS,
+    **{(name, torch.float32): _CONTIGUOUS for name in _LOSSES},
+    **{(name, torch.float16): _CONTIGUOUS | _STEPS for name in _LOSSES},
 }
 
 
@@ -167,7 +173,7 @@ def sparsemax(x):
 
 @specifies(liger.liger_attn_res, "3 1 s n", normal("n", 0.2), "n")
 def attention_residual(blocks, query, w):
-    scores = (unit_rms(wide(blocks)) * w * query).sum(-1, keepdim=True)
+    scores = (wide(rms_norm_llama(blocks, w)) * query).sum(-1, keepdim=True)
     return (scores.softmax(0) * blocks).sum(0).to(blocks.dtype)
 
 

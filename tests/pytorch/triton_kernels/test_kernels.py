@@ -10,7 +10,7 @@ import torch.nn.functional as F  # noqa: E402
 
 from tests.pytorch.peers_caught import results  # noqa: E402
 from tests.pytorch.triton_kernels import liger, own  # noqa: E402
-from tests.pytorch.triton_kernels.liger_on_cpu import functional  # noqa: E402
+from tests.pytorch.triton_kernels.liger_on_cpu import LigerEmbeddingFunction, functional  # noqa: E402
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
@@ -23,10 +23,16 @@ ENTRIES = [
 ]
 
 
+def ulps(actual, truth):
+    """The largest error, in last places of a float16."""
+    return ((actual - truth).abs() / (truth.abs().log2().floor() - 10).clamp(min=-24).exp2()).max()
+
+
 def upstream(output, generator):
     return torch.randint(1, 64, output.shape, generator=generator) / 16 - 2.03125
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("table", "name", "dtype"), ENTRIES)
 def test_a_kernel_agrees_with_its_spec_in_float64(table, name, dtype):
     case, kernel = table.KERNELS[name](dtype)
@@ -50,11 +56,35 @@ def test_liger_returns_transposed_logits_as_their_gradient():
     assert torch.equal(logits.grad, logits)
 
 
-def test_liger_rounds_the_loss_at_the_magnitude_of_the_logits():
-    logits, target = torch.full((1, 3), 1e6), torch.tensor([0])
-    assert (
-        abs(functional.liger_cross_entropy(logits, target) - F.cross_entropy(logits, target)) > 1e-3
-    )
+def test_liger_rounds_a_float16_gradient_before_and_after_scaling_it():
+    logits = torch.linspace(-3, 3, 999)[None].half().requires_grad_()
+    functional.liger_cross_entropy(logits.clone(), torch.tensor([0])).backward(torch.tensor(0.75))
+    assert ulps(logits.grad[:, 1:], 0.75 * logits.double().softmax(-1)[:, 1:]) > 0.75
+
+
+def test_liger_rounds_each_step_of_a_float16_softmax_gradient():
+    x, dy = torch.linspace(-3, 3, 999)[None].half().requires_grad_(), torch.arange(999.0).sin()
+    (y := functional.liger_softmax(x)).backward(dy := dy[None].half())
+    y, dy = y.double(), dy.double()
+    assert ulps(x.grad, y * (dy - (y * dy).sum())) > 0.75
+
+
+def test_liger_adds_float16_gradients_of_an_embedding_in_float16():
+    table, upstream = torch.ones(1, 1).half().requires_grad_(), torch.ones(5, 1).half()
+    upstream[0] = 2048
+    LigerEmbeddingFunction.apply(table, torch.zeros(5, dtype=int)).backward(upstream)
+    assert table.grad.item() == 2048
+
+
+def test_liger_rounds_a_float32_distance_to_float16():
+    p = torch.tensor([[4096.0, 2.0]]).half()
+    assert functional.liger_tvd(p, torch.zeros_like(p), reduction="batchmean").item() == 2048
+
+
+def test_liger_overflows_the_fifth_power_in_a_polynomial_norms_gradient():
+    x = torch.tensor([[1e8, 1.0]], requires_grad=True)
+    functional.liger_poly_norm(x, torch.ones(3), torch.zeros(())).backward(torch.ones(1, 2))
+    assert x.grad.isnan().any()
 
 
 def test_liger_lets_a_float16_gradient_underflow_before_scaling_it():

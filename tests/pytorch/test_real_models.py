@@ -1,0 +1,61 @@
+"""Audits of Hugging Face models, forward and backward."""
+
+from collections import Counter
+
+import pytest
+
+torch = pytest.importorskip("torch")
+pytest.importorskip("transformers")
+
+from transformers.models.t5.modeling_t5 import T5DenseGatedActDense  # noqa: E402
+
+from refnx.torch import run_audit  # noqa: E402
+from tools.pytorch_models import MODELS  # noqa: E402
+
+from .cases import TYPES  # noqa: E402
+from .narrow_kernels import NARROW_KERNELS  # noqa: E402
+from .small_models import line_of  # noqa: E402
+
+pytestmark = pytest.mark.slow
+
+IN_CI = {("llama", "f16"), ("llama", "autocast"), ("distilgpt2", "bf16")}
+RUNS = [
+    pytest.param(name, mode, marks=[pytest.mark.thorough] * ((name, mode) not in IN_CI))
+    for mode in (*TYPES, "autocast")
+    for name in MODELS
+]
+
+
+@pytest.mark.parametrize(("name", "mode"), RUNS)
+def test_no_false_alarm(name, mode):
+    def true_finding(node):
+        if node.verdict == "range":
+            return (mode, node.cause, node.figures["backward"]) == ("f16", "underflow", True)
+        narrow = node.op.removeprefix("aten.") in NARROW_KERNELS
+        return mode != "f32" and node.verdict == "precision" and narrow
+
+    model, inputs = MODELS[name](TYPES.get(mode, torch.float32))
+    with torch.autocast("cpu", enabled=mode == "autocast"):
+        report = run_audit(model, (), kwargs=inputs, backward=True)
+    print(name, mode, report, Counter((node.op, node.cause) for node in report.findings))
+    assert [(n.name, n.op, n.detail) for n in report.findings if not true_finding(n)] == []
+    unjudged = [(n.name, n.op, n.detail) for n in report.nodes if n.verdict == "unjudged"]
+    assert len(unjudged) <= len(report.nodes) / 100, unjudged
+
+
+def test_t5_overflows_in_f16_without_its_clamps(monkeypatch):
+    model, inputs = MODELS["flan-t5-small"](torch.float32)
+    too_large = []
+    for path, module in model.named_modules():
+        if path.endswith(".wo"):
+            module.register_forward_hook(
+                lambda _, x, y, path=path: too_large.extend([path] * bool(y.abs().max() > 65504))
+            )
+    monkeypatch.setattr(torch, "clamp", lambda x, min, max: x)
+    with torch.no_grad():
+        model(**inputs)
+        first = too_large[0]
+        node = run_audit(model.half(), (), kwargs=inputs).first_bad
+    line = line_of(T5DenseGatedActDense.forward, "self.wo(")
+    assert (node.verdict, node.cause) == ("range", "overflow")
+    assert node.name == f"{first} at modeling_t5.py:{line}"
