@@ -119,10 +119,15 @@ class ElementErrors:
         """The flat places of the worst error in each of `count` stretches, by three measures."""
         if not self.count:
             return np.array([self._largest_place])
-        sizes, length, places = np.abs(self.errors).ravel(), -(-self.errors.size // count), []
-        relative = sizes / np.maximum(self.magnitudes.ravel(), np.finfo(sizes.dtype).tiny)
-        for measure in (np.abs(self.scaled).ravel(), sizes, relative):
-            places += [i + measure[i : i + length].argmax() for i in range(0, sizes.size, length)]
+        length, places = -(-self.errors.size // count), []
+        for start in range(0, self.errors.size, length):
+            errors, scaled, magnitudes = (
+                x.ravel()[start : start + length]
+                for x in (self.errors, self.scaled, self.magnitudes)
+            )
+            sizes = np.abs(errors)
+            relative = sizes / np.maximum(magnitudes, np.finfo(sizes.dtype).tiny)
+            places += [start + measure.argmax() for measure in (np.abs(scaled), sizes, relative)]
         return np.unique(places)
 
     def where(self, place: int | None = None) -> tuple[int, Cluster]:

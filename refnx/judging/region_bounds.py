@@ -1,5 +1,6 @@
 """The error bounds that a KernelModel gives a region's result."""
 
+import weakref
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial, reduce
@@ -49,6 +50,7 @@ class RegionBounds:
             self._recorded = self._record()
         except Branching:
             self.whole = self._best_branches()
+        weakref.finalize(self, self._tape.clear)
 
     def _record(self) -> Any:
         region, store = self._region, partial(_stored, self._model, self._region)
@@ -58,6 +60,7 @@ class RegionBounds:
             if self._tape.elements < _MANY:
                 raise
         # Attention asks which rows are all masked. That is no close call, so the reference can say.
+        self._tape.clear()
         region.evaluate(reference := _InfinityTests(threads=region.threads))
         self._tape = _KernelTape(self._tape.engine, region, reference.answers)
         return region.evaluate(self._tape, store)

@@ -52,7 +52,7 @@ class SpecChecker(Checker):
         if outcome.raised and not self.options["strict"]:
             notice = f"when {which}, {outcome.failure}. With strict=True that fails"
             return replace(trial.of(kernel, {}), notice=notice)
-        cause = f"cause: the layout. It fails only when {which}, so check the use of strides"
+        cause = f"cause: the layout. It fails only when {which}"
         return replace(outcome, details=(*outcome.details, cause), region=None, pattern="")
 
     def check(self, actual: Any, call: Call) -> CheckOutcome:

@@ -16,6 +16,7 @@ NARROW_KERNELS = {
     "index_add",
     "native_layer_norm_backward",
     "native_batch_norm",
+    "native_batch_norm_backward",
     "_softmax",
     "_log_softmax",
 }

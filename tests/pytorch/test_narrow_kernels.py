@@ -32,6 +32,14 @@ def pooled_gradient(ones):
     return gradient(lambda x: F.avg_pool2d(x, 64, 1), ones(1, 1, 127, 127))
 
 
+def strided_norm_gradient(ones):
+    """With a mean of 0 and a deviation of 1, which round to themselves."""
+    x = (ones(512, 1) * torch.tensor([[1], [-1]] * 256)).requires_grad_()
+    upstream = (ones(512, 2) * normal(512, 2).bfloat16().to(x))[:, :1]
+    y = F.batch_norm(x, None, None, training=True, eps=1e-30)
+    return torch.autograd.grad(y, x, upstream)[0]
+
+
 HABITS = {
     "convolution": lambda ones: F.conv_transpose1d(ones(1, 1, N), ones(1, 1, N)),
     "convolution_backward": lambda ones: gradient(
@@ -51,6 +59,7 @@ HABITS = {
     "native_batch_norm": lambda ones: F.batch_norm(
         ones(3, 1) * torch.tensor([[200], [200], [201]]), None, None, training=True
     ),
+    "native_batch_norm_backward": strided_norm_gradient,
     "_softmax": lambda ones: (ones(8, 999) * normal(8, 999).bfloat16().to(ones(()))).softmax(0),
     "_log_softmax": lambda ones: (ones(2) * torch.tensor([0, -8])).log_softmax(0),
 }

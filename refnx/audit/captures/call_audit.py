@@ -59,25 +59,30 @@ class CallAudit:
         # What the capture does not hold, and later calls read: memory that was written in parts.
         carried: dict[str, Any] = {}
         ranges: dict[int, Finding] = {}
-        for index, call in enumerate(capture.calls):
-            try:
-                values, expected = self._walk(self.steps[index], carried, watch)
-            except (OutOfMemory, Damaged):
-                raise
-            except RefnxError as error:
-                self.findings[index] = Finding("unjudged", f"The reference refuses it: {error}.")
-                continue
-            judged = [(self._judge(each), each) for each in self._regions(index, values, expected)]
-            for _, region in judged:
-                found = gradients.see(region) if call.backward else None
-                if found := found or empty_rows(region):
-                    ranges.setdefault(index, found)
-            if judged:
-                finding, region = max(judged, key=lambda pair: severity(pair[0]))
-                self.findings[index], self.targets[index] = finding, region.target
+        for index in range(len(capture.calls)):
+            if found := self._judge_call(index, carried, watch, gradients):
+                ranges[index] = found
             if progress:
                 progress(index + 1, len(capture.calls))
         self._note_ranges(ranges, watch.findings, gradients)
+
+    def _judge_call(
+        self, index: int, carried: dict[str, Any], watch: RangeWatch, gradients: GradientRange
+    ) -> Finding | None:
+        """Keeps its finding, and returns any loss of range of its own."""
+        try:
+            values, expected = self._walk(self.steps[index], carried, watch)
+        except (OutOfMemory, Damaged):
+            raise
+        except RefnxError as error:
+            self.findings[index] = Finding("unjudged", f"The reference refuses it: {error}.")
+            return None
+        regions = list(self._regions(index, values, expected))
+        if judged := [(self._judge(region), region.target) for region in regions]:
+            self.findings[index], self.targets[index] = max(judged, key=lambda p: severity(p[0]))
+        backward = self.capture.calls[index].backward
+        lost = [(gradients.see(each) if backward else None) or empty_rows(each) for each in regions]
+        return next(filter(None, lost), None)
 
     def values_of(self, index: int, names: Collection[str]) -> dict[str, Array]:
         """Tensors that a call reads or makes, as the reference has them on that call's inputs."""

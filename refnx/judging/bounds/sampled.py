@@ -48,6 +48,10 @@ class Tape:
         """How many it has numbered."""
         return self._starts[-1]
 
+    def clear(self) -> None:
+        """Its records refer to it, so they would hold their arrays until a full collection."""
+        self._calls.clear()
+
     def from_bits(self, bits: Array, format: Format) -> Tensor:
         return self._input(self.engine.from_bits, bits, format)
 
