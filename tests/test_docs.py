@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from tools import tutorials
 ROOT = Path(__file__).parents[1]
 CONTRIBUTING = ROOT / "CONTRIBUTING.md"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+SLOW = ("gates.md", "pytorch.md", "pytorch-audit.md")
 
 
 def read(page):
@@ -29,7 +31,7 @@ def name_of(page):
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, marks=[pytest.mark.slow] * (page.name == "gates.md"))
+        pytest.param(page, marks=[pytest.mark.slow] * (page.name in SLOW))
         for page in PAGES
         if page not in tutorials.PAGES and examples(read(page))
     ],
@@ -39,7 +41,19 @@ def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {}
     for example in examples(read(page)):
+        if "torch" in example and not find_spec("torch"):
+            continue
         exec(compile(example, page.name, "exec"), namespace)
+
+
+@pytest.mark.slow
+def test_the_readmes_examples_run_with_pytorch(tmp_path, monkeypatch):
+    pytest.importorskip("torch")
+    monkeypatch.chdir(tmp_path)
+    namespace = {}
+    for example in filter(lambda text: "torch" in text, examples(read(ROOT / "README.md"))):
+        exec(example, namespace)
+    namespace["test_rms_norm"]()
 
 
 @pytest.mark.slow

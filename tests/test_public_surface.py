@@ -4,9 +4,11 @@
 """
 
 import inspect
+import re
 from argparse import _SubParsersAction
 from enum import Enum
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 from refnx.cli.arguments import parser
@@ -17,6 +19,8 @@ MODULES = [
     "refnx.fast",
     "refnx.testing",
     "refnx.testing.strategies",
+    # Where PyTorch is missing, its lines are left out of the test.
+    *["refnx.torch"] * bool(find_spec("torch")),
     "refnx.vit",
     "softfloat",
 ]
@@ -62,10 +66,18 @@ def surface():
     yield from flags("$ refnx", parser())
 
 
+def as_required(line):
+    """What the line of an optional argument or flag would be if it were required."""
+    return re.sub(r"=.*\)$", ")", re.sub(r"\(default: .*\)$", "(required)", line))
+
+
 def test_the_surface_is_the_recorded_one():
     recorded = Path(__file__).with_name("public-surface.txt").read_text().splitlines()
-    assert set(recorded) - set(surface()) == set(), "these would break users' programs"
-    assert set(surface()) - set(recorded) == set(), "document these, and record them"
+    recorded = {n for n in recorded if "refnx.torch" in MODULES or not n.startswith("refnx.torch")}
+    today = set(surface())
+    lost = recorded - today - set(map(as_required, today))
+    assert lost == set(), "these would break users' programs"
+    assert today - recorded == set(), "document these, and record them"
 
 
 if __name__ == "__main__":

@@ -25,6 +25,8 @@ _BLOCK = re.compile(r"^```(\w*)\n(.*?)^```\n", re.DOTALL | re.MULTILINE)
 _VARYING = [
     r"(?:passed|failed) in (.+)$",
     r"replay\('(.+)', kernel\)",
+    r"replay='(.+)' to this gate",
+    r"^run +PyTorch (.+): ",
     # The examples that a gate tries depend on the version of Hypothesis.
     r"before shrinking: (.+)$",
     r"% +(\S+ +\d+ +\d+)  test_",

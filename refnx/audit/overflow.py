@@ -15,6 +15,7 @@ from ..graph.ir import Graph, Node
 from ..graph.values import TensorList, to_array
 from ..judging.bounds.bounded import Bounded
 from ..judging.bounds.engine import BoundsEngine
+from ..judging.bounds.precision import precision_of
 from ..judging.finding import Finding
 from ..judging.kernel_model import KernelModel
 from ..operators.traits import Trait
@@ -117,6 +118,10 @@ class RangeWatch:
             return
         held, truth = _numbers(y), whole.data["value"]
         if not differs(held, truth):
+            # The reciprocal of an overflow is a zero, which larger values beside it would hide.
+            zeros = truth[held == 0]
+            if (np.abs(zeros) >= precision_of(y.format).smallest_normal).any():
+                loss.marked[name] = y, self._unlimited.tensor(Bounded(truth), y.format)
             return
         new_nan = (np.isnan(held) & ~np.isnan(truth)).any()
         if (

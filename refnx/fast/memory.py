@@ -1,5 +1,7 @@
 """Where tensors lie while a program runs: as views of buffers, which share one arena."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -34,7 +36,7 @@ class View:
     start: int = 0
 
     @staticmethod
-    def dense(shape: Shape, order: Sequence[int] | None = None) -> "View":
+    def dense(shape: Shape, order: Sequence[int] | None = None) -> View:
         """A new buffer. `order` lists the axes from the slowest in memory to the fastest."""
         strides, size = [0] * len(shape), 1
         for axis in reversed(order or range(len(shape))):
@@ -45,7 +47,7 @@ class View:
         wanted = View.dense(self.shape, order).strides
         return all(self.strides[a] == wanted[a] for a in order if self.shape[a] > 1)
 
-    def at(self, axis: int, index: int) -> "View":
+    def at(self, axis: int, index: int) -> View:
         """Select one index of an axis, and drop the axis. Either may count from the end."""
         shape, strides = list(self.shape), list(self.strides)
         skipped = index % shape.pop(axis) * strides.pop(axis)
@@ -56,7 +58,7 @@ class View:
         strides = [4 * stride for stride in self.strides]
         return np.ndarray(self.shape, np.float32, memory.data, 4 * (offset + self.start), strides)
 
-    def like(self, array: Array, memory: Array) -> "View":
+    def like(self, array: Array, memory: Array) -> View:
         """Describe `array`, a NumPy view of `memory`, as a view of this one's buffer."""
         start = array.__array_interface__["data"][0] - memory.__array_interface__["data"][0]
         strides = tuple(stride // 4 for stride in array.strides)

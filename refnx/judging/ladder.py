@@ -8,6 +8,7 @@ import numpy as np
 
 from softfloat.formats import F32
 
+from ..operators.traits import Trait
 from .blind_spot import blind_spot
 from .causes import CAUSES, SUBTLE_CAUSES, Cause, Hypothesis
 from .domain_edges import explained_at_edges
@@ -72,11 +73,23 @@ def _ladder(evidence: Evidence, wider: Callable[[], Iterable[Region]]) -> Iterat
 
 def _ok(evidence: Evidence, check: Check, detail: str = "") -> Finding:
     blind, match = blind_spot(evidence, check), "bounded" if detail else None
-    if blind.gain is not None and not blind.gain < LOOSEST_GAIN:
+    loose = blind.gain is not None and not blind.gain < LOOSEST_GAIN
+    if loose and (blind.element or np.inf) < LOOSEST_GAIN * _typical_term(evidence.region):
+        cancel = "Its terms cancel, so no gain would show, but an error in one term would."
+        detail = f"{detail} {cancel}".strip()
+    elif loose:
         gain = f"a gain of {blind.gain:.0%}" if blind.gain < 1 else "any gain"
         detail = f"Rounding can move this result so far that {gain} might pass unseen."
         return Finding("unjudged", detail, limit=check.limit, blind_spot=blind)
     return Finding("ok", detail, match=match, limit=check.limit, blind_spot=blind)
+
+
+def _typical_term(region: Region) -> float:
+    """The root mean square of what a lone sum adds, or 0 for any other region."""
+    if len(region.steps) > 1 or not region.count(Trait.REDUCTION) or region.count(Trait.SCALES):
+        return 0
+    terms = region.inputs[region.steps[0].inputs[0]].astype(np.float64)
+    return float(norm(terms) / np.sqrt(terms.size)) if terms.size > region.expected.size else 0
 
 
 def _habits(evidence: Evidence, habits: Iterable[Habit]) -> Iterator[Finding]:

@@ -23,7 +23,7 @@ from ..frontends.aten.writer import Ref
 from ..storage.captures import Call
 from .arguments import result_leaves, state_of, title_of
 from .specs import Spec, Trace, gradient_of, upstream_of
-from .watcher import OPAQUE, Watcher
+from .watcher import Watcher
 
 _PLAIN = (torch.Tensor, bool, int, float, str, torch.dtype, torch.device, type(None))
 
@@ -224,7 +224,8 @@ class Twins(ExitStack):
 
 
 def _opaque(call: Call) -> bool:
-    return call.op == OPAQUE or bool(call.unjudged and not call.twin and "aten." not in call.op)
+    """A kernel that was not dispatched, or a custom operator."""
+    return bool(call.unjudged) and not call.twin and not call.overload.startswith("aten.")
 
 
 def _within(module: str, path: str) -> bool:

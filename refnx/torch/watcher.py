@@ -24,6 +24,7 @@ from ..frontends.aten.recorder import (
     is_composite,
     name_of,
     only_views,
+    takes,
     tensors_in,
     written_by,
 )
@@ -32,7 +33,6 @@ from ..frontends.aten.tensors import is_plain, to_numpy
 from ..frontends.aten.writer import Ref
 from ..storage.captures import Call, TensorWriter
 
-OPAQUE = "opaque kernel"
 _UNSEEN = "A kernel that PyTorch does not dispatch, such as Triton's or a compiled one, wrote it."
 _AT_READER = " Its place is unknown, so it has that of the first operator that reads it."
 _EMPTY = {f"aten.{name}" for name in EMPTY.split()}
@@ -159,7 +159,7 @@ class Watcher(TorchDispatchMode):  # type: ignore[misc]
             ref = self.recorder.writer.input(self.recorder.writer.new_name(), whole)
             self.recorder.write(whole, ref)
             why = _UNSEEN + _AT_READER * (not allocated and not own)
-            call = Call(op=OPAQUE, module=module, line=line, backward=backward, unjudged=why)
+            call = Call(op="opaque kernel", module=module, line=line, backward=backward, unjudged=why)
             self.add(call, [(ref, whole)])
 
     def _before(self, inputs: Sequence[torch.Tensor], arguments: Any, origin: Origin) -> Any:
@@ -191,8 +191,8 @@ class Watcher(TorchDispatchMode):  # type: ignore[misc]
             del recorder.writer.nodes[start:], self.kept[kept:]
             reason = f"It {error}" if isinstance(error, Unsupported) else f"It is refused: {error}"
             call.unjudged, call.args, call.kwargs, values = f"{reason}.", [], {}, []
-            # A lowering may have begun to change its arguments.
-            made |= {id(x): x for x in inputs if twins and "batch_norm" in call.op}
+            # A batch norm changes its statistics, though its schema does not say so.
+            made |= {id(x): x for x in inputs if twins and takes(operator, "running_mean")}
         places = {id(x): place for place, x in enumerate(tree_leaves(result))}
         results = [(ref, x) for x, ref in values if x.numel()]
         call.places = [places.get(id(x), 0) for _, x in results]
@@ -234,7 +234,6 @@ class Watcher(TorchDispatchMode):  # type: ignore[misc]
             values = recorder.lowered(operator, args, kwargs, result)
         finally:
             self._real = {}
-        # A batch norm changes its running statistics, though its schema does not say so.
         for x, twin, old in zip(inputs, stand_ins, before, strict=True):
             if (
                 x.numel()
@@ -246,7 +245,7 @@ class Watcher(TorchDispatchMode):  # type: ignore[misc]
         fresh -= {ref.name for ref in before}
         unique = []
         for x, ref in values:
-            unique.append((x, ref if ref.name in fresh else ref.op("Identity")))
+            unique.append((x, ref if ref.name in fresh else ref.copy()))
             fresh.discard(ref.name)
         return unique
 

@@ -10,6 +10,7 @@ torch = pytest.importorskip("torch")
 
 import torch.nn.functional as F  # noqa: E402
 from torch import nn  # noqa: E402
+from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
 
 from refnx import RefnxError  # noqa: E402
 from refnx.torch import capture, run_audit  # noqa: E402
@@ -77,6 +78,22 @@ def test_an_unsupported_operator_is_unjudged_and_counted():
     assert "Unjudged: 1 aten.linalg_qr." in report.notes
 
 
+def test_a_sum_that_cancels_is_judged_by_its_terms():
+    def total(x):
+        return (x - x.mean(0)).sum(0)
+
+    x = normal(100, 20, 20)
+    assert verdicts(run_audit(total, (x,))) == {"ok"}
+
+    class DropsATerm(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args, kwargs=None):
+            y = operator(*args, **kwargs or {})
+            return y - args[0][-1] if operator is torch.ops.aten.sum.dim_IntList else y
+
+    with DropsATerm():
+        assert run_audit(total, (x,)).first_bad.op == "aten.sum"
+
+
 def test_memory_that_is_viewed_as_another_type():
     def without_low_bits(x):
         y = x.exp()
@@ -101,8 +118,10 @@ def test_modules_are_chosen_by_patterns(patterns, modules):
 
 
 class TestRange:
-    def test_an_rms_norm_that_squares_in_f16(self):
-        model, x = seeded(Block).half(), X.half() * 200
+    @pytest.mark.parametrize("large", [..., (0, 3, 7)])
+    def test_an_rms_norm_that_squares_in_f16(self, large):
+        model, x = seeded(Block).half(), X.half()
+        x[large] += 300
         assert run_audit(model, (x,)).verdict == "ok"
         model.norm.widen = False
         node = run_audit(model, (x,)).first_bad

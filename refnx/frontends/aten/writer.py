@@ -34,6 +34,9 @@ class Ref:
         inputs = (self.writer.scalar(x, self.dtype) if isinstance(x, Scalar) else x for x in others)
         return self.writer.node(op, [self, *inputs], [self.dtype], **attributes)[0]
 
+    def copy(self) -> Ref:
+        return self.op("Identity")
+
     def typed(self, dtype: torch.dtype) -> Ref:
         """For a result whose type is not that of its node's first input."""
         return Ref(self.writer, self.name, dtype)
