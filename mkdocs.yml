@@ -11,12 +11,16 @@ nav:
   - Tutorials:
       - tutorials/port.md
       - tutorials/kernel.md
+      - tutorials/triton.md
       - tutorials/fp16.md
+      - tutorials/pytorch-audit.md
   - Reference:
       - reference/install.md
       - reference/goldens.md
       - reference/gates.md
+      - reference/pytorch.md
       - reference/audit.md
+      - reference/pytorch-audit.md
       - reference/dumps.md
       - reference/forecast.md
       - reference/runners.md

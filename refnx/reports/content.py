@@ -98,6 +98,8 @@ class Content:
     # What the verdict means, and the next step, where the usual words for them do not fit.
     meaning: str = ""
     advice: str = ""
+    # What shows the outputs in wider types.
+    wider: str = "--baseline"
     # Sentences that qualify the verdict.
     notes: Sequence[str] = ()
     sections: Sequence[Section] = ()

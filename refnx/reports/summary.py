@@ -123,7 +123,7 @@ def _effects(report: Content) -> Iterator[str]:
     prefix = "Converted as it is, " if report.command == "forecast" else ""
     budget = "" if report.budget is None else f" The budget is {report.budget:g}."
     if report.verdict == "range" and against == "the reference":
-        yield "They may be ruined. The reference has the same types, so only --baseline can tell."
+        yield f"They may be ruined. The reference has the same types, so only {report.wider} can tell."
         if not (worst.loss or worst.both_non_finite or budget):
             return
     yield f"{prefix}{worst.effect(against)}{budget}"

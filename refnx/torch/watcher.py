@@ -159,7 +159,9 @@ class Watcher(TorchDispatchMode):  # type: ignore[misc]
             ref = self.recorder.writer.input(self.recorder.writer.new_name(), whole)
             self.recorder.write(whole, ref)
             why = _UNSEEN + _AT_READER * (not allocated and not own)
-            call = Call(op="opaque kernel", module=module, line=line, backward=backward, unjudged=why)
+            call = Call(
+                op="opaque kernel", module=module, line=line, backward=backward, unjudged=why
+            )
             self.add(call, [(ref, whole)])
 
     def _before(self, inputs: Sequence[torch.Tensor], arguments: Any, origin: Origin) -> Any:

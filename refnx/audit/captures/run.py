@@ -85,6 +85,7 @@ def _content(audit: CallAudit) -> Content:
         nodes=[_node(call, finding, drifts.get(index)) for index, (call, finding) in pairs],
         outputs=outputs,
         output_nodes=[i for i, call in enumerate(capture.calls) if ends.intersection(call.results)],
+        wider="a run in f32",
         notes=_notes(audit),
         sections=[Section("run", [line], {"run": capture.run})],
         columns=columns(),
