@@ -255,6 +255,8 @@ class Spread:
             envelope.add(reference[name])
         # Whether some index or rank differs between replays, and whether one could not be run.
         self._reordered, self.broken, self._count = False, False, 0
+        # Whether any choice does, a comparison included.
+        self.flipped = False
 
     def standing(self, name: str, actual: Array) -> Standing:
         while True:
@@ -307,7 +309,11 @@ class Spread:
             # A branch that went the other way has changed a shape or an index.
             self.broken = True
             return
-        self._reordered |= not all(map(np.array_equal, choices, self._choices))
+        changed = [
+            a for a, b in zip(choices, self._choices, strict=True) if not np.array_equal(a, b)
+        ]
+        self.flipped |= bool(changed)
+        self._reordered |= any(each.dtype.kind != "b" for each in changed)
         for name, result in results.items():
             if result.shape == self.envelopes[name].truth.shape:
                 self.envelopes[name].add(result)
@@ -315,13 +321,12 @@ class Spread:
                 self.broken = True
 
     def _run(self, engine: PerturbedEngine) -> tuple[dict[str, Array], list[Array]]:
-        """The results, and every index that a step chose."""
+        """The results, and every index or truth value that a step chose."""
         results, choices = dict[str, Array](), list[Array]()
         for step, _, _, outputs in self._plan.execute(engine, self._feeds, compute=engine.compute):
             results |= dict(_among(outputs, self._names))
             if Trait.DISCONTINUOUS in step.traits:
-                arrays = (x for x in outputs.values() if not isinstance(x, Tensor))
-                choices += [to_array(x) for x in arrays if x.dtype.kind != "b"]
+                choices += [to_array(x) for x in outputs.values() if not isinstance(x, Tensor)]
         return results, choices
 
 

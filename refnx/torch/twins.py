@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves
 from softfloat.protocol import Array
 
 from ..errors import RefnxError
-from ..frontends.aten.recorder import tensors_in
+from ..frontends.aten.recorder import RANDOM, tensors_in
 from ..frontends.aten.source_lines import Origin, source_line
 from ..frontends.aten.tensors import is_plain, to_numpy
 from ..frontends.aten.writer import Ref
@@ -224,8 +224,8 @@ class Twins(ExitStack):
 
 
 def _opaque(call: Call) -> bool:
-    """A kernel that was not dispatched, or a custom operator."""
-    return bool(call.unjudged) and not call.twin and not call.overload.startswith("aten.")
+    """Whether a twin may do with other operators what no lowering does."""
+    return bool(call.unjudged) and not call.twin and RANDOM not in call.unjudged
 
 
 def _within(module: str, path: str) -> bool:

@@ -211,7 +211,7 @@ class Watcher(TorchDispatchMode):  # type: ignore[misc]
             ):
                 recorder.write(x, ref := self._stored(x))
                 call.results.append(ref.name)
-        if results or (call.unjudged and any(x.numel() for x in tensors_in(result))):
+        if results or (call.unjudged and any(x.numel() for x in (*tensors_in(result), *changed))):
             self.add(call, results)
         else:
             del recorder.writer.nodes[start:], self.kept[kept:]

@@ -17,6 +17,7 @@ NARROW_KERNELS = {
     "native_layer_norm_backward",
     "native_batch_norm",
     "native_batch_norm_backward",
+    "sigmoid_backward",
     "_softmax",
     "_log_softmax",
 }

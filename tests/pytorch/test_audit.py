@@ -78,6 +78,35 @@ def test_an_unsupported_operator_is_unjudged_and_counted():
     assert "Unjudged: 1 aten.linalg_qr." in report.notes
 
 
+@pytest.mark.parametrize("select", [lambda x: x.topk(20), lambda x: x.sort(descending=True)])
+def test_ties_may_come_in_any_order_but_only_once(select):
+    class Reordered(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args, kwargs=None):
+            result = operator(*args, **kwargs or {})
+            if isinstance(result, tuple) and not result[1].is_meta:
+                result[1][:, :2] = result[1][:, order]
+            return result
+
+    x = normal(4, 40).round().clamp(max=1)
+    for order, verdict in (([1, 0], "ok"), ([0, 0], "fault"), ([0, 19], "fault")):  # noqa: B007
+        with Reordered():
+            assert run_audit(select, (x,)).verdict == verdict
+
+
+def test_an_optimisers_step_is_judged():
+    layer = seeded(lambda: nn.Linear(32, 32))
+    optimiser = torch.optim.AdamW(layer.parameters(), foreach=True)
+
+    def step(x):
+        layer(x).square().sum().backward()
+        nn.utils.clip_grad_norm_(layer.parameters(), 1, foreach=True)
+        optimiser.step()
+
+    report = run_audit(step, (X,))
+    assert verdicts(report) == {"ok"}
+    assert {"aten._foreach_addcdiv_", "aten._foreach_norm"} < {node.op for node in report.nodes}
+
+
 def test_a_sum_that_cancels_is_judged_by_its_terms():
     def total(x):
         return (x - x.mean(0)).sum(0)

@@ -96,6 +96,27 @@ def test_a_custom_operator(gain, verdict):
     assert (report.verdict, places(report, "unjudged")) == (verdict, set())
 
 
+def test_an_operator_with_no_lowering_is_judged_by_its_twin():
+    model, args = seeded(lambda: nn.LSTM(8, 16)), (normal(3, 2, 8),)
+    report = run_audit(model, args, spec=copy.deepcopy(model), backward=True)
+    assert {node.verdict for node in report.nodes} == {"ok"}
+
+
+@pytest.mark.parametrize(("gain", "findings"), [(1, 0), (4, 1)])
+def test_a_kernel_may_break_a_tie_the_other_way(gain, findings):
+    class Router(nn.Module):
+        def forward(self, x):
+            return x.exp().gather(-1, x.round().argsort(-1)[:, :1])
+
+    def last_of_equals(x):
+        return (gain * x.exp()).flip(-1).gather(-1, x.round().flip(-1).argmin(-1, keepdim=True))
+
+    x = torch.arange(4) * 2 + normal(400, 4).tanh() / 3
+    x[:5, 1] -= 2
+    report = run_audit(Calling(last_of_equals), (x,), spec=Router())
+    assert len(report.findings) == findings
+
+
 def test_a_triton_kernel():
     pytest.importorskip("triton")
     from .triton_kernels import rows

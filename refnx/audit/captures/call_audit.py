@@ -17,11 +17,14 @@ from ...errors import OutOfMemory, RefnxError, about
 from ...execution.executor import Inputs, Step, execute
 from ...execution.plan import Plan
 from ...frontends.onnx_reader import parse, read_message
-from ...graph.ir import Node, Port
+from ...graph.ir import Graph, Node, Port
 from ...graph.values import FORMAT_OF, to_array, to_value
+from ...judging.blind_spot import BlindSpot
 from ...judging.finding import Finding
-from ...judging.ladder import judge
+from ...judging.kernel_model import KernelModel
+from ...judging.ladder import LOOSEST_GAIN, judge
 from ...judging.region import Region
+from ...judging.spread import Spread
 from ...operators.traits import Trait
 from ...storage.captures import GRAPH, Call, Capture, Damaged
 from ..graph_audit import severity
@@ -77,11 +80,12 @@ class CallAudit:
         except RefnxError as error:
             self.findings[index] = Finding("unjudged", f"The reference refuses it: {error}.")
             return None
-        regions = list(self._regions(index, values, expected))
-        if judged := [(self._judge(region), region.target) for region in regions]:
+        call, regions = self.capture.calls[index], list(self._regions(index, values, expected))
+        if judged := [(self._judge(region, call.twin), region.target) for region in regions]:
             self.findings[index], self.targets[index] = max(judged, key=lambda p: severity(p[0]))
-        backward = self.capture.calls[index].backward
-        lost = [(gradients.see(each) if backward else None) or empty_rows(each) for each in regions]
+        lost = [
+            (gradients.see(each) if call.backward else None) or empty_rows(each) for each in regions
+        ]
         return next(filter(None, lost), None)
 
     def values_of(self, index: int, names: Collection[str]) -> dict[str, Array]:
@@ -157,11 +161,28 @@ class CallAudit:
                 steps, inputs, spoilt, target, expected[target], actual, coarsest, self._threads
             )
 
-    def _judge(self, region: Region) -> Finding:
+    def _judge(self, region: Region, twin: bool) -> Finding:
         held, right = (f"{x.dtype} {list(x.shape)}" for x in (region.actual, region.expected))
         if held != right:
             return Finding("fault", f"Its result is {held}, where {right} is right.", ("shape",))
-        return judge(region)
+        finding = judge(region)
+        if finding.verdict in ("ok", "range") or not twin or not region.count(Trait.DISCONTINUOUS):
+            return finding
+        return self._among_replays(region, finding)
+
+    def _among_replays(self, region: Region, finding: Finding) -> Finding:
+        """Within a module, a tie or a threshold may go the other way, and move all that follows."""
+        graph = Graph((), (Port(region.target),), tuple(step.node for step in region.steps), {})
+        model, unit = KernelModel(absolute_functions=True), 2.0**-region.coarsest.precision
+        reference = {region.target: region.expected}
+        spread = Spread(Plan(graph, self.opsets), region.inputs, model, reference, unit)
+        standing = spread.standing(region.target, region.actual)
+        if standing.failed or not spread.flipped:
+            return finding
+        detail = "It errs no more than correct replays in which ties and thresholds go either way."
+        verdict = "ok" if standing.gain < LOOSEST_GAIN else "unjudged"
+        blind = BlindSpot(standing.gain)
+        return Finding(verdict, detail, error=finding.error, blind_spot=blind, weak=True)
 
     def _note_ranges(
         self, own: Mapping[int, Finding], watched: dict[Node, Finding], gradients: GradientRange

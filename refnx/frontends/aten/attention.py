@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .lowerings import Call, lowers
-from .recorder import Unsupported
+from .recorder import RANDOM, Unsupported
 from .tensors import working_type
 
 _CPU = "_scaled_dot_product_flash_attention_for_cpu"
@@ -54,7 +54,7 @@ def attention(
 ) -> tuple[Any, Tensor]:
     """The result, and each row's logarithm of its sum of exponentials."""
     if dropout_p:
-        raise Unsupported("draws random numbers")
+        raise Unsupported(RANDOM)
     mask = None if attn_mask is None else attn_mask.expand(*attn_mask.shape[:-1], k.shape[2])
     y = call(q).op(
         "Attention", call(k), call(v), call.optional(mask), is_causal=int(is_causal), scale=scale
@@ -85,7 +85,7 @@ def attention_backward(
     scale: float | None = None,
 ) -> list[Tensor]:
     if dropout_p:
-        raise Unsupported("draws random numbers")
+        raise Unsupported(RANDOM)
     shared, dtype, scale = k.shape[1], k.dtype, _scale(q, scale)
 
     def stored(x: Tensor) -> Tensor:

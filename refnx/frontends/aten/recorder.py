@@ -21,7 +21,7 @@ from .writer import Ref, Writer
 
 Operator = Any
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
-_RANDOM = torch.Tag.nondeterministic_seeded
+RANDOM = "draws random numbers"
 
 
 class Unsupported(RefnxError):
@@ -114,8 +114,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         return self.read(value).to(x.dtype).reshape(x.shape)
 
     def _decomposition(self, operator: Operator) -> Lowering:
-        if _RANDOM in operator.tags and not is_composite(operator):
-            raise self._refusal(operator, "draws random numbers")
+        if torch.Tag.nondeterministic_seeded in operator.tags and not is_composite(operator):
+            raise self._refusal(operator, RANDOM)
         function = (
             functional_form(operator)
             or decomposition_table.get(operator)

@@ -117,7 +117,21 @@ def sort(
         return call.tensor(ranks.typed(torch.int64), x.shape)
 
     # The order of equal values makes no difference to the values.
-    return x.gather(dim, order(True)), order(bool(stable))
+    values, indices = x.gather(dim, order(True)), order(bool(stable))
+    if stable or not call.tensors.live or x.numel() < 2:
+        return values, indices
+    return values, _with_the_runs_ties(x, dim, values, indices, call.result[1])
+
+
+def _with_the_runs_ties(
+    x: Tensor, dim: int, values: Tensor, indices: Tensor, theirs: Tensor
+) -> Tensor:
+    """Each of the run's own indices that names the right value, and is not repeated."""
+    values, indices = (each.narrow(dim, 0, theirs.shape[dim]) for each in (values, indices))
+    theirs = theirs.clamp(0, x.shape[dim] - 1)
+    named, counts = x.gather(dim, theirs), torch.zeros_like(x, dtype=torch.int64)
+    once = counts.scatter_add(dim, theirs, torch.ones_like(theirs)).gather(dim, theirs) == 1
+    return theirs.where(once & ((named == values) | (named.isnan() & values.isnan())), indices)
 
 
 @lowers("topk")
