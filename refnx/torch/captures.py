@@ -86,7 +86,9 @@ def capture(
         if not watcher.calls:
             raise RefnxError(f"{title_of(model)} ran no operator in the modules that are watched")
         numbers = _without(watcher, twins.covered if twins else set())
-        graph = watcher.recorder.writer.graph(watcher.kept)
+        # An ONNX graph needs an output, even if no call has nodes.
+        writer = watcher.recorder.writer
+        graph = writer.graph(watcher.kept or [writer.scalar(0, torch.int64).name])
         nodes = tuple(replace(node, name=numbers[node.name]) for node in graph.nodes)
         message = to_message(Model(replace(graph, nodes=nodes), OPSETS, None, str))
         staging.write(Path(GRAPH), message.SerializeToString())

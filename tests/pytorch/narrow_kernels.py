@@ -18,6 +18,9 @@ NARROW_KERNELS = {
     "native_batch_norm",
     "native_batch_norm_backward",
     "sigmoid_backward",
+    "mse_loss",
+    "mse_loss_backward",
+    "smooth_l1_loss",
     "_softmax",
     "_log_softmax",
 }

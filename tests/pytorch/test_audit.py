@@ -107,6 +107,17 @@ def test_an_optimisers_step_is_judged():
     assert {"aten._foreach_addcdiv_", "aten._foreach_norm"} < {node.op for node in report.nodes}
 
 
+def test_a_gradient_that_cancels_is_no_fault():
+    for seed in range(4):
+        x = (normal(1, 2 + seed)[:, :2] * 8).requires_grad_()
+        assert not run_audit(lambda x: F.layer_norm(x, (2,)), (x,), backward=True).findings
+
+
+@pytest.mark.parametrize("model", [torch.fft.fft, lambda x: x.to_sparse().to_dense()])
+def test_a_run_on_unsupported_tensors_is_unjudged(model):
+    assert verdicts(run_audit(model, (X,))) == {"unjudged"}
+
+
 def test_a_sum_that_cancels_is_judged_by_its_terms():
     def total(x):
         return (x - x.mean(0)).sum(0)

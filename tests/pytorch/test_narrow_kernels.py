@@ -40,6 +40,19 @@ def strided_norm_gradient(ones):
     return torch.autograd.grad(y, x, upstream)[0]
 
 
+def pair(ones):
+    return (
+        ones(2, 999)
+        * (normal(2, 999) * 64)
+        .round()
+        .div(64)
+        .mul(torch.tensor([[1], [1 / 32]]))
+        .bfloat16()
+        .to(ones(()))
+    ).unbind()
+
+
+IN_F16_ALONE = {"sigmoid_backward", "smooth_l1_loss"}
 HABITS = {
     "convolution": lambda ones: F.conv_transpose1d(ones(1, 1, N), ones(1, 1, N)),
     "convolution_backward": lambda ones: gradient(
@@ -63,6 +76,11 @@ HABITS = {
     "sigmoid_backward": lambda ones: torch.ops.aten.sigmoid_backward(
         ones(255) * normal(255).bfloat16().to(ones(())), ones(255) * torch.arange(1, 256) / 256
     ),
+    "mse_loss": lambda ones: F.mse_loss(*pair(ones), reduction="none"),
+    "mse_loss_backward": lambda ones: torch.ops.aten.mse_loss_backward(
+        0.75 * ones(()), *pair(ones), 2
+    ),
+    "smooth_l1_loss": lambda ones: F.smooth_l1_loss(*pair(ones), reduction="none"),
     "_softmax": lambda ones: (ones(8, 999) * normal(8, 999).bfloat16().to(ones(()))).softmax(0),
     "_log_softmax": lambda ones: (ones(2) * torch.tensor([0, -8])).log_softmax(0),
 }
@@ -84,7 +102,7 @@ def ulps(habit, dtype):
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("name", sorted(NARROW_KERNELS))
 def test_it_rounds_more_than_once(name, dtype):
-    assert ulps(HABITS[name], dtype) > 0.75 or (name, dtype) == ("sigmoid_backward", torch.bfloat16)
+    assert ulps(HABITS[name], dtype) > 0.75 or (name in IN_F16_ALONE and dtype != torch.float16)
     with RoundingOnce():
         assert ulps(HABITS[name], dtype) < 0.501
 

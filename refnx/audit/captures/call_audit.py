@@ -23,6 +23,7 @@ from ...judging.blind_spot import BlindSpot
 from ...judging.finding import Finding
 from ...judging.kernel_model import KernelModel
 from ...judging.ladder import LOOSEST_GAIN, judge
+from ...judging.metrics import norm
 from ...judging.region import Region
 from ...judging.spread import Spread
 from ...operators.traits import Trait
@@ -30,6 +31,9 @@ from ...storage.captures import GRAPH, Call, Capture, Damaged
 from ..graph_audit import severity
 from ..overflow import RangeWatch
 from .ranges import GradientRange, empty_rows
+
+# A region is ill-conditioned if its spread is so many times the limit that one replay gave.
+_WIDER = 4
 
 
 class CallAudit:
@@ -166,20 +170,24 @@ class CallAudit:
         if held != right:
             return Finding("fault", f"Its result is {held}, where {right} is right.", ("shape",))
         finding = judge(region)
-        if finding.verdict in ("ok", "range") or not twin or not region.count(Trait.DISCONTINUOUS):
+        jumps = twin and region.count(Trait.DISCONTINUOUS)
+        if finding.verdict in ("ok", "range") or not (jumps or finding.weak):
             return finding
         return self._among_replays(region, finding)
 
     def _among_replays(self, region: Region, finding: Finding) -> Finding:
-        """Within a module, a tie or a threshold may go the other way, and move all that follows."""
+        """One correct replay says too little if a tie or a threshold may go the other way, or if
+        its terms cancel and it happens to lose nothing."""
         graph = Graph((), (Port(region.target),), tuple(step.node for step in region.steps), {})
         model, unit = KernelModel(absolute_functions=True), 2.0**-region.coarsest.precision
         reference = {region.target: region.expected}
         spread = Spread(Plan(graph, self.opsets), region.inputs, model, reference, unit)
         standing = spread.standing(region.target, region.actual)
-        if standing.failed or not spread.flipped:
+        envelope = spread.envelopes[region.target]
+        wide = not max(envelope.norms) <= _WIDER * (finding.limit or 0) * norm(envelope.values)
+        if standing.failed or not (spread.flipped or wide):
             return finding
-        detail = "It errs no more than correct replays in which ties and thresholds go either way."
+        detail = "It is ill-conditioned, and errs no more than replays that err at each rounding."
         verdict = "ok" if standing.gain < LOOSEST_GAIN else "unjudged"
         blind = BlindSpot(standing.gain)
         return Finding(verdict, detail, error=finding.error, blind_spot=blind, weak=True)

@@ -273,3 +273,10 @@ def copy_of(call: Call, x: Tensor, *_: Any, **__: Any) -> Ref:
 @lowers("copy")
 def copy_into(call: Call, x: Tensor, source: Tensor, non_blocking: bool = False) -> Ref:
     return copy_of(call, source.expand(x.shape))
+
+
+@lowers("round.decimals")
+def round_to_decimals(call: Call, x: Tensor, *, decimals: int) -> Ref:
+    """As the kernels do. PyTorch's decomposition multiplies by a rounded reciprocal."""
+    y, power = call.operands(x.dtype, x, 10.0 ** abs(decimals), steps=3)
+    return (y * power).op("Round") / power if decimals >= 0 else (y / power).op("Round") * power

@@ -228,8 +228,10 @@ def only_views(operator: Operator, args: Any, result: Any) -> bool:
     """Whether the call changed no memory and made none."""
     if operator._schema.is_mutable:
         return torch.Tag.inplace_view in operator.tags
-    given = {id(x.untyped_storage()) for x in tensors_in(args)}
-    return all(id(x.untyped_storage()) in given for x in tensors_in(result))
+    # Sparse tensors have no storage.
+    given = {id(x.untyped_storage()) for x in tensors_in(args) if torch._C._has_storage(x)}
+    made = tensors_in(result)
+    return all(torch._C._has_storage(x) and id(x.untyped_storage()) in given for x in made)
 
 
 def written_by(operator: Operator, args: Any, kwargs: Any) -> Iterator[torch.Tensor]:
