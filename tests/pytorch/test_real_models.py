@@ -51,7 +51,9 @@ def test_t5_overflows_in_f16_without_its_clamps(monkeypatch):
             module.register_forward_hook(
                 lambda _, x, y, path=path: too_large.extend([path] * bool(y.abs().max() > 65504))
             )
-    monkeypatch.setattr(torch, "clamp", lambda x, min, max: x)
+    clamp = torch.clamp
+    # PyTorch's own shape inference clamps too.
+    monkeypatch.setattr(torch, "clamp", lambda x, *a, **k: clamp(x, *a, **k) if x.is_meta else x)
     with torch.no_grad():
         model(**inputs)
         first = too_large[0]
