@@ -46,6 +46,7 @@ class Shortcuts:
         def failing(names: list[str]) -> set[str]:
             """The results that would fail if the kernel had seen other values for those tensors."""
             other = {n: self._examples.redrawn(call, n, seed + i) for i, n in enumerate(names)}
+            other = {name: _no_larger(x, call.kwargs[name]) for name, x in other.items()}
             with suppress(RefnxError):
                 arrays = trace.run(call.kwargs | other, spec.engine)
                 return {
@@ -85,6 +86,11 @@ class Shortcuts:
             *(f"a constant would pass as {name}" for name in constants),
             *(f"a kernel that ignores {name} would pass" for name in ignored),
         ]
+
+
+def _no_larger(other: Array, given: Array) -> Array:
+    """Larger values would fail by their rounding alone, even where the spec cancels them."""
+    return np.where(np.abs(other) > np.abs(given), given / 2, other).astype(given.dtype)
 
 
 def _fails(judge: Judge, tensor: str, other: Array, passed: CheckOutcome) -> bool:

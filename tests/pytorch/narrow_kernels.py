@@ -24,6 +24,8 @@ NARROW_KERNELS = {
     "_softmax",
     "_log_softmax",
 }
+# Past a few hundred tokens, it adds each block's share of a gradient in the narrow type.
+LONG_ATTENTION = "_scaled_dot_product_flash_attention_for_cpu_backward"
 _NARROW = (torch.float16, torch.bfloat16)
 
 

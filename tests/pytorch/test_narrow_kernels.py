@@ -107,6 +107,20 @@ def test_it_rounds_more_than_once(name, dtype):
         assert ulps(HABITS[name], dtype) < 0.501
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_long_attention_adds_its_gradients_in_the_narrow_type(dtype):
+    """With one key, its value's gradient is the sum of the upstream ones: a 1 and many tiny ones."""
+
+    def habit(ones):
+        upstream = ones(1, 1, 2**14, 1) * 2**-20
+        upstream[:, :, 0] = 1
+        value = ones(1, 1, 1, 1).requires_grad_()
+        y = F.scaled_dot_product_attention(ones(1, 1, 2**14, 1), ones(1, 1, 1, 1), value)
+        return torch.autograd.grad(y, value, upstream)[0]
+
+    assert ulps(habit, dtype) > 1.5
+
+
 def test_a_gate_says_that_pytorch_fails_too_and_what_to_declare():
     def pool(x):
         return F.avg_pool2d(x, 3, 1)

@@ -7,13 +7,13 @@ import pytest
 torch = pytest.importorskip("torch")
 pytest.importorskip("transformers")
 
-from transformers.models.t5.modeling_t5 import T5DenseGatedActDense  # noqa: E402
+from transformers.models.t5.modeling_t5 import T5LayerFF  # noqa: E402
 
 from refnx.torch import run_audit  # noqa: E402
 from tools.pytorch_models import MODELS  # noqa: E402
 
 from .cases import TYPES  # noqa: E402
-from .narrow_kernels import NARROW_KERNELS  # noqa: E402
+from .narrow_kernels import LONG_ATTENTION, NARROW_KERNELS  # noqa: E402
 from .small_models import line_of  # noqa: E402
 
 pytestmark = pytest.mark.slow
@@ -32,6 +32,7 @@ def test_no_false_alarm(name, mode):
         if node.verdict == "range":
             return (mode, node.cause, node.figures["backward"]) == ("f16", "underflow", True)
         narrow = node.op.removeprefix("aten.") in NARROW_KERNELS
+        narrow |= name == "whisper-tiny" and node.op == f"aten.{LONG_ATTENTION}"
         return mode != "f32" and node.verdict == "precision" and narrow
 
     model, inputs = MODELS[name](TYPES.get(mode, torch.float32))
@@ -44,12 +45,13 @@ def test_no_false_alarm(name, mode):
 
 
 def test_t5_overflows_in_f16_without_its_clamps(monkeypatch):
+    """The run in f32 shows where a value first passes f16's largest: at a residual addition."""
     model, inputs = MODELS["flan-t5-small"](torch.float32)
     too_large = []
     for path, module in model.named_modules():
-        if path.endswith(".wo"):
+        if path.endswith((".wo", ".layer.0", ".layer.1")):
             module.register_forward_hook(
-                lambda _, x, y, path=path: too_large.extend([path] * bool(y.abs().max() > 65504))
+                lambda _, x, y, path=path: too_large.extend([path] * bool(y[0].abs().max() > 65504))
             )
     clamp = torch.clamp
     # PyTorch's own shape inference clamps too.
@@ -58,6 +60,6 @@ def test_t5_overflows_in_f16_without_its_clamps(monkeypatch):
         model(**inputs)
         first = too_large[0]
         node = run_audit(model.half(), (), kwargs=inputs).first_bad
-    line = line_of(T5DenseGatedActDense.forward, "self.wo(")
+    line = line_of(T5LayerFF.forward, "hidden_states + self.dropout(")
     assert (node.verdict, node.cause) == ("range", "overflow")
     assert node.name == f"{first} at modeling_t5.py:{line}"
