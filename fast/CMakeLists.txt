@@ -72,6 +72,7 @@ set(per_isa_sources
   reference/product_stepwise.c
   reference/product_tensor_core.c
   reference/rows.c
+  reference/unpack.c
   reference/winograd_exact.c
   tuned/channels.c
   tuned/conv.c

@@ -49,6 +49,17 @@ typedef struct {
     int bias_first;
 } refnx_tensor_core;
 
+/* A matrix [K, N] of codes of 2, 4 or 8 bits. Each column is contiguous, with the lowest bits of a
+ * byte first. An element is (code - zero) * scale. Scales and zeros are f32 [N, blocks], and
+ * `blocks` has the block of each of the K terms. */
+typedef struct {
+    const uint8_t *codes;
+    ptrdiff_t column_bytes;
+    int bits;
+    const int32_t *blocks;
+    refnx_view scales, zeros;
+} refnx_block_weights;
+
 typedef enum {
     /* f32 or binary64 to one another or to and from integers, and f32 to and from f16 or bf16. */
     REFNX_MAP_CONVERT,
@@ -116,6 +127,12 @@ typedef struct {
     int (*matmul)(refnx_arithmetic arithmetic, const refnx_tensor_core *core, refnx_format format,
                   const refnx_view *a, const refnx_view *b, const refnx_view *bias, int depth_axes,
                   float *out, int threads);
+
+    /* The same for one matrix a, and weights that are rounded to `format` as they are unpacked. */
+    int (*block_matmul)(refnx_arithmetic arithmetic, const refnx_tensor_core *core,
+                        refnx_format format, const refnx_view *a,
+                        const refnx_block_weights *weights, const refnx_view *bias, float *out,
+                        int threads);
 
     /* a [items, rows, depth] times b [items, depth, columns] less zeros [items, columns], modulo
      * 2^32. All are contiguous, with the rows of a padded by a zero if the depth is odd. Values of

@@ -108,6 +108,7 @@ static inline void emulated_mask_store(float *p, unsigned k, const float *x) {
 #define _mm512_and_si512(a, b) ((a) & (b))
 #define _mm512_add_epi32(a, b) ((i64x8)((u32x16)(a) + (u32x16)(b)))
 #define _mm512_madd_epi16(a, b) ((i64x8)emulated_madd_epi16((i16x32)(a), (i16x32)(b)))
+#define _mm512_cvtepi32_ps(x) __builtin_convertvector((__v16si)(x), f32x16)
 #define _mm512_slli_epi32(x, n) ((i64x8)((u32x16)(x) << (n)))
 #define _mm512_srli_epi32(x, n) ((i64x8)((u32x16)(x) >> (n)))
 #define _mm512_slli_epi64(x, n) ((i64x8)((u64x8)(x) << (n)))

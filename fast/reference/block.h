@@ -59,6 +59,7 @@ INLINE ptrdiff_t spare_bytes(ptrdiff_t rows, ptrdiff_t depth, ptrdiff_t columns)
 }
 
 #define exact_winograd PER_ISA(exact_winograd)
+#define unpack_columns PER_ISA(unpack_columns)
 #define exact_block PER_ISA(exact_block)
 #define stepwise_block PER_ISA(stepwise_block)
 #define tensor_core_block PER_ISA(tensor_core_block)
@@ -67,6 +68,10 @@ INLINE ptrdiff_t spare_bytes(ptrdiff_t rows, ptrdiff_t depth, ptrdiff_t columns)
  * returns false, the product is still to do. */
 bool exact_winograd(refnx_format format, const refnx_view *a, const refnx_view *b,
                     const refnx_view *bias, int depth_axes, float *out, int threads);
+
+/* `count` columns from `first` on, into rows of `stride` floats that have room for whole vectors. */
+void unpack_columns(const refnx_block_weights *weights, ptrdiff_t first, int count, ptrdiff_t depth,
+                    refnx_format format, float *out, ptrdiff_t stride);
 
 void exact_block(const block *part);
 void stepwise_block(const block *part);

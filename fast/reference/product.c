@@ -1,12 +1,16 @@
 /* Cuts a batch of matrix products into blocks that threads compute independently. */
 #include "block.h"
 
+/* Quantised weights are unpacked this many columns at a time, which the L2 cache can hold. */
+enum { UNPACKED_COLUMNS = 96 };
+
 typedef struct {
     product whole;
+    const refnx_block_weights *weights; /* NULL if b holds floats */
     refnx_arithmetic arithmetic;
     refnx_view a_batch, b_batch, bias_batch;
     ptrdiff_t rows, row_blocks, column_blocks, element_bytes, lanes;
-    ptrdiff_t panels_bytes, sums_bytes, worker_bytes;
+    ptrdiff_t unpacked_bytes, panels_bytes, sums_bytes, worker_bytes;
     char *memory;
     float *out;
 } product_job;
@@ -56,7 +60,14 @@ static void product_task(void *context, ptrdiff_t task, int worker) {
     part.bias = (const char *)job->bias_batch.data + view_offset(&job->bias_batch, item);
     part.bias += top * whole->bias_row_stride + left * whole->bias_column_stride;
     part.out = job->out + (item * job->rows + top) * whole->out_columns + left;
-    part.panels = job->memory + worker * job->worker_bytes;
+    char *memory = job->memory + worker * job->worker_bytes;
+    if (job->weights) {
+        unpack_columns(job->weights, left, part.columns, whole->depth, whole->format,
+                       (float *)memory, UNPACKED_COLUMNS);
+        part.b = memory;
+        part.first_column = 0;
+    }
+    part.panels = memory + job->unpacked_bytes;
     part.sums = part.panels + job->panels_bytes;
     part.spare = (float *)(part.sums + job->sums_bytes);
     find_runs(job, &part);
@@ -70,7 +81,8 @@ static void product_task(void *context, ptrdiff_t task, int worker) {
 static void choose_blocks(product_job *job, ptrdiff_t items, int threads) {
     const ptrdiff_t rows = job->rows, columns = job->whole.out_columns;
     job->row_blocks = divide_up(rows, MAX_BLOCK_ROWS / TILE_ROWS * TILE_ROWS);
-    job->column_blocks = divide_up(columns, BLOCK_ROW_BYTES / job->element_bytes);
+    const ptrdiff_t widest = job->weights ? UNPACKED_COLUMNS : BLOCK_ROW_BYTES / job->element_bytes;
+    job->column_blocks = divide_up(columns, widest);
     for (;;) {
         const ptrdiff_t tasks = items * job->row_blocks * job->column_blocks;
         const ptrdiff_t height = rows / job->row_blocks, width = columns / job->column_blocks;
@@ -90,9 +102,9 @@ static void list_offsets(const refnx_view *view, ptrdiff_t count, ptrdiff_t *off
     }
 }
 
-int reference_matmul(refnx_arithmetic arithmetic, const refnx_tensor_core *core,
-                     refnx_format format, const refnx_view *a, const refnx_view *b,
-                     const refnx_view *bias, int depth_axes, float *out, int threads) {
+static int multiply(refnx_arithmetic arithmetic, const refnx_tensor_core *core, refnx_format format,
+                    const refnx_view *a, const refnx_view *b, const refnx_block_weights *weights,
+                    const refnx_view *bias, int depth_axes, float *out, int threads) {
     enum { MIN_SHARED_WORK = 1 << 17 };
     const int batch = a->rank - 2;
     const ptrdiff_t depth = a->shape[batch + 1], outputs = view_size(bias);
@@ -113,6 +125,7 @@ int reference_matmul(refnx_arithmetic arithmetic, const refnx_tensor_core *core,
                 .bias_column_stride = bias->strides[batch + 1],
                 .b_columns = view_axes(b, batch + depth_axes, b->rank),
             },
+        .weights = weights,
         .arithmetic = arithmetic,
         .a_batch = view_axes(a, 0, batch),
         .b_batch = view_axes(b, 0, batch),
@@ -132,7 +145,8 @@ int reference_matmul(refnx_arithmetic arithmetic, const refnx_tensor_core *core,
     const ptrdiff_t block_columns = smaller(job.whole.out_columns, MAX_BLOCK_COLUMNS);
     job.panels_bytes = round_up(panels * panel_bytes(&job.whole), LINE_BYTES);
     job.sums_bytes = (block_rows + TILE_ROWS) * BLOCK_ROW_BYTES;
-    job.worker_bytes = job.panels_bytes + job.sums_bytes +
+    job.unpacked_bytes = weights ? depth * UNPACKED_COLUMNS * sizeof(float) : 0;
+    job.worker_bytes = job.unpacked_bytes + job.panels_bytes + job.sums_bytes +
                        round_up(spare_bytes(block_rows, depth, block_columns), LINE_BYTES);
     job.memory = allocate_lines(threads * job.worker_bytes + depth * sizeof(ptrdiff_t));
     if (!job.memory) return -1;
@@ -145,4 +159,19 @@ int reference_matmul(refnx_arithmetic arithmetic, const refnx_tensor_core *core,
     parallel_for(threads, items * job.row_blocks * job.column_blocks, product_task, &job);
     free_lines(job.memory);
     return 0;
+}
+
+int reference_matmul(refnx_arithmetic arithmetic, const refnx_tensor_core *core,
+                     refnx_format format, const refnx_view *a, const refnx_view *b,
+                     const refnx_view *bias, int depth_axes, float *out, int threads) {
+    return multiply(arithmetic, core, format, a, b, NULL, bias, depth_axes, out, threads);
+}
+
+int reference_block_matmul(refnx_arithmetic arithmetic, const refnx_tensor_core *core,
+                           refnx_format format, const refnx_view *a,
+                           const refnx_block_weights *weights, const refnx_view *bias, float *out,
+                           int threads) {
+    const refnx_view b = {weights->codes, 2, {a->shape[1], UNPACKED_COLUMNS},
+                          {UNPACKED_COLUMNS * sizeof(float), sizeof(float)}};
+    return multiply(arithmetic, core, format, a, &b, weights, bias, 1, out, threads);
 }

@@ -1,4 +1,4 @@
-/* The bit-identical kernels, as their sources see one another. refnx.h describes the first four.
+/* The bit-identical kernels, as their sources see one another. refnx.h describes the first five.
  */
 #ifndef REFNX_REFERENCE_H
 #define REFNX_REFERENCE_H
@@ -8,6 +8,7 @@
 #define reference_map PER_ISA(reference_map)
 #define reference_reduce PER_ISA(reference_reduce)
 #define reference_matmul PER_ISA(reference_matmul)
+#define reference_block_matmul PER_ISA(reference_block_matmul)
 #define reference_integer_matmul PER_ISA(reference_integer_matmul)
 #define elementary PER_ISA(elementary)
 #define exact_dot PER_ISA(exact_dot)
@@ -19,6 +20,10 @@ void reference_reduce(refnx_reduction reduction, refnx_arithmetic arithmetic, co
 int reference_matmul(refnx_arithmetic arithmetic, const refnx_tensor_core *core,
                      refnx_format format, const refnx_view *a, const refnx_view *b,
                      const refnx_view *bias, int depth_axes, float *out, int threads);
+int reference_block_matmul(refnx_arithmetic arithmetic, const refnx_tensor_core *core,
+                           refnx_format format, const refnx_view *a,
+                           const refnx_block_weights *weights, const refnx_view *bias, float *out,
+                           int threads);
 void reference_integer_matmul(const int16_t *a, const uint8_t *b, refnx_format format,
                               const int16_t *zeros, ptrdiff_t items, ptrdiff_t rows,
                               ptrdiff_t depth, ptrdiff_t columns, int32_t *out, int threads);

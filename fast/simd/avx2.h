@@ -37,6 +37,10 @@ INLINE vf vf_if_nan(vf x, vf yes, vf no) {
 INLINE vf vf_shift_up_23(vf x) {
     return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_castps_si256(x), 23));
 }
+INLINE vf vf_bit_field(vf x, int first, int count) {
+    const __m256i shifted = _mm256_srli_epi32(_mm256_castps_si256(x), first);
+    return _mm256_cvtepi32_ps(_mm256_and_si256(shifted, _mm256_set1_epi32((1 << count) - 1)));
+}
 INLINE float vf_total(vf x) {
     const __m128 four = _mm_add_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));
     const __m128 two = _mm_add_ps(four, _mm_movehl_ps(four, four));

@@ -35,6 +35,10 @@ INLINE vf vf_if_nan(vf x, vf yes, vf no) {
 INLINE vf vf_shift_up_23(vf x) {
     return _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_castps_si512(x), 23));
 }
+INLINE vf vf_bit_field(vf x, int first, int count) {
+    const __m512i shifted = _mm512_srli_epi32(_mm512_castps_si512(x), first);
+    return _mm512_cvtepi32_ps(_mm512_and_si512(shifted, _mm512_set1_epi32((1 << count) - 1)));
+}
 INLINE float vf_total(vf x) { return _mm512_reduce_add_ps(x); }
 INLINE float vf_largest(vf x) { return _mm512_reduce_max_ps(x); }
 INLINE vf vf_zip(vf a, vf b, bool high) {

@@ -39,6 +39,10 @@ INLINE vf vf_if_nan(vf x, vf yes, vf no) { return vbslq_f32(vceqq_f32(x, x), no,
 INLINE vf vf_shift_up_23(vf x) {
     return vreinterpretq_f32_u32(vshlq_n_u32(vreinterpretq_u32_f32(x), 23));
 }
+INLINE vf vf_bit_field(vf x, int first, int count) {
+    const uint32x4_t shifted = vshlq_u32(vreinterpretq_u32_f32(x), vdupq_n_s32(-first));
+    return vcvtq_f32_u32(vandq_u32(shifted, vdupq_n_u32((1u << count) - 1)));
+}
 INLINE float vf_total(vf x) { return vaddvq_f32(x); }
 INLINE float vf_largest(vf x) { return vmaxvq_f32(x); }
 INLINE vf vf_zip(vf a, vf b, bool high) { return high ? vzip2q_f32(a, b) : vzip1q_f32(a, b); }

@@ -33,6 +33,10 @@ INLINE vf vf_at_least(vf x, vf limit) { return limit > x ? limit : x; }
 INLINE vf vf_if_less(vf a, vf b, vf yes, vf no) { return a < b ? yes : no; }
 INLINE vf vf_if_nan(vf x, vf yes, vf no) { return x != x ? yes : no; }
 INLINE vf vf_shift_up_23(vf x) { return bits_float(float_bits(x) << 23); }
+/* The unsigned number in `count` bits of the pattern, from bit `first` up. */
+INLINE vf vf_bit_field(vf x, int first, int count) {
+    return (float)(float_bits(x) >> first & ((1u << count) - 1));
+}
 INLINE float vf_total(vf x) { return x; }
 INLINE float vf_largest(vf x) { return x; }
 /* The lanes of a and b in turn: the low half of them, or the high. */

@@ -11,6 +11,7 @@ import numpy as np
 from softfloat.protocol import Array, Engine
 
 from ..errors import RefnxError, about, listed
+from ..execution.counterparts import with_names_of
 from ..execution.executor import Executed, Inputs
 from ..execution.plan import Plan
 from ..frontends.sources import ModelSource, load_model
@@ -131,10 +132,13 @@ class Baseline:
         )
 
 
-def open_baseline(source: ModelSource | None, budget: float | None) -> Baseline | None:
+def require_budget(budget: float | None) -> None:
     if budget is not None and not (isinstance(budget, int | float) and 0 < budget < math.inf):
         raise RefnxError(f"the budget must be a positive number, not {budget!r}")
-    return None if source is None else Baseline(load_model(source))
+
+
+def open_baseline(model: Model, source: ModelSource | None) -> Baseline | None:
+    return None if source is None else Baseline(with_names_of(load_model(source), model))
 
 
 def _section(ranking: Ranking, sample: _Sample) -> Section:

@@ -59,6 +59,8 @@ class GraphAudit:
         }
         # The tensors that depend on the values of the inputs.
         self._varying = set(feeds)
+        # For a tensor, the elements that a kernel may leave as anything.
+        self._unspecified: dict[str, Array] = {}
         absent = Finding("unjudged", "The dump holds neither its result nor one that follows.")
         self.results = {step.node: NodeResult(absent) for step in plan.steps}
 
@@ -74,6 +76,10 @@ class GraphAudit:
             read = zip(step.inputs, inputs, strict=True)
             arrays = {name: to_array(x) for name, x in read if isinstance(x, TENSORS)}
             found = {}
+            if step.operator.unspecified and step not in self.walk.cut_off:
+                masks = step.operator.unspecified(step.node, inputs).items()
+                names = dict(enumerate(step.node.outputs))
+                self._unspecified |= {names.get(i, ""): mask for i, mask in masks if mask.any()}
             for name, array in executed.arrays().items():
                 if name in self.dump.tensors:
                     found[name] = array
@@ -134,10 +140,10 @@ class GraphAudit:
             self.threads,
             self.dump.storage,
         )
-        return replace(
-            region,
-            expected=to_array(region.evaluate(self.engine)) if expected is None else expected,
-        )
+        expected = to_array(region.evaluate(self.engine)) if expected is None else expected
+        if target in self._unspecified and expected.shape == actual.shape:
+            actual = np.where(self._unspecified[target], expected, actual)
+        return replace(region, expected=expected, actual=actual)
 
     def region_of(self, index: int) -> Region:
         """The one on which the node at that place in the graph was judged."""
@@ -163,9 +169,8 @@ class GraphAudit:
             finding = judge(region, partial(self._fused_regions, region))
         result = NodeResult(finding, region.target, steps)
         earlier = self.results[steps[-1].node]
-        if earlier.target not in steps[-1].node.outputs or severity(finding) >= severity(
-            earlier.finding
-        ):
+        judged = earlier.target and earlier.target in steps[-1].node.outputs
+        if not judged or severity(finding) >= severity(earlier.finding):
             self.results[steps[-1].node] = result
         self._share(result)
 

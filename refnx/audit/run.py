@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from ..errors import RefnxError, about, listed
 from ..execution.plan import Plan
 from ..frontends.sources import ModelSource, load_model
 from ..graph.ir import Model
+from ..inputs.decoding import gathered, open_decoding
 from ..inputs.samples import InputSource, Sample, samples
 from ..inputs.unsuitable_inputs import about_seeded
 from ..reports.content import Content
@@ -22,7 +24,7 @@ from ..reports.report import AuditReport
 from ..runners.base import Runner
 from ..runners.capture import capture
 from ..runners.registry import open_searching
-from .baseline import open_baseline
+from .baseline import open_baseline, require_budget
 from .bisection import Bisection
 from .captures.run import audit_capture, capture_among
 from .dumps import Dump, in_memory
@@ -36,6 +38,7 @@ from .matching_report import with_matching
 from .merge_samples import merged, worst_of
 from .region_report import with_regions
 from .sample_report import sample_report
+from .tokens import TokenComparison
 
 
 class _Run(NamedTuple):
@@ -54,6 +57,8 @@ def run_audit(
     inputs: InputSource = None,
     seed: int | None = None,
     dims: Mapping[str, int] | None = None,
+    prompt: str | None = None,
+    steps: int | None = None,
     keep: str = "all",
     bisect: bool = False,
     skip_failing: bool = False,
@@ -70,6 +75,8 @@ def run_audit(
     Args:
         model, inputs, seed, dims, threads, progress: As for `write_golden`. Inputs that the dump
             holds need not be given.
+        prompt, steps: As for `write_golden`, with the run's own tokens and caches fed back. The
+            report says where the reference would first have chosen another token.
         outputs: The run's tensors: a file or folder, `NAME=FILE`, arrays by name, or a list of
             those. Names and layouts that are not the model's are matched where that is unambiguous.
             Or a folder from `refnx.torch.capture`, which needs no model.
@@ -98,6 +105,7 @@ def run_audit(
         others = {"model": model, "names": names, "on": on, "inputs": inputs, "seed": seed}
         others |= {"baseline": baseline, "dims": dims or None, "keep": keep != "all" or None}
         others |= {"bisect": bisect or None, "skip_failing": skip_failing or None}
+        others |= {"prompt": prompt, "steps": steps}
         if given := [name for name, value in others.items() if value is not None]:
             raise RefnxError(
                 f"a capture holds its own graph and inputs, so leave out {listed(given)}"
@@ -119,13 +127,18 @@ def run_audit(
     require_writable(json=json, html=html, sources=(model, baseline, inputs, outputs, names))
     if extract:
         require_empty(checked_path(extract, "extract"))
-    loaded, original = load_model(model), open_baseline(baseline, budget)
+    require_budget(budget)
+    loaded = load_model(model)
+    original = open_baseline(loaded, baseline)
     with about(loaded):
         plan = Plan(loaded.graph, loaded.opsets)
+    decoding = open_decoding(loaded, prompt, steps)
+    gather = partial(gathered, loaded, decoding)
+    tokens = decoding and TokenComparison(decoding)
     contents, cases, bisection = [], {}, None
     with np.errstate(all="ignore"), ExitStack() as stack:
         if outputs is None:
-            pending = samples(loaded, inputs, seed, dims or {})
+            pending = gather(inputs, seed, dims)
             runner = stack.enter_context(
                 open_searching(str(on), loaded, threads, skip=skip_failing)
             )
@@ -133,7 +146,10 @@ def run_audit(
             bisection = Bisection(runner, plan, threads) if bisect else None
         else:
             dumps = open_dumps(loaded, outputs, read_name_map(loaded, names))
-            runs = _read(loaded, dumps, inputs, seed, dims or {})
+            if decoding and not inputs and prompt is None:
+                inputs = inputs_of(loaded, dumps[0], dims or {})
+            pending = gather(inputs, seed, dims) if inputs or decoding else []
+            runs = _read(loaded, dumps, pending, seed, dims or {})
         for index, (sample, dump, total) in enumerate(runs):
             share = share_of(progress, index, total)
             if bisection:
@@ -150,11 +166,15 @@ def run_audit(
             if on is None:
                 content = _with_seed(with_matching(content, audit), sample)
             contents.append(content)
+            if tokens:
+                tokens.add(audit)
             if extract and content.first_bad is not None:
                 cases[index] = audit.region_of(content.first_bad)
     if extract and cases:
         write_case(Path(extract), loaded, cases[worst_of(contents)])
     content = merged(contents, original, budget)
+    if tokens:
+        content = tokens.added_to(content)
     if bisection:
         content = replace(content, sections=[bisection.section, *content.sections])
     return write_reports(content, json=json, html=html)
@@ -173,11 +193,10 @@ def _made(
 def _read(
     model: Model,
     dumps: Sequence[Dump],
-    inputs: InputSource,
+    pending: Sequence[Callable[[], Sample]],
     seed: int | None,
     dims: Mapping[str, int],
 ) -> Iterator[_Run]:
-    pending = samples(model, inputs, seed, dims) if inputs else []
     if pending and len(pending) != len(dumps):
         raise RefnxError(f"the inputs hold {len(pending)} samples, and the outputs {len(dumps)}")
     for index, dump in enumerate(dumps):

@@ -23,6 +23,7 @@ def parser() -> ArgumentParser:
 
     golden = command("golden", "run a model, and store its bit-exact outputs")
     _model_and_inputs(golden)
+    _decoding(golden)
     text = "exact (the default), stepwise, v100, a100 or h100"
     golden.add_argument("--arithmetic", default="exact", metavar="A", help=text)
     _engine(golden)
@@ -47,6 +48,7 @@ def parser() -> ArgumentParser:
 
     run = command("run", "run a model on the fast path or a GPU, and store the tensors")
     _model_and_inputs(run)
+    _decoding(run)
     run.add_argument("--on", default="fast", metavar="RUNNER", help=f"{RUNNERS} (default: fast)")
     _threads(run)
     run.add_argument("--plan", action="store_true", help="print the fast runner's plan")
@@ -56,6 +58,7 @@ def parser() -> ArgumentParser:
 
     audit = command("audit", "find which node of a run is wrong, and why")
     _model_and_inputs(audit, required=False)
+    _decoding(audit)
     source = audit.add_mutually_exclusive_group(required=True)
     text = (
         "the tensors of a run, as FILE or NAME=FILE, in any format that inputs may have; or a "
@@ -92,8 +95,9 @@ def parser() -> ArgumentParser:
     conformance.add_argument("--extract", metavar="DIR", help=text)
     _fail_on(conformance)
 
-    forecast = command("forecast", "find what fp16 or int8 does to a model, and repair it")
+    forecast = command("forecast", "find what fp16, int8 or int4 does to a model, and repair it")
     _model_and_inputs(forecast)
+    _prompt(forecast)
     text = "for a quantised model, the float one that the quantiser read"
     forecast.add_argument("--baseline", metavar="M", help=text)
     forecast.add_argument("--to", choices=["fp16", "bf16"], default="fp16", help="default: fp16")
@@ -140,6 +144,17 @@ def _model_and_inputs(sub: ArgumentParser, *, required: bool = True) -> None:
     sub.add_argument(
         "--dim", dest="dims", action="append", type=_dim, default=[], metavar="NAME=N", help=text
     )
+
+
+def _prompt(sub: ArgumentParser) -> None:
+    text = "for a language model with a tokenizer.json beside it; fills masks, positions and caches"
+    sub.add_argument("--prompt", metavar="TEXT", help=text)
+
+
+def _decoding(sub: ArgumentParser) -> None:
+    _prompt(sub)
+    text = "how many greedy steps follow the prompt or the inputs, each as a further sample"
+    sub.add_argument("--steps", type=int, metavar="N", help=text)
 
 
 def _engine(sub: ArgumentParser) -> None:

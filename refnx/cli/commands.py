@@ -27,6 +27,8 @@ def golden(model: str, out: str | None, **options: Any) -> int:
     with showing_progress() as progress:
         written = refnx.write_golden(model, out, progress=progress, **options)
     print_written(written.folder, len(sample_folders(written.folder)))
+    if written.tokens:
+        print("tokens", *written.tokens)
     print(f"digest {written.digest}")
     return 0
 

@@ -1,12 +1,14 @@
 """The native engine, with a sample of every result recomputed by the soft engine."""
 
 import random
+from dataclasses import replace
 from math import prod
 from typing import Any
 
 import numpy as np
 
 import softfloat
+from softfloat.block_weights import BlockWeights
 from softfloat.formats import Format
 from softfloat.integer_products import batched_product
 from softfloat.protocol import Array, Tensor
@@ -93,6 +95,21 @@ class CheckedEngine(NativeEngine):
             arithmetic=self.soft.arithmetic,
         )
         _require_equal("dot", result.data[at], expected)
+        return result
+
+    def block_matmul(self, a: Tensor, weights: BlockWeights, bias: Tensor) -> Tensor:
+        result = super().block_matmul(a, weights, bias)
+        row, column = at = self._sample(result.shape, self._rows_of(a.shape[-1]))
+        part = weights.columns(column)
+        part = replace(part, scales=self._softened(part.scales), zeros=self._softened(part.zeros))
+        expected = softfloat.dot(
+            a.data[row],
+            part.dequantised(a.format).data.T,
+            bias=bias.data[at],
+            format=a.format,
+            arithmetic=self.soft.arithmetic,
+        )
+        _require_equal("dot of quantised weights", result.data[at], expected)
         return result
 
     def _rows_of(self, length: int) -> int:

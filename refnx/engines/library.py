@@ -3,6 +3,8 @@
 import os
 import struct
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache, lru_cache
 from importlib import metadata
 from itertools import count, takewhile
@@ -13,6 +15,7 @@ from typing import Any, cast
 import numpy as np
 from cffi import FFI
 
+from softfloat.block_weights import BlockWeights
 from softfloat.errors import OperandError
 from softfloat.protocol import Array
 from softfloat.views import Sizes, broadcast_strides
@@ -79,6 +82,22 @@ class Library:
             raise OperandError(f"tensors of over {self.c.REFNX_MAX_RANK} axes are not supported")
         view = self.ffi.new("refnx_view *", (self.ffi.NULL, len(sizes), sizes, strides))
         return self.ffi.buffer(view)[_ADDRESS.size :]
+
+    @contextmanager
+    def block_weights(self, weights: BlockWeights) -> Iterator[Any]:
+        """A refnx_block_weights, whose memory is held for the length of the `with`."""
+        (depth, width), bits, count = weights.shape, weights.bits, weights.scales.shape[1]
+        if not (
+            bits in (2, 4, 8)
+            and weights.codes.shape[1] * 8 >= depth * bits
+            and weights.scales.shape == weights.zeros.shape == (width, count)
+            and 0 <= weights.blocks.min() <= weights.blocks.max() < count
+        ):
+            raise ValueError("the quantised weights do not fit their scales and zero points")
+        codes, blocks = self.pointer("uint8_t", weights.codes), self.pointer("int32_t", weights.blocks)
+        views = self.views(4, weights.scales.data, weights.zeros.data)
+        fields = codes, weights.codes.shape[1], bits, blocks, views[0], views[1]
+        yield self.ffi.new("refnx_block_weights *", fields)
 
     def floats(self, array: Array) -> Any:
         """A pointer to a contiguous array of 4-byte elements."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from softfloat.block_weights import BlockWeights, by_columns
 from softfloat.engine import ELEMENTWISE, SoftEngine
 from softfloat.errors import OperandError
 from softfloat.formats import BF16, F16, F32, F64, TF32, Format, require_arithmetic
@@ -138,17 +139,49 @@ class NativeEngine:
         folded = (right[:batch], prod(right[batch:split]), prod(right[split:]))
         if folded != (left[:-2], left[-1], result[-1]) or left[:-1] != result[:-1]:
             raise ValueError(f"cannot multiply shapes {list(a.shape)} and {list(b.shape)}")
-        format, arithmetic, blocks = a.format, self._arithmetic, self._library.ffi.NULL
-        if (core := self.soft.core) and (operands := core.operand_format(format)):
-            arithmetic, blocks = self._code("tensor_core"), self._blocks(core, operands)
-            a, b = a.to(operands), b.to(operands)
-            bias = bias.to(core.accumulator) if core.bias_first else bias
+        format = a.format
+        arithmetic, blocks, operands, start, work = self._product_rule(format)
+        x, y, z = map(self._widened, (a.to(operands), b.to(operands), bias.to(start)))
         out = buffers.empty(result, F32.storage)
-        whole = Product(self._widened(a), self._widened(b), self._widened(bias), out, depth_axes)
-        emulated = bool(blocks) or (format is not F32 and self.soft.arithmetic == "stepwise")
-        for piece in whole.pieces(self._threads * (EMULATED_WORK if emulated else PLAIN_WORK)):
+        whole = Product(x, y, z, out, depth_axes)
+        for piece in whole.pieces(work):
             self._multiply(piece, arithmetic, blocks, format)
         return Tensor(self, F32, out).to(format)
+
+    def _product_rule(self, format: Format) -> tuple[int, Any, Format, Format, int]:
+        """The arithmetic and its blocks, the formats of the factors and of the bias, and the
+        multiply-adds that one call may do."""
+        if (core := self.soft.core) and (operands := core.operand_format(format)):
+            start = core.accumulator if core.bias_first else format
+            rule = self._code("tensor_core"), self._blocks(core, operands)
+            return *rule, operands, start, self._threads * EMULATED_WORK
+        emulated = format is not F32 and self.soft.arithmetic == "stepwise"
+        work = self._threads * (EMULATED_WORK if emulated else PLAIN_WORK)
+        return self._arithmetic, self._library.ffi.NULL, format, format, work
+
+    def block_matmul(self, a: Tensor, weights: BlockWeights, bias: Tensor) -> Tensor:
+        """As `by_columns`."""
+        format, (depth, width) = a.format, weights.shape
+        if not self._built or format not in (F32, *_NARROW) or not bias.size * depth:
+            return by_columns(a, weights, bias)
+        arithmetic, blocks, operands, start, work = self._product_rule(format)
+        if operands != format:
+            return by_columns(a, weights, bias)
+        if (a.shape, bias.shape[1:]) != ((bias.shape[0], depth), (width,)):
+            raise ValueError(f"cannot multiply shapes {list(a.shape)} and {list(weights.shape)}")
+        left, addend, parts = self._widened(a), self._widened(bias.to(start)), []
+        for first in range(0, width, step := max(work // a.size, 1)):
+            span = slice(first, first + step)
+            views = self._library.views(4, left, addend[:, span])
+            parts.append(out := buffers.empty(addend[:, span].shape, F32.storage))
+            with self._library.block_weights(weights.columns(span)) as packed:
+                failed = self._kernels.block_matmul(
+                    arithmetic, blocks, self._elements[format][0], views, packed, views + 1,
+                    self._library.floats(out), self._threads,
+                )  # fmt: skip
+            if failed:
+                raise MemoryError("There is no room for a matrix product's buffers.")
+        return Tensor(self, F32, np.concatenate(parts, 1) if parts[1:] else parts[0]).to(format)
 
     def _multiply(self, product: Product, arithmetic: int, blocks: Any, format: Format) -> None:
         views = self._library.views(4, product.a, product.b, product.bias)

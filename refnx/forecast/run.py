@@ -12,8 +12,10 @@ from softfloat.tensor_cores import TENSOR_CORES
 
 from ..arguments import FileName
 from ..errors import RefnxError, about, one_of
+from ..execution.counterparts import with_names_of
 from ..frontends.sources import ModelSource, load_model
-from ..inputs.samples import InputSource, samples
+from ..inputs.decoding import gathered, open_decoding
+from ..inputs.samples import InputSource
 from ..judging.kernel_model import KernelModel
 from ..reports.files import require_writable, write_reports
 from ..reports.report import AuditReport
@@ -44,6 +46,7 @@ def run_forecast(
     inputs: InputSource = None,
     seed: int | None = None,
     dims: Mapping[str, int] | None = None,
+    prompt: str | None = None,
     baseline: ModelSource | None = None,
     to: str = "fp16",
     gpu: str = "h100",
@@ -57,7 +60,7 @@ def run_forecast(
     """Predict what converting an f32 model to a narrow type will do, and optionally repair it.
 
     Args:
-        model, inputs, seed, dims, threads: As for `write_golden`. Use real inputs if you can.
+        model, inputs, seed, dims, prompt, threads: As for `write_golden`. Real inputs are best.
         baseline: The float model that `model` was quantised from. The forecast is then of that
             quantisation, and the repair leaves some nodes unquantised.
         to: `"fp16"` or `"bf16"`.
@@ -84,8 +87,9 @@ def run_forecast(
         raise RefnxError("a quantised model has its own types, so --to and --gpu do not apply")
     require_writable(repair, json=json, html=html, sources=(model, baseline, inputs))
     loaded = load_model(model)
-    read = [sample() for sample in samples(loaded, inputs, seed, dims or {})]
-    feeds, seeded = [sample.feeds for sample in read], any(sample.rules for sample in read)
+    read = [sample() for sample in gathered(loaded, open_decoding(loaded, prompt, None), inputs, seed, dims)]
+    feeds = [sample.feeds for sample in read]
+    seeded = prompt is None and any(sample.rules for sample in read)
     kernel, runs = KernelModel(storage=_TYPES[to]), count(1)
 
     def on_run() -> None:
@@ -95,7 +99,7 @@ def run_forecast(
     if baseline is not None:
         with np.errstate(all="ignore"):
             content, written = forecast_quantised(
-                loaded, load_model(baseline), feeds,
+                loaded, with_names_of(load_model(baseline), loaded), feeds,
                 budget=budget, out=repair, seeded=seeded, threads=threads, on_run=on_run,
             )  # fmt: skip
         return Forecast(write_reports(content, json=json, html=html), written)

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path, PurePosixPath
@@ -100,22 +101,33 @@ def _download(name: str) -> Model:
     found = _HUB_NAME.fullmatch(name)
     if not found or {"", ".", ".."} & {*found["repo"].split("/"), *found["file"].split("/")}:
         raise RefnxError(f"expected {HUB}owner/repo/path or {HUB}owner/repo@revision/path")
-    hub = import_optional("huggingface_hub", needed_by="a download")
     repo, file = found["repo"], PurePosixPath(found["file"])
-
-    def fetch(path: PurePosixPath, revision: str | None) -> Path:
-        try:
-            return Path(hub.hf_hub_download(repo, str(path), revision=revision))
-        except Exception as error:
-            # The client's errors share no base class, and differ between its versions.
-            reason = next(iter(str(error).splitlines()), type(error).__name__)
-            raise RefnxError(f"cannot download {path.name!r}: {printable(reason)}") from error
-
-    local = fetch(file, found["revision"] and unquote(found["revision"]))
+    local = _fetch(repo, file, found["revision"] and unquote(found["revision"]))
     # The cache keeps it at snapshots/COMMIT/FILE. A branch could move before the weights come.
     commit = local.parents[len(file.parts) - 1].name
     source = f"{HUB}{repo}@{commit}/{file}"
-    return _read_file(local, source, lambda data: fetch(file.parent / data.as_posix(), commit))
+    return _read_file(local, source, lambda data: _fetch(repo, file.parent / data.as_posix(), commit))
+
+
+def _fetch(repo: str, path: PurePosixPath, revision: str | None) -> Path:
+    hub = import_optional("huggingface_hub", needed_by="a download")
+    try:
+        return Path(hub.hf_hub_download(repo, str(path), revision=revision))
+    except Exception as error:
+        # The client's errors share no base class, and differ between its versions.
+        reason = next(iter(str(error).splitlines()), type(error).__name__)
+        raise RefnxError(f"cannot download {path.name!r}: {printable(reason)}") from error
+
+
+def file_beside(model: Model, name: str) -> Path | None:
+    """In the model's folder or the one above it, as the Hub's repositories have a tokenizer."""
+    if isinstance(model.source, str) and (found := _HUB_NAME.fullmatch(model.source)):
+        for folder in list(PurePosixPath(found["file"]).parents)[:2]:
+            with suppress(RefnxError):
+                return _fetch(found["repo"], folder / name, found["revision"])
+        return None
+    folders = list(model.files[0].absolute().parents)[:2] if model.files else []
+    return next((folder / name for folder in folders if (folder / name).is_file()), None)
 
 
 def location(model: Model, folder: Path) -> str | None:

@@ -18,7 +18,8 @@ from ..execution.plan import Plan
 from ..frontends.sources import ModelSource, load_model, location
 from ..graph.ir import Graph, Port
 from ..graph.values import TENSORS, to_array
-from ..inputs.samples import InputSource, about_sample, samples
+from ..inputs.decoding import gathered, open_decoding
+from ..inputs.samples import InputSource, about_sample
 from ..inputs.unsuitable_inputs import about_seeded
 from ..operators.corrections import numerics
 from ..storage.golden_folders import Writer
@@ -29,6 +30,8 @@ from ..storage.manifest import joint_digest
 class Golden:
     folder: Path
     digest: str
+    # With a prompt or steps, the token that each sample chose for the first row of the batch.
+    tokens: tuple[int, ...] = ()
 
 
 def write_golden(
@@ -38,6 +41,8 @@ def write_golden(
     inputs: InputSource = None,
     seed: int | None = None,
     dims: Mapping[str, int] | None = None,
+    prompt: str | None = None,
+    steps: int | None = None,
     arithmetic: str = "exact",
     engine: str = "native",
     threads: int | None = None,
@@ -53,11 +58,14 @@ def write_golden(
             same inputs are successive samples.
         seed: Draws the inputs that are not given, and random operators' values.
         dims: The sizes of free dimensions, by name, for seeded or raw inputs.
+        prompt: Text for a language model, whose `tokenizer.json` lies beside it. Its masks,
+            positions and empty caches are filled in.
+        steps: How many greedy steps follow the prompt or the inputs, each as a further sample.
         keep: `outputs`, or `all` to store the intermediate tensors too.
         progress: Called after each node, with the number done and the total.
 
     Returns:
-        The golden's `folder` and `digest`.
+        The golden's `folder` and `digest`, and the `tokens` that a language model chose.
 
     Example:
         >>> refnx.write_golden("resblock", "small.golden", dims={"H": 4, "W": 4}).folder.name
@@ -68,7 +76,9 @@ def write_golden(
     loaded = load_model(model)
     with about(loaded):
         plan = Plan(loaded.graph, loaded.opsets)
-    pending = samples(replace(loaded, graph=with_random_inputs(plan)), inputs, seed, dims)
+    fed = replace(loaded, graph=with_random_inputs(plan))
+    decoding = open_decoding(fed, prompt, steps)
+    pending = gathered(fed, decoding, inputs, seed, dims)
     outputs = {port.name for port in loaded.graph.outputs}
     wanted = None if everything else outputs
     with Writer(folder, len(pending)) as writer, ThreadPoolExecutor(1) as hasher:
@@ -83,6 +93,8 @@ def write_golden(
                 with about_seeded(loaded, sample):
                     for name, array in results(plan, running, sample.feeds, wanted, report, seed):
                         writer.add(name, "output" if name in outputs else "intermediate", array)
+                        if decoding:
+                            decoding.see(name, array)
                 if lacking := sorted(outputs - set(writer.tensors)):
                     raise RefnxError(f"a golden holds only tensors, and {listed(lacking)} is not")
             writer.commit(
@@ -92,7 +104,7 @@ def write_golden(
                 model_location=location(loaded, folder / writer.subfolder),
                 model_sha256=model_sha256(),
             )
-    return Golden(folder, joint_digest(writer.digests))
+    return Golden(folder, joint_digest(writer.digests), tuple(decoding.tokens) if decoding else ())
 
 
 def with_random_inputs(plan: Plan) -> Graph:

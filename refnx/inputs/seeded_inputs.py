@@ -7,6 +7,7 @@ guesses never change how an old one verifies.
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from itertools import dropwhile
 from typing import Any
 
 from ..errors import RefnxError, about, listed, log
@@ -20,6 +21,7 @@ from ..operators.valid_integers import Use, valid_integers
 _DEFAULT_SIZE = 32
 # PyTorch names a derived size by its formula.
 _FORMULA = re.compile(r"(?:([0-9]+)\*)?((?!past)[A-Za-z]\w*)(?: ([-+] [0-9]+))?")
+_PARTS = ("past_sequence_length", "sequence_length")
 # The operators whose result has the shape of their first input, and those where it has the values.
 _SAME_SHAPE = Trait.ELEMENTWISE | Trait.QUANTISATION
 _SAME_VALUES = Trait.MOVES_DATA | Trait.CAST
@@ -36,7 +38,7 @@ class Sizes:
                 raise RefnxError(f"the model has no free dimension {name!r}; it has {known}")
             if size < 0:
                 raise RefnxError(f"dimension {name!r} cannot be {size}")
-        self._model, self._sizes = model, dict(dims)
+        self._model, self._sizes, self._named = model, dict(dims), set(names)
 
     def learn(self, port: Port, shape: tuple[int, ...]) -> None:
         if len(shape) == len(port.shape or ()):
@@ -75,13 +77,16 @@ class Sizes:
             if base != name:
                 shift = int((offset or "0").replace(" ", ""))
                 return max(int(factor or 1) * self._size(base, port, axis) + shift, 0)
-        if size := _size_from_weights(self._model, port, axis):
+        if size := _size_from_weights(self._model, port, axis) or _cache_size(self._model, port, axis):
             return size
+        if name == "total_sequence_length" and self._named.issuperset(_PARTS):
+            return sum(self._size(part, port, axis) for part in _PARTS)
         if not axis:
             return 1
         # With an empty cache of keys and values, a decoder's other lengths are all equal.
         size = 0 if re.fullmatch(r"past_\w+", name) else _DEFAULT_SIZE
-        log.warning("dimension %r is taken as %d; --dim sets it", name, size)
+        if size:
+            log.warning("dimension %r is taken as %d; --dim sets it", name, size)
         return size
 
 
@@ -99,6 +104,21 @@ def _size_from_weights(model: Model, port: Port, axis: int) -> int | None:
             sizes = operator.input_sizes(node, shapes.get(node.inputs[1], ()))
             if size := sizes.get(axis) or sizes.get(axis - len(port.shape or ())):
                 return size
+    return None
+
+
+def _cache_size(model: Model, port: Port, axis: int) -> int | None:
+    """In a cache [batch, heads, tokens, width], the tokens if it is a window, and the width."""
+    if not port.name.startswith("past") or len(port.shape or ()) != 4 or axis < 2:
+        return None
+    later = dropwhile(lambda node: port.name not in node.inputs, model.graph.nodes)
+    for node in later:
+        heads, settings = node.attributes.get("num_heads"), node.attributes
+        if heads and _operator(model, node) and Trait.PRODUCT in traits_of(node, model.opsets):
+            if axis == 2:
+                return settings.get("sliding_window_cache") and settings.get("local_window_size")
+            width = _size_from_weights(model, Port(node.outputs[0], shape=(None,)), 0)
+            return width and width // heads
     return None
 
 

@@ -6,6 +6,7 @@ from itertools import product
 
 import numpy as np
 
+from softfloat.block_weights import by_columns
 from softfloat.formats import BF16, F16, F32, TF32, Format
 from softfloat.protocol import Array, Tensor
 from softfloat.rounding import Rounding
@@ -13,6 +14,7 @@ from softfloat.tensor_cores import TENSOR_CORES
 
 from ..engines.native import NativeEngine
 from ..graph.values import FORMAT_OF, to_array
+from ..operators.attention_faults import ATTENTION_FAULTS
 from ..operators.deviations import DEVIATIONS
 from ..operators.traits import Trait
 from .element_errors import ElementErrors
@@ -189,7 +191,7 @@ def winograd(region: Region) -> Iterator[Hypothesis]:
 
 @cause
 def deviating_operators(region: Region) -> Iterator[Hypothesis]:
-    for deviation in DEVIATIONS:
+    for deviation in (*DEVIATIONS, *ATTENTION_FAULTS):
         if any(deviation.applies(step.node) for step in region.steps):
             steps = [
                 replace(s, operator=deviation.of(s.operator)) if deviation.applies(s.node) else s
@@ -226,6 +228,8 @@ def dropped_term(region: Region) -> Iterator[Hypothesis]:
     errors, found = ElementErrors(region.expected, region.actual).errors, []
 
     class Engine(NativeEngine):
+        block_matmul = staticmethod(by_columns)  # type: ignore[assignment]
+
         def matmul(self, a: Tensor, b: Tensor, bias: Tensor, depth_axes: int) -> Tensor:
             if bias.size == errors.size and 0 < b.size <= 1 << 25:
                 left, right = (to_array(x).astype(np.float32) for x in (a, b))

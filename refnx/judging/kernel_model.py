@@ -1,9 +1,11 @@
 """How a kernel computes. `replay` runs a model of one, and `bounds` derives the error it allows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from enum import Enum
 from typing import Literal
 
+from softfloat.block_weights import BlockWeights
 from softfloat.formats import BF16, F16, F32, TF32, Format
 from softfloat.rounding import Rounding
 from softfloat.tensor_cores import TensorCore
@@ -70,11 +72,16 @@ class KernelModel:
     # How weights are rounded to 8-bit integers: the axes that share a scale, as all but the first
     # (0), all but the last (-1) or all (None), and whether the grid is symmetric about zero.
     int8_weights: tuple[int | None, bool] | None = None
+    # Where a node allows it, the length of the blocks in which activations are rounded to int8. 0
+    # stands for the node's own.
+    int8_activations: int | None = None
 
     # Bugs: the index of a term that every dot product leaves out, and whether each pair of integer
     # products saturates in int16.
     dropped_term: int | None = None
     saturated_pairs: bool = False
+    # What it takes block-quantised weights to be.
+    misreads: Callable[[BlockWeights], BlockWeights] | None = None
 
     def __str__(self) -> str:
         order = self.order

@@ -10,6 +10,7 @@ from softfloat.formats import F32
 
 from ..operators.traits import Trait
 from .blind_spot import blind_spot
+from .block_kernels import int8_activations
 from .causes import CAUSES, SUBTLE_CAUSES, Cause, Hypothesis
 from .domain_edges import explained_at_edges
 from .element_errors import ElementErrors
@@ -53,6 +54,8 @@ def _ladder(evidence: Evidence, wider: Callable[[], Iterable[Region]]) -> Iterat
     many = region.narrow and evidence.errors.count >= 4 and region.expected.size >= FEWEST
     tight = correct.passed and len(region.steps) == 1 and not evidence.weak
     first = SUBTLE_CAUSES if many and not tight else []
+    # What the model itself allows is the likeliest, and spares a language model the other replays.
+    first = first if correct.passed else [int8_activations, *first]
     yield from _confirmed(evidence, first)
     if correct.passed:
         yield _ok(evidence, correct)

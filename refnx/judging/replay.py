@@ -6,6 +6,7 @@ from math import pi, sqrt
 
 import numpy as np
 
+from softfloat.block_weights import BlockWeights, by_columns
 from softfloat.formats import F16, F32, TF32, Format
 from softfloat.protocol import Array, Engine, Tensor
 from softfloat.rounding import Rounding
@@ -16,6 +17,7 @@ from ..execution.executor import Inputs, Step, Values
 from ..graph.values import DTYPE_OF, to_array, to_value
 from ..operators.registry import Scope
 from .bounds import winograd
+from .bounds.int8_blocks import on_int8_grids
 from .kernel_model import KernelModel, Order
 from .region import Region
 from .stepped_formulas import FORMULAS
@@ -124,6 +126,18 @@ class ReplayEngine(NativeEngine):
         result = super().matmul(a, b, bias, depth_axes).to(format)
         self.overflowed |= self._narrow_sums and bool(np.isinf(to_array(result)).any())
         return result
+
+    def as_read(self, weights: BlockWeights) -> BlockWeights:
+        return self.model.misreads(weights) if self.model.misreads else weights
+
+    def block_matmul(self, a: Tensor, weights: BlockWeights, bias: Tensor) -> Tensor:
+        model = self.model
+        if model.int8_activations is not None and weights.int8_block:
+            wide, block = a.to(F32), model.int8_activations or weights.int8_block
+            steps = with_values(wide, on_int8_grids(to_array(wide), block))
+            return super().block_matmul(steps, weights, bias.to(F32)).to(a.format)
+        plain = replace(model, misreads=None, int8_activations=None) == KernelModel()
+        return (super().block_matmul if plain else by_columns)(a, weights, bias)
 
     def running_sum(self, rows: Tensor) -> Tensor | None:
         """Along the last axis, or None for the recipe's own order."""

@@ -18,8 +18,17 @@ _P, _POLYNOMIAL = 0.3275911, (1.061405429, -1.453152027, 1.421413741, -0.2844967
 
 def _exp(x: Tensor) -> Tensor:
     """By exp2, as GPUs have it. Multiplying by 1 rounds a value as a step does."""
-    powers = np.exp2(to_array(x * (x.constant(log2(e)) * 1)))
-    return x.engine.from_bits(np.asarray(powers).view(x.format.storage), x.format) * 1
+    return _built_in(np.exp2, x * (x.constant(log2(e)) * 1))
+
+
+def _built_in(function: np.ufunc, x: Tensor) -> Tensor:
+    values = np.asarray(function(to_array(x)))
+    return x.engine.from_bits(values.view(x.format.storage), x.format) * 1
+
+
+def _sign(x: Tensor) -> Tensor:
+    below = x.compare("less_equal", 0).astype("i1") + x.compare("less", 0)
+    return x.engine.from_integer(1 - below, x.format)
 
 
 def erf(x: Tensor, constant: Constant) -> Tensor:
@@ -27,8 +36,13 @@ def erf(x: Tensor, constant: Constant) -> Tensor:
     t, total = one / (one + constant(_P) * abs(x)), constant(_POLYNOMIAL[0])
     for coefficient in _POLYNOMIAL[1:]:
         total = total * t + constant(coefficient)
-    signs = x.compare("less_equal", 0).astype("i1") + x.compare("less", 0)
-    return x.engine.from_integer(1 - signs, x.format) * (one - total * t * _exp(-(x * x)))
+    return _sign(x) * (one - total * t * _exp(-(x * x)))
+
+
+def tanh(x: Tensor, constant: Constant) -> Tensor:
+    """A form that cannot overflow, and that cancels near zero."""
+    one, power = x.constant(1), _exp(abs(x) * -2)
+    return _sign(x) * ((one - power) / (one + power))
 
 
 def sigmoid(x: Tensor, constant: Constant) -> Tensor:
@@ -41,7 +55,7 @@ def gelu(x: Tensor, constant: Constant) -> Tensor:
 
 def gelu_tanh(x: Tensor, constant: Constant) -> Tensor:
     inner = (x + x * x * x * constant(0.044715)) * constant(sqrt(2 / pi))
-    return x * 0.5 * (inner.apply("tanh") + 1)
+    return x * 0.5 * (_built_in(np.tanh, inner) + 1)
 
 
 def silu(x: Tensor, constant: Constant) -> Tensor:
@@ -56,4 +70,4 @@ def cosh(x: Tensor, constant: Constant) -> Tensor:
     return (_exp(x) + _exp(-x)) * 0.5
 
 
-FORMULAS = {each.__name__: each for each in (erf, sigmoid, gelu, gelu_tanh, silu, sinh, cosh)}
+FORMULAS = {each.__name__: each for each in (erf, tanh, sigmoid, gelu, gelu_tanh, silu, sinh, cosh)}

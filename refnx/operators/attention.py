@@ -1,6 +1,7 @@
 """Scaled dot-product attention, and rotary embeddings."""
 
 import math
+from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
@@ -54,20 +55,25 @@ def attend(
     allowed: Array | None = None,
     softcap: Number = 0,
     stage: int | None = None,
+    sink: Tensor | None = None,
+    key_heads: Callable[[int, int], Array] | None = None,
 ) -> tuple[Tensor, Tensor | None]:
     """The Attention recipe on [batch, heads, tokens, width], in f32 or wider.
 
     k and v may have fewer heads. `bias` and `allowed` broadcast to [batch, heads, queries, keys].
     The second result is the scores at `stage`: 0 scaled, 1 capped, 2 masked or 3 after softmax.
+    `sink` has a further score for each head, which takes a weight and adds no value.
     """
     _require_heads(q, k, v)
-    if q.shape[1] != k.shape[1]:
+    if q.shape[1] != k.shape[1] or key_heads:
         groups = np.arange(q.shape[1]) // (q.shape[1] // k.shape[1])
+        groups = key_heads(q.shape[1], k.shape[1]) if key_heads else groups
         k, v = taken(k, groups, 1), taken(v, groups, 1)
     shape = (*q.shape[:3], k.shape[2])
     require_size(shape if stage is not None else shape[2:])
     bias = None if bias is None else bias.broadcast_to(shape)
     allowed = None if allowed is None else broadcast(allowed, shape)
+    sinks = sink and sink.reshape(sink.size, 1, 1).broadcast_to((*shape[:3], 1))
     k, v = (x.broadcast_to((q.shape[0], *x.shape[1:])) for x in (k, v))
 
     def block(*part: slice) -> tuple[Tensor, Tensor | None]:
@@ -79,10 +85,11 @@ def attend(
         s = s if bias is None else s + bias[part]
         s = s if allowed is None else choose(allowed[part], s, -math.inf)
         kept = s if stage == 2 else kept
+        s = s if sinks is None else joined([s, sinks[part]], 3)
         top = s.max()
         empty = top.compare("equal", -math.inf)
         s = (s - choose(empty, 0, top)).apply("exp")
-        s = s / choose(empty, 1, s.sum())
+        s = s[..., : shape[3]] / choose(empty, 1, s.sum())
         return products.matmul(s, v[part]), s if stage == 3 else kept
 
     if stage is not None or math.prod(shape) <= _BLOCK:
@@ -160,6 +167,7 @@ def attention(
         allowed=reduce(np.logical_and, conditions) if conditions else None,
         softcap=softcap,
         stage=qk_matmul_output_mode if context.wants(3) else None,
+        key_heads=context.key_heads,
     )
     y = (merge_heads(y) if packed else y).to(q.format)
     return (y, k, v) if scores is None else (y, k, v, scores.to(q.format))

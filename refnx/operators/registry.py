@@ -52,6 +52,8 @@ class Context:
     scope: Scope
     # Stands in for Resize's exact coordinates, in a replay of a kernel that rounds them.
     coordinates: Callable[[Any, str], tuple[Array, Array, int]] | None = None
+    # From the numbers of query heads and of key heads, the key head that a faulty kernel reads.
+    key_heads: Callable[[int, int], Array] | None = None
     # Runs one of the node's subgraphs, as the given iteration if it is a loop's.
     run: Callable[[Graph, Sequence[Anything], int | None], list[Any]] = field(init=False)
 
@@ -70,6 +72,7 @@ class Operator:
     attributes_of: Callable[..., Any] | None = None
     lookups: Mapping[int, int] = field(default_factory=dict)
     input_sizes: Callable[[Node, tuple[int, ...]], Mapping[int, int]] | None = None
+    unspecified: Callable[[Node, Sequence[Any]], Mapping[int, Array]] | None = None
 
     @cached_property
     def _parameters(self) -> list[inspect.Parameter]:
@@ -195,6 +198,8 @@ def operator(
         attributes_of: A function whose keyword-only parameters arrive as `**shared`.
         lookups: From an input that holds indices to the input that they index.
         input_sizes: From a node and its weight's shape to the sizes of its first input, by axis.
+        unspecified: From a node and its inputs to the elements that a kernel may leave as anything,
+            as a mask for each output.
     """
     options.setdefault("widen", callable(traits) or Trait.MOVES_DATA not in traits)
 

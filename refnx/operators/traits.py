@@ -34,6 +34,9 @@ class Trait(Flag):
     PRODUCT = auto()
     _CONVOLUTION = auto()
     CONVOLUTION = _CONVOLUTION | PRODUCT
+    # It reads weights that are quantised by block, and a kernel may round the other factor too.
+    BLOCK_WEIGHTS = auto()
+    INT8_ACTIVATIONS = auto()
     # It reduces along an axis or adds several terms, other than in a product.
     REDUCTION = auto()
     RUNNING_SUM = auto()

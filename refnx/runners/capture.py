@@ -17,8 +17,9 @@ from ..errors import RefnxError, listed, log
 from ..frontends.sources import ModelSource, load_model, location
 from ..graph.ir import Model
 from ..graph.values import FORMAT_OF
+from ..inputs.decoding import gathered, open_decoding
 from ..inputs.result_sizes import require_result_sizes
-from ..inputs.samples import InputSource, about_sample, samples
+from ..inputs.samples import InputSource, about_sample
 from ..inputs.unsuitable_inputs import about_seeded
 from ..judging.metrics import compare_arrays
 from ..operators.registry import traits_of
@@ -47,6 +48,8 @@ def run(
     inputs: InputSource = None,
     seed: int | None = None,
     dims: Mapping[str, int] | None = None,
+    prompt: str | None = None,
+    steps: int | None = None,
     threads: int | None = None,
     keep: str = "outputs",
     skip_failing: bool = False,
@@ -54,7 +57,7 @@ def run(
     """Run a model on the fast path or another runtime, and store its tensors as a dump.
 
     Args:
-        model, inputs, seed, dims, threads: As for `write_golden`.
+        model, inputs, seed, dims, prompt, steps, threads: As for `write_golden`.
         out: A new or empty folder, or an earlier dump.
         on: `fast`, `cpu`, `cuda`, `directml`, `webgpu` or `openvino`, with any options, as in
             `directml:1`.
@@ -74,7 +77,8 @@ def run(
     require_switches(skip_failing=skip_failing)
     expose, folder, loaded = keeps_all(keep), checked_path(out, "out"), load_model(model)
     records = []
-    pending, model_sha256 = samples(loaded, inputs, seed, dims), cache(loaded.sha256)
+    decoding, model_sha256 = open_decoding(loaded, prompt, steps), cache(loaded.sha256)
+    pending = gathered(loaded, decoding, inputs, seed, dims)
     with (
         Writer(folder, len(pending), kind="dump") as writer,
         open_searching(on, loaded, threads, skip=skip_failing) as runner,
@@ -90,6 +94,8 @@ def run(
                 writer.add(name, "input", array, sample.rules.get(name))
             for name in [name for name in tensors if name not in sample.feeds]:
                 role = "output" if name in runner.output_names else "intermediate"
+                if decoding:
+                    decoding.see(name, tensors[name])
                 writer.add(name, role, tensors.pop(name))
             where = location(loaded, folder / writer.subfolder)
             writer.commit(

@@ -21,7 +21,7 @@ from ...reports.pictures import pictures_of
 from ...reports.report import AuditReport
 from ...storage.atomic import require_empty
 from ...storage.captures import DATA, GRAPH, INDEX, Call, Capture, is_capture
-from ..baseline import open_baseline
+from ..baseline import require_budget
 from ..drift import drift
 from ..sample_report import columns, error_chart, node_report
 from .call_audit import CallAudit
@@ -58,7 +58,7 @@ def audit_capture(
     progress: Progress | None = None,
 ) -> AuditReport:
     require_places(folder, json, html, extract)
-    open_baseline(None, budget)
+    require_budget(budget)
     capture = Capture(folder)
     audit = CallAudit(capture, threads)
     with np.errstate(all="ignore"):

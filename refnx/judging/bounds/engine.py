@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 import softfloat
+from softfloat.block_weights import BlockWeights, by_columns
 from softfloat.formats import F32, F64, Format
 from softfloat.protocol import Array, Tensor
 
@@ -12,6 +13,7 @@ from ...graph.values import DTYPE_OF
 from ..kernel_model import KernelModel, Order
 from . import arithmetic, functions, sums, winograd
 from .bounded import Bounded, chosen, finite_size, fits
+from .int8_blocks import steps_of
 from .precision import Precision, precision_of, spacing
 
 ROUNDINGS = {"floor": np.floor, "ceil": np.ceil, "round": np.rint}
@@ -136,6 +138,16 @@ class BoundsEngine:
             unbiased = finite_size(result.value - addend.value) * (addend.value != 0)
             result = result.plus(self.precision(held).unit * unbiased)
         return self._stored(result, precision, a.format)
+
+    def block_matmul(self, a: Tensor, weights: BlockWeights, bias: Tensor) -> Tensor:
+        if self.model.int8_activations is not None and weights.int8_block:
+            parts = Bounded.of(a.data)
+            sizes = finite_size(parts.value) + parts.likely
+            steps = steps_of(sizes, self.model.int8_activations or weights.int8_block)
+            error = np.minimum(steps / 2, sizes)
+            noise = np.hypot(parts.noise, np.minimum(steps / np.sqrt(12), sizes))
+            a = self.tensor(parts._replace(worst=parts.worst + error, noise=noise), a.format)
+        return by_columns(a, weights, bias)
 
     def held_as(self, x: Tensor, format: Format) -> Tensor:
         """For a kernel that may have read `x` rounded to `format`, or unrounded if that's wider."""

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, NoReturn
 
 import numpy as np
 
+from softfloat.block_weights import BlockWeights
 from softfloat.formats import Format
 from softfloat.protocol import Array, Tensor
 
@@ -127,8 +128,33 @@ class Tape:
 
         return self._record(_Call(needs, compute), a.format, bias.shape)
 
-    def to_bits(self, x: Tensor) -> NoReturn:
-        raise Branching
+    def block_matmul(self, a: Tensor, weights: BlockWeights, bias: Tensor) -> Tensor:
+        """Only the columns that are asked for are ever unpacked."""
+
+        def lines(places: Array) -> list[Any]:
+            return [np.unique(x, return_inverse=True) for x in np.divmod(places, bias.shape[1])]
+
+        def needs(places: Array) -> list[Tensor]:
+            (rows, _), (columns, _) = lines(places)
+            self._spend(a.shape[1] * (rows.size + columns.size))
+            part = weights.columns(columns)
+            return [a[rows], part.scales, part.zeros, bias[np.ix_(rows, columns)]]
+
+        def compute(places: Array, *parts: Tensor) -> Tensor:
+            (_, row), (columns, column) = lines(places)
+            part = replace(weights, codes=weights.codes[columns], scales=parts[1], zeros=parts[2])
+            return self.engine.block_matmul(parts[0], part, parts[3])[row, column]
+
+        return self._record(_Call(needs, compute), a.format, bias.shape)
+
+    def to_bits(self, x: Tensor) -> Array:
+        """Those of an input, such as the scores by which experts are picked, are in no doubt."""
+        if any(self._calls[index].needs for index, _, _ in self._owners(x)):
+            raise Branching
+        bounds = self.bounds(x, np.arange(x.size), np.inf)
+        if bounds.worst.any():
+            raise Branching
+        return self.engine.to_bits(self.engine.tensor(bounds, x.format)).reshape(x.shape)
 
     def compare(self, name: str, a: Tensor, b: Tensor) -> Array:
         raise Branching

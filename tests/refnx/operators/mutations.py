@@ -21,6 +21,7 @@ from tests.refnx.operators.test_control import parsed
 from tests.refnx.operators.test_node_tests import data_of
 from tests.refnx.test_microsoft import WITH_KERNELS
 from tests.refnx.test_microsoft_quantised import QUANTISED
+from tests.support.language_nodes import LANGUAGE_NODES
 from tests.support.models import f32, normal
 
 
@@ -145,6 +146,7 @@ def _others():
     for op, inputs, outputs, attributes in [
         *WITH_KERNELS,
         *QUANTISED,
+        *((op, inputs, count, attributes) for op, count, inputs, attributes in LANGUAGE_NODES),
         ("GroupNorm", [image, row, row], 1, norm),
         ("SkipGroupNorm", [image, row, row, row[None], row], 2, norm),
         ("BiasAdd", [image, row, image], 1, {}),

@@ -114,7 +114,7 @@ def test_the_seed_matters_only_to_random_operators():
 
 def test_just_products_and_transforms_multiply_matrices(monkeypatch):
     seen = set()
-    for name in ("matmul", "integer_matmul"):
+    for name in ("matmul", "integer_matmul", "block_matmul"):
 
         def watched(*arguments, method=getattr(NativeEngine, name)):  # noqa: B008
             seen.add(case.op)
