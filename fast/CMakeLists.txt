@@ -63,6 +63,7 @@ endif()
 
 set(per_isa_sources
   table.c
+  reference/calls.c
   reference/elementary.c
   reference/map.c
   reference/product.c
@@ -93,6 +94,23 @@ foreach(isa IN LISTS isas)
   target_compile_definitions(refnx PRIVATE REFNX_WITH_${macro})
   target_sources(refnx PRIVATE $<TARGET_OBJECTS:${isa}>)
 endforeach()
+
+# The product of bytes once more, for the CPUs that have an instruction for it.
+if(avx512 IN_LIST isas)
+  set(dots_isa avx512)
+  set(dots_flags ${avx512_flags} $<$<NOT:$<BOOL:${MSVC}>>:-mavx512vnni>)
+elseif(neon IN_LIST isas AND NOT MSVC)
+  set(dots_isa neon)
+  set(dots_flags -march=armv8.2-a+dotprod)
+endif()
+if(dots_isa)
+  string(TOUPPER ${dots_isa} macro)
+  add_library(byte_dots OBJECT reference/product_integer.c)
+  target_compile_definitions(byte_dots PRIVATE ISA_${macro} BYTE_DOTS)
+  target_compile_options(byte_dots PRIVATE ${dots_flags})
+  target_compile_definitions(${dots_isa} PRIVATE WITH_BYTE_DOTS)
+  target_sources(refnx PRIVATE $<TARGET_OBJECTS:byte_dots>)
+endif()
 
 install(TARGETS refnx DESTINATION refnx/lib)
 install(FILES refnx.h DESTINATION refnx/lib)

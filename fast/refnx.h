@@ -49,20 +49,14 @@ typedef struct {
     int bias_first;
 } refnx_tensor_core;
 
-/* A matrix [K, N] of codes of 2, 4 or 8 bits. Each column is contiguous, with the lowest bits of a
- * byte first. An element is (code - zero) * scale. Scales and zeros are f32 [N, blocks], and
- * `blocks` has the block of each of the K terms. */
-typedef struct {
-    const uint8_t *codes;
-    ptrdiff_t column_bytes;
-    int bits;
-    const int32_t *blocks;
-    refnx_view scales, zeros;
-} refnx_block_weights;
-
 typedef enum {
     /* f32 or binary64 to one another or to and from integers, and f32 to and from f16 or bf16. */
     REFNX_MAP_CONVERT,
+    /* On the bits of any format. The first operand of a selection is a uint8 condition. */
+    REFNX_MAP_SELECT,
+    REFNX_MAP_BITWISE_AND,
+    REFNX_MAP_BITWISE_OR,
+    REFNX_MAP_BITWISE_XOR,
     /* On f32 or binary64. A comparison gives uint8. */
     REFNX_MAP_ADD,
     REFNX_MAP_SUB,
@@ -109,38 +103,80 @@ typedef enum {
 
 typedef enum { REFNX_REDUCE_SUM, REFNX_REDUCE_DOT, REFNX_REDUCE_MAX } refnx_reduction;
 
-/* The kernels that give the same bits as the `softfloat` package. Outputs are contiguous. */
-typedef struct {
-    /* An elementwise primitive on up to three views of one shape. An elementary function writes
-     * REFNX_UNDECIDED where binary64 cannot settle the rounding, and returns how often it did. */
-    ptrdiff_t (*map)(refnx_map primitive, refnx_format source, const refnx_view *operands,
-                     int count, refnx_format target, void *out, int threads);
-
-    /* One result for each contiguous row of `a`. Only a dot product reads `b`. */
-    void (*reduce)(refnx_reduction reduction, refnx_arithmetic arithmetic, const float *a,
-                   const float *b, ptrdiff_t rows, ptrdiff_t length, float *out, int threads);
-
+/* The kernels that give the same bits as the `softfloat` package. Each takes views of its operands
+ * and then of its result, which is contiguous unless it is a copy's. */
+typedef enum {
+    /* The refnx_map in `variant`, on up to three operands of the result's shape. An elementary
+     * function writes REFNX_UNDECIDED where binary64 cannot settle the rounding. */
+    REFNX_KERNEL_MAP,
+    REFNX_KERNEL_COPY,
+    /* The refnx_reduction in `variant`, of each row of one f32 matrix or two. Rows longer than
+     * REFNX_SHORT_ROW are contiguous. */
+    REFNX_KERNEL_REDUCE,
     /* a [*batch, M, K] times b [*batch, K, N] plus bias [*batch, M, N]. In b, K is spread over
-     * `depth_axes` axes and N over the rest. Operands are values of `format` held in f32, and so
-     * are the results, though one that overflows f16 may still be finite. Only REFNX_TENSOR_CORE
-     * reads `core`, and it leaves its results in f32. Returns 0, or -1 if memory ran out. */
-    int (*matmul)(refnx_arithmetic arithmetic, const refnx_tensor_core *core, refnx_format format,
-                  const refnx_view *a, const refnx_view *b, const refnx_view *bias, int depth_axes,
-                  float *out, int threads);
-
-    /* The same for one matrix a, and weights that are rounded to `format` as they are unpacked. */
-    int (*block_matmul)(refnx_arithmetic arithmetic, const refnx_tensor_core *core,
-                        refnx_format format, const refnx_view *a,
-                        const refnx_block_weights *weights, const refnx_view *bias, float *out,
-                        int threads);
-
-    /* a [items, rows, depth] times b [items, depth, columns] less zeros [items, columns], modulo
-     * 2^32. All are contiguous, with the rows of a padded by a zero if the depth is odd. Values of
-     * a lie within 255 of zero. b has the format int8 or uint8, and `zeros` values of that format.
+     * `variant` axes and N over the rest. Operands are values of `target` held in f32, and so are
+     * the results, though one that overflows f16 may still be finite. Only REFNX_TENSOR_CORE reads
+     * `core`, and it leaves its results in f32. */
+    REFNX_KERNEL_MATMUL,
+    /* The same of a [M, K], bias [M, N], codes uint8 [N, bytes], blocks int32 [K], and scales and
+     * zeros f32 [N, blocks]. Codes and blocks are contiguous. A code has `variant` bits, the lowest
+     * of a byte first. A weight is (code - zero) * scale in its term's block, rounded to `target`.
      */
-    void (*integer_matmul)(const int16_t *a, const uint8_t *b, refnx_format format,
-                           const int16_t *zeros, ptrdiff_t items, ptrdiff_t rows, ptrdiff_t depth,
-                           ptrdiff_t columns, int32_t *out, int threads);
+    REFNX_KERNEL_BLOCK_MATMUL,
+    /* (a - a_zeros) (b - b_zeros) modulo 2^32, of a [items, M, K] and a_zeros [items, M] in the
+     * format `source`, and b [items, K, N] and b_zeros [items, N] in the format `target`. Each is
+     * int8 or uint8, and the rows of a and b are contiguous. */
+    REFNX_KERNEL_INTEGER_MATMUL
+} refnx_kernel;
+
+enum { REFNX_MAX_VIEWS = 7, REFNX_SHORT_ROW = 32, REFNX_HARD_CASES = 8 };
+
+typedef struct {
+    refnx_kernel kernel;
+    int variant, operands;
+    refnx_format source, target;
+    refnx_arithmetic arithmetic;
+    refnx_tensor_core core;
+} refnx_call;
+
+/* In a program, a view's `data` is an offset from one of the bases that a run is given. With
+ * `row_bytes`, each thread has a copy that holds only the rows at hand. */
+typedef struct {
+    ptrdiff_t base, row_bytes;
+} refnx_place;
+
+/* Calls that run together. If it has `rows`, they are maps, copies and reductions whose results
+ * split into that many equal parts, and each part reads only the same part of earlier results. */
+typedef struct {
+    ptrdiff_t first_call, calls, first_view, threads;
+    ptrdiff_t rows, rows_at_once, thread_bytes;
+} refnx_group;
+
+/* The patterns of an elementary function's arguments and result. */
+typedef struct {
+    uint32_t function, x, y, result;
+} refnx_hard_case;
+
+/* Each call takes the next views and places. Those of maps and copies have their axes merged. */
+typedef struct {
+    const refnx_call *calls;
+    const refnx_group *groups;
+    const refnx_view *views;
+    const refnx_place *places;
+    const uintptr_t *bases;
+    /* What binary64 cannot settle is looked up in `settled`. If it is not there, it is noted in
+     * `unsettled`, which has REFNX_HARD_CASES zeroed places for each thread. */
+    const refnx_hard_case *settled;
+    ptrdiff_t settled_count;
+    refnx_hard_case *unsettled;
+} refnx_program;
+
+/* Both return -1 if memory ran out. */
+typedef struct {
+    /* Returns how many results are undecided. */
+    ptrdiff_t (*call)(const refnx_call *call, const refnx_view *views, int threads);
+    /* Groups `first` to end - 1. Returns `end`, or the first group with an unsettled case. */
+    ptrdiff_t (*run)(const refnx_program *program, ptrdiff_t first, ptrdiff_t end);
 } refnx_reference_kernels;
 
 /* A contiguous f32 array [batch, height, width, channels]. */

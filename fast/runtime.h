@@ -86,6 +86,9 @@ typedef void task_function(void *context, ptrdiff_t index, int worker);
  * floating-point work belongs inside a task. */
 void parallel_for(int threads, ptrdiff_t count, task_function *task, void *context);
 
+/* Whether the CPU has AVX-512 VNNI, or Arm's dot products of bytes. */
+bool has_byte_dots(void);
+
 /* Memory aligned to a cache line, or NULL. */
 void *allocate_lines(size_t bytes);
 void free_lines(void *memory);

@@ -37,6 +37,25 @@ static bool runs(unsigned features, unsigned registers) {
     cpuid(7, extended);
     return has_all(extended[1], features) && has_all(saved_registers(), registers);
 }
+
+bool has_byte_dots(void) {
+    /* In a virtual machine, cpuid takes as long as a small product. */
+    static volatile int known;
+    if (!known) {
+        unsigned extended[4];
+        cpuid(7, extended);
+        known = has_all(extended[2], 1u << 11) ? 1 : -1;
+    }
+    return known > 0;
+}
+#elif defined(REFNX_WITH_NEON) && defined(__linux__)
+#include <sys/auxv.h>
+
+bool has_byte_dots(void) { return getauxval(AT_HWCAP) & HWCAP_ASIMDDP; }
+#elif defined(__APPLE__)
+bool has_byte_dots(void) { return true; }
+#else
+bool has_byte_dots(void) { return false; }
 #endif
 
 EXPORT const refnx_isa *refnx_isa_at(int index) {

@@ -11,7 +11,7 @@ static int contracts(void) {
 const refnx_isa PER_ISA(isa) = {
     ISA_NAME,
     contracts,
-    {reference_map, reference_reduce, reference_matmul, reference_block_matmul, reference_integer_matmul},
+    {reference_call, reference_run},
     {tuned_weight_bytes, tuned_pack, tuned_scratch_bytes, tuned_conv, tuned_matmul, tuned_attention,
      tuned_pointwise, tuned_group_statistics, tuned_layer_norm, tuned_softmax, tuned_pool,
      tuned_copy, tuned_multiply_adds},

@@ -27,6 +27,13 @@ static inline ptrdiff_t view_size(const refnx_view *view) {
     return size;
 }
 
+INLINE ptrdiff_t last_stride(const refnx_view *view) { return view->strides[view->rank - 1]; }
+
+/* The sum is one of integers, since a view of some rows starts where their predecessors would. */
+INLINE const char *view_data(const refnx_view *view, ptrdiff_t offset) {
+    return (const char *)((uintptr_t)view->data + (uintptr_t)offset);
+}
+
 /* A position in a view that is not empty. */
 typedef struct {
     const refnx_view *view;
@@ -51,6 +58,8 @@ INLINE ptrdiff_t view_offset(const refnx_view *view, ptrdiff_t position) {
     cursor_start(&at, view, position);
     return at.offset;
 }
+
+INLINE const char *cursor_data(const cursor *at) { return view_data(at->view, at->offset); }
 
 /* How many elements are left along the last axis. */
 INLINE ptrdiff_t cursor_run(const cursor *at) {

@@ -40,6 +40,16 @@ class BlockWeights:
     def shape(self) -> tuple[int, int]:
         return len(self.blocks), len(self.codes)
 
+    def check(self) -> None:
+        (depth, width), count = self.shape, self.scales.shape[1]
+        if not (
+            self.bits in (2, 4, 8)
+            and self.codes.shape[1] * 8 >= depth * self.bits
+            and self.scales.shape == self.zeros.shape == (width, count)
+            and 0 <= self.blocks.min() <= self.blocks.max() < count
+        ):
+            raise ValueError("the quantised weights do not fit their scales and zero points")
+
     def columns(self, index: Any) -> BlockWeights:
         codes, scales, zeros = self.codes[index], self.scales[index], self.zeros[index]
         return replace(self, codes=codes, scales=scales, zeros=zeros)

@@ -68,7 +68,7 @@ def conv_transpose(
         slices.append([slice(run.start, run.stop, run.step) for run in outputs])
 
     def assemble(*parts: Array) -> Array:
-        whole = np.empty((batch, groups * width, *sizes), parts[0].dtype)
+        whole = np.empty_like(parts[0], order="C", shape=(batch, groups * width, *sizes))
         for index, part in zip(slices, parts, strict=True):
             whole[:, :, *index] = part
         return whole

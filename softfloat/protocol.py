@@ -16,7 +16,7 @@ from .conversions import convert_kernel
 from .errors import OperandError
 from .formats import F64, Format
 from .rounding import round_rational
-from .views import broadcast
+from .views import broadcast, ensure_array
 
 Array = NDArray[Any]
 Number = int | float | Fraction
@@ -85,7 +85,7 @@ class Tensor:
     def move(self, function: Callable[..., Any], *others: Tensor) -> Tensor:
         """function(self, *others), for a NumPy function that only moves elements."""
         moved = function(self.data, *[other.data for other in self._operands(others)])
-        return Tensor(self.engine, self.format, np.asarray(moved))
+        return Tensor(self.engine, self.format, ensure_array(moved))
 
     def reshape(self, *shape: int) -> Tensor:
         return Tensor(self.engine, self.format, self.data.reshape(shape))
@@ -99,7 +99,7 @@ class Tensor:
         return Tensor(self.engine, self.format, broadcast(self.data, sizes))
 
     def __getitem__(self, index: Any) -> Tensor:
-        return Tensor(self.engine, self.format, np.asarray(self.data[index]))
+        return Tensor(self.engine, self.format, ensure_array(self.data[index]))
 
     def constant(self, value: Number) -> Tensor:
         """`value` rounded to this tensor's format."""

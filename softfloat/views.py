@@ -14,8 +14,19 @@ from .errors import OperandError
 Sizes = tuple[int, ...]
 
 
+def ensure_array(x: Any) -> NDArray[Any]:
+    """A NumPy scalar as an array. Unlike np.asarray, it does not read an engine's stand-in."""
+    return x if isinstance(x, np.ndarray) else np.asarray(x)
+
+
+def contiguous(data: NDArray[Any]) -> NDArray[Any]:
+    return data if data.flags.c_contiguous else data.copy()
+
+
 def strided(data: NDArray[Any], shape: Sequence[int], strides: Sequence[int]) -> NDArray[Any]:
     """A read-only view that starts at the first element of `data`, and stays within it."""
+    if own := getattr(data, "strided", None):
+        return own(shape, strides)  # type: ignore[no-any-return]
     if not data.flags.c_contiguous or not data.size or data.dtype.hasobject:
         return as_strided(data, shape, strides, writeable=False)
     view: NDArray[Any] = np.ndarray(shape, data.dtype, data, 0, strides)

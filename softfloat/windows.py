@@ -62,7 +62,7 @@ class Window:
             )
         if tuple(padded) != space:
             inside: list[Any] = [slice(b, b + n) for b, n in zip(self.before, space, strict=True)]
-            canvas = np.empty((*data.shape[:2], *padded), fill.dtype)
+            canvas = np.empty_like(data, order="C", shape=(*data.shape[:2], *padded))
             canvas[(..., *inside)] = data
             for axis, part in enumerate(inside, 2):
                 canvas[(*[slice(None)] * axis, slice(part.start))] = fill

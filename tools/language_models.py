@@ -74,7 +74,9 @@ def built(name: str, precision: str, provider: str, home: Path, *options: str) -
             parsed = builder.parse_extra_options(*arguments, ["hf_token=false", *options])
             if (config := parsed["hf_details"]["hf_config"]).model_type == "gemma3_text":
                 # It reads these where transformers 4 had them.
-                config.rope_local_base_freq = config.rope_parameters["sliding_attention"]["rope_theta"]
+                config.rope_local_base_freq = config.rope_parameters["sliding_attention"][
+                    "rope_theta"
+                ]
                 config.rope_parameters = config.rope_parameters["full_attention"]
             builder.create_model(*arguments, **parsed)
     return folder / "model.onnx"

@@ -68,6 +68,10 @@ BY_LANE(__v16hu, cvtps_ph, (unsigned k, f32x16 x), ON(k) ? _cvtss_sh(x[i], 0) : 
 BY_LANE(f32x16, cvtph_ps, (__v16hu x), _cvtsh_ss(x[i]))
 BY_LANE(u32x16, madd_epi16, (i16x32 a, i16x32 b),
         (uint32_t)(a[2 * i] * b[2 * i]) + (uint32_t)(a[2 * i + 1] * b[2 * i + 1]))
+#define TERM(k) (uint32_t)((uint8_t)a[4 * i + k] * (int8_t)b[4 * i + k])
+BY_LANE(u32x16, dpbusd_epi32, (u32x16 c, __v64qi a, __v64qi b),
+        c[i] + TERM(0) + TERM(1) + TERM(2) + TERM(3))
+#undef TERM
 static inline void emulated_mask_store(float *p, unsigned k, const float *x) {
     EACH(16, if (ON(k)) p[i] = x[i]);
 }
@@ -108,6 +112,7 @@ static inline void emulated_mask_store(float *p, unsigned k, const float *x) {
 #define _mm512_and_si512(a, b) ((a) & (b))
 #define _mm512_add_epi32(a, b) ((i64x8)((u32x16)(a) + (u32x16)(b)))
 #define _mm512_madd_epi16(a, b) ((i64x8)emulated_madd_epi16((i16x32)(a), (i16x32)(b)))
+#define _mm512_dpbusd_epi32(c, a, b) ((i64x8)emulated_dpbusd_epi32((u32x16)(c), (__v64qi)(a), (__v64qi)(b)))
 #define _mm512_cvtepi32_ps(x) __builtin_convertvector((__v16si)(x), f32x16)
 #define _mm512_slli_epi32(x, n) ((i64x8)((u32x16)(x) << (n)))
 #define _mm512_srli_epi32(x, n) ((i64x8)((u32x16)(x) >> (n)))

@@ -35,6 +35,15 @@ typedef struct {
     bool whole_columns; /* whether each column of b is contiguous */
 } product;
 
+/* The weights of REFNX_KERNEL_BLOCK_MATMUL. */
+typedef struct {
+    const uint8_t *codes;
+    ptrdiff_t column_bytes;
+    int bits;
+    const int32_t *blocks;
+    refnx_view scales, zeros;
+} block_weights;
+
 /* At most one vector of b's columns, evenly spaced, and their place in a row of the panels. */
 typedef struct {
     ptrdiff_t source, target;
@@ -70,7 +79,7 @@ bool exact_winograd(refnx_format format, const refnx_view *a, const refnx_view *
                     const refnx_view *bias, int depth_axes, float *out, int threads);
 
 /* `count` columns from `first` on, into rows of `stride` floats that have room for whole vectors. */
-void unpack_columns(const refnx_block_weights *weights, ptrdiff_t first, int count, ptrdiff_t depth,
+void unpack_columns(const block_weights *weights, ptrdiff_t first, int count, ptrdiff_t depth,
                     refnx_format format, float *out, ptrdiff_t stride);
 
 void exact_block(const block *part);

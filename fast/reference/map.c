@@ -3,17 +3,7 @@
 #include "reference.h"
 #include "view.h"
 
-enum { MAX_OPERANDS = 3, MAX_TASKS = 64, MIN_TASK = 8 * CHUNK };
-
-typedef struct {
-    refnx_map primitive;
-    refnx_format source, target;
-    int count;
-    refnx_view operands[MAX_OPERANDS];
-    ptrdiff_t size, task_size;
-    char *out;
-    ptrdiff_t undecided[MAX_TASKS];
-} map_job;
+enum { MAX_OPERANDS = 3 };
 
 #define EACH(type, value)                                                                          \
     for (int i = 0; i < n; i++) ((type *)out)[i] = value;                                          \
@@ -67,71 +57,144 @@ static void multiply_add(const float *a, const float *b, const float *c, void *r
     EACH(float, canonical(fused_multiply_add(a[i], b[i], c[i])));
 }
 
-static int map_chunk(const map_job *job, const void *const in[], void *out, int n) {
-    if (job->primitive >= REFNX_MAP_POW) return elementary(job->primitive, in[0], in[1], out, n);
-    if (job->primitive == REFNX_MAP_CONVERT) convert(job->source, job->target, in[0], out, n);
-    else if (job->primitive == REFNX_MAP_FMA) multiply_add(in[0], in[1], in[2], out, n);
-    else if (job->source == REFNX_FLOAT32) basic_float(job->primitive, in, out, n);
-    else basic_double(job->primitive, in, out, n);
+#define SELECT(type)                                                                               \
+    for (int i = 0; i < n; i++) {                                                                  \
+        const type yes = ((const type *)in[1])[i], no = ((const type *)in[2])[i];                  \
+        ((type *)out)[i] = a[i] ? yes : no;                                                        \
+    }                                                                                              \
+    return
+
+static void on_bits(refnx_map primitive, int size, const void *const in[], void *restrict out,
+                    int n) {
+    const uint8_t *a = in[0], *b = in[1];
+    switch (primitive == REFNX_MAP_SELECT ? size : 0) {
+    case 1: SELECT(uint8_t);
+    case 2: SELECT(uint16_t);
+    case 4: SELECT(uint32_t);
+    case 8: SELECT(uint64_t);
+    }
+    n *= size;
+    switch (primitive) {
+    case REFNX_MAP_BITWISE_AND: EACH(uint8_t, a[i] & b[i]);
+    case REFNX_MAP_BITWISE_OR: EACH(uint8_t, a[i] | b[i]);
+    default: EACH(uint8_t, a[i] ^ b[i]);
+    }
+}
+
+static int map_chunk(const refnx_call *call, const void *const in[], void *out, int n) {
+    const refnx_map primitive = call->variant;
+    if (primitive >= REFNX_MAP_POW) return elementary(primitive, in[0], in[1], out, n);
+    if (primitive == REFNX_MAP_CONVERT) convert(call->source, call->target, in[0], out, n);
+    else if (primitive < REFNX_MAP_ADD) on_bits(primitive, bytes_of(call->target), in, out, n);
+    else if (primitive == REFNX_MAP_FMA) multiply_add(in[0], in[1], in[2], out, n);
+    else if (call->source == REFNX_FLOAT32) basic_float(primitive, in, out, n);
+    else basic_double(primitive, in, out, n);
     return 0;
 }
 
-static int bytes_of(refnx_format format) {
-    switch (format) {
-    case REFNX_INT8:
-    case REFNX_UINT8: return 1;
-    case REFNX_FLOAT32:
-    case REFNX_INT32: return 4;
-    case REFNX_FLOAT64:
-    case REFNX_INT64: return 8;
-    default: return 2;
+static bool same_case(const refnx_hard_case *a, const refnx_hard_case *b) {
+    return a->function == b->function && a->x == b->x && a->y == b->y;
+}
+
+/* Fills in the undecided results that the program knows, and notes others while there is room. */
+static void settle(const refnx_program *program, int worker, refnx_map function,
+                   const void *const in[], float *out, int n) {
+    const float *x = in[0], *y = in[1];
+    refnx_hard_case *notes = program->unsettled + worker * REFNX_HARD_CASES;
+    for (int i = 0; i < n; i++) {
+        if (float_bits(out[i]) != REFNX_UNDECIDED) continue;
+        const refnx_hard_case hard = {function, float_bits(x[i]), y ? float_bits(y[i]) : 0, 0};
+        ptrdiff_t known = 0, room = 0;
+        while (known < program->settled_count && !same_case(program->settled + known, &hard))
+            known++;
+        while (room < REFNX_HARD_CASES && notes[room].function && !same_case(notes + room, &hard))
+            room++;
+        if (known < program->settled_count) out[i] = bits_float(program->settled[known].result);
+        else if (room < REFNX_HARD_CASES) notes[room] = hard;
     }
 }
 
 /* Each size is a constant here, so that a strided copy is no call to memcpy. */
-static const void *fetch(const refnx_view *view, ptrdiff_t start, ptrdiff_t n, int size,
-                         void *buffer) {
-    switch (size) {
-    case 1: return view_fetch(view, start, n, 1, buffer);
-    case 2: return view_fetch(view, start, n, 2, buffer);
-    case 4: return view_fetch(view, start, n, 4, buffer);
-    default: return view_fetch(view, start, n, 8, buffer);
+static void copy_sized(char *to, ptrdiff_t to_stride, const char *from, ptrdiff_t stride,
+                       ptrdiff_t n, int size) {
+    switch (to_stride == size ? size : 0) {
+    case 1: copy_run(to, from, stride, n, 1); break;
+    case 2: copy_run(to, from, stride, n, 2); break;
+    case 4: copy_run(to, from, stride, n, 4); break;
+    case 8: copy_run(to, from, stride, n, 8); break;
+    default:
+        for (; n--; to += to_stride, from += stride) {
+            if (size == 4) memcpy(to, from, 4);
+            else memcpy(to, from, size);
+        }
     }
 }
 
-static void map_task(void *context, ptrdiff_t task, int worker) {
-    map_job *job = context;
-    const ptrdiff_t first = task * job->task_size, end = smaller(first + job->task_size, job->size);
-    ALIGNED double buffers[MAX_OPERANDS][CHUNK];
+void copy_range(const refnx_call *call, const refnx_view *views, ptrdiff_t first, ptrdiff_t end) {
+    cursor from, to;
+    cursor_start(&from, views, first);
+    cursor_start(&to, views + 1, first);
+    for (ptrdiff_t n; first < end; first += n) {
+        n = smaller(smaller(cursor_run(&from), cursor_run(&to)), end - first);
+        copy_sized((char *)cursor_data(&to), last_stride(to.view), cursor_data(&from),
+                   last_stride(from.view), n, bytes_of(call->target));
+        cursor_advance(&from, n);
+        cursor_advance(&to, n);
+    }
+}
+
+typedef struct {
+    ALIGNED double buffer[CHUNK];
+    cursor at;
+    int size;
+    /* The element of which the buffer holds `copies`, if any. */
+    const char *repeated;
+    ptrdiff_t copies;
+} operand;
+
+/* The next n elements: where they lie if that is contiguous, and else in the buffer. */
+static const void *fetch(operand *x, ptrdiff_t n) {
+    const ptrdiff_t stride = last_stride(x->at.view);
+    const char *start = cursor_data(&x->at);
+    const bool whole = cursor_run(&x->at) >= n;
+    if (whole && (stride == x->size || (start == x->repeated && n <= x->copies))) {
+        cursor_advance(&x->at, n);
+        return stride ? (const void *)start : x->buffer;
+    }
+    x->repeated = whole && !stride ? start : NULL;
+    x->copies = n;
+    for (ptrdiff_t done = 0, run; done < n; done += run) {
+        run = smaller(cursor_run(&x->at), n - done);
+        copy_sized((char *)x->buffer + done * x->size, x->size, cursor_data(&x->at), stride, run,
+                   x->size);
+        cursor_advance(&x->at, run);
+    }
+    return x->buffer;
+}
+
+ptrdiff_t map_range(const refnx_call *call, const refnx_view *views, ptrdiff_t first, ptrdiff_t end,
+                    const refnx_program *program, int worker) {
+    /* A chunk stops at the end of a run this long, and so needs no copy of it. */
+    enum { LONG_RUN = 192 };
+    operand operands[MAX_OPERANDS];
     const void *in[MAX_OPERANDS] = {NULL};
     ptrdiff_t undecided = 0;
-    (void)worker;
-    for (ptrdiff_t start = first; start < end; start += CHUNK) {
-        const ptrdiff_t n = smaller(CHUNK, end - start);
-        for (int i = 0; i < job->count; i++) {
-            const refnx_view *view = &job->operands[i];
-            if (start > first && view->rank == 1 && view->strides[0] == 0) continue;
-            in[i] = fetch(view, start, n, bytes_of(job->source), buffers[i]);
-        }
-        undecided += map_chunk(job, in, job->out + start * bytes_of(job->target), (int)n);
+    for (int i = 0; i < call->operands; i++) {
+        cursor_start(&operands[i].at, views + i, first);
+        operands[i].size = call->variant == REFNX_MAP_SELECT && !i ? 1 : bytes_of(call->source);
+        operands[i].repeated = NULL;
     }
-    job->undecided[task] = undecided;
-}
-
-ptrdiff_t reference_map(refnx_map primitive, refnx_format source, const refnx_view *operands,
-                        int count, refnx_format target, void *out, int threads) {
-    map_job job = {.primitive = primitive,
-                   .source = source,
-                   .target = target,
-                   .count = count,
-                   .size = view_size(operands),
-                   .out = out};
-    for (int i = 0; i < count; i++) job.operands[i] = view_axes(&operands[i], 0, operands[i].rank);
-    const ptrdiff_t share = divide_up(job.size, smaller(threads, MAX_TASKS));
-    job.task_size = larger(round_up(share, CHUNK), MIN_TASK);
-    const ptrdiff_t tasks = divide_up(job.size, job.task_size);
-    parallel_for(threads, tasks, map_task, &job);
-    ptrdiff_t undecided = 0;
-    for (ptrdiff_t task = 0; task < tasks; task++) undecided += job.undecided[task];
+    for (ptrdiff_t n; first < end; first += n) {
+        n = smaller(CHUNK, end - first);
+        for (int i = 0; i < call->operands; i++) {
+            if (views[i].shape[views[i].rank - 1] >= LONG_RUN)
+                n = smaller(n, cursor_run(&operands[i].at));
+        }
+        for (int i = 0; i < call->operands; i++) in[i] = fetch(operands + i, n);
+        void *out = (void *)view_data(views + call->operands, first * bytes_of(call->target));
+        const int left = map_chunk(call, in, out, (int)n);
+        if (left && program) settle(program, worker, call->variant, in, out, (int)n);
+        undecided += left;
+    }
     return undecided;
 }

@@ -6,7 +6,7 @@ enum { UNPACKED_COLUMNS = 96 };
 
 typedef struct {
     product whole;
-    const refnx_block_weights *weights; /* NULL if b holds floats */
+    const block_weights *weights; /* NULL if b holds floats */
     refnx_arithmetic arithmetic;
     refnx_view a_batch, b_batch, bias_batch;
     ptrdiff_t rows, row_blocks, column_blocks, element_bytes, lanes;
@@ -102,20 +102,22 @@ static void list_offsets(const refnx_view *view, ptrdiff_t count, ptrdiff_t *off
     }
 }
 
-static int multiply(refnx_arithmetic arithmetic, const refnx_tensor_core *core, refnx_format format,
-                    const refnx_view *a, const refnx_view *b, const refnx_block_weights *weights,
-                    const refnx_view *bias, int depth_axes, float *out, int threads) {
+static int multiply(const refnx_call *call, const refnx_view *a, const refnx_view *b,
+                    const block_weights *weights, const refnx_view *bias, int threads) {
+    const refnx_arithmetic arithmetic = call->arithmetic;
+    const refnx_format format = call->target;
+    const int depth_axes = weights ? 1 : call->variant;
+    float *out = (float *)a[call->operands].data;
     enum { MIN_SHARED_WORK = 1 << 17 };
     const int batch = a->rank - 2;
     const ptrdiff_t depth = a->shape[batch + 1], outputs = view_size(bias);
-    if (!outputs) return 0;
     if (arithmetic == REFNX_EXACT && exact_winograd(format, a, b, bias, depth_axes, out, threads))
         return 0;
     product_job job = {
         .whole =
             {
                 .format = format,
-                .core = core,
+                .core = &call->core,
                 .depth = depth,
                 .slice = depth ? divide_up(depth, divide_up(depth, MAX_SLICE)) : 1,
                 .out_columns = bias->shape[batch + 1],
@@ -161,17 +163,12 @@ static int multiply(refnx_arithmetic arithmetic, const refnx_tensor_core *core, 
     return 0;
 }
 
-int reference_matmul(refnx_arithmetic arithmetic, const refnx_tensor_core *core,
-                     refnx_format format, const refnx_view *a, const refnx_view *b,
-                     const refnx_view *bias, int depth_axes, float *out, int threads) {
-    return multiply(arithmetic, core, format, a, b, NULL, bias, depth_axes, out, threads);
-}
-
-int reference_block_matmul(refnx_arithmetic arithmetic, const refnx_tensor_core *core,
-                           refnx_format format, const refnx_view *a,
-                           const refnx_block_weights *weights, const refnx_view *bias, float *out,
-                           int threads) {
-    const refnx_view b = {weights->codes, 2, {a->shape[1], UNPACKED_COLUMNS},
+int float_product(const refnx_call *call, const refnx_view *views, int threads) {
+    if (call->kernel == REFNX_KERNEL_MATMUL)
+        return multiply(call, views, views + 1, NULL, views + 2, threads);
+    const block_weights weights = {views[2].data, views[2].shape[1], call->variant,
+                                   views[3].data, views[4],          views[5]};
+    const refnx_view b = {weights.codes, 2, {views->shape[1], UNPACKED_COLUMNS},
                           {UNPACKED_COLUMNS * sizeof(float), sizeof(float)}};
-    return multiply(arithmetic, core, format, a, &b, weights, bias, 1, out, threads);
+    return multiply(call, views, &b, &weights, views + 1, threads);
 }

@@ -117,10 +117,77 @@ static void by_dots(const block *part) {
     }
 }
 
+enum { THIN_ROWS = 4, THIN_TERMS = 8 };
+
+/* Adds `terms` terms to the sums of `rows` rows and to the columns' squares, reading b in place. */
+INLINE void add_thin(int rows, int terms, const double *a, const float *const *b, int columns,
+                     double *sums, double *squares) {
+    for (int left = 0; left < columns; left += VD) {
+        vd total[THIN_ROWS], square = vd_splat(0);
+        UNROLLED for (int r = 0; r < rows; r++) total[r] = vd_splat(0);
+        UNROLLED for (int k = 0; k < terms; k++) {
+            const vd x = widen_up_to(b[k] + left, columns - left);
+            square = vd_madd(x, x, square);
+            UNROLLED for (int r = 0; r < rows; r++) total[r] =
+                vd_madd(vd_splat(a[r * MAX_SLICE + k]), x, total[r]);
+        }
+        vd_store(squares + left, vd_add(square, vd_load(squares + left)));
+        UNROLLED for (int r = 0; r < rows; r++) {
+            double *sum = sums + r * SUMS_STRIDE + left;
+            vd_store(sum, vd_add(total[r], vd_load(sum)));
+        }
+    }
+}
+
+INLINE void thin_slice(int rows, const block *part, const double *strip, ptrdiff_t first, int count,
+                       double *squares) {
+    const char *start = column_start(part, 0);
+    const ptrdiff_t *offsets = part->whole->depth_offsets + first;
+    for (int k = 0, terms; k < count; k += terms) {
+        const float *b[THIN_TERMS];
+        double *sums = (double *)part->sums;
+        terms = count - k < THIN_TERMS ? 1 : THIN_TERMS;
+        for (int i = 0; i < terms; i++) b[i] = (const float *)(start + offsets[k + i]);
+        if (terms == 1) add_thin(rows, 1, strip + k, b, part->columns, sums, squares);
+        else add_thin(rows, THIN_TERMS, strip + k, b, part->columns, sums, squares);
+    }
+}
+
+/* A few rows times contiguous rows of b, which are not worth packing. */
+static void thin_block(const block *part) {
+    const ptrdiff_t depth = part->whole->depth;
+    ALIGNED double strip[THIN_ROWS * MAX_SLICE];
+    /* Those within a step, one for each step, and the same four as below. */
+    const ptrdiff_t additions = 2 * THIN_TERMS + depth / THIN_TERMS + 4;
+    block_bounds bounds = {.unit = (double)additions * 0x1.004p-53};
+    memset(part->sums, 0, part->rows * BLOCK_ROW_BYTES);
+    for (ptrdiff_t first = 0; first < depth; first += MAX_SLICE) {
+        const int count = (int)smaller(MAX_SLICE, depth - first);
+        for (int r = 0; r < part->rows; r++) {
+            const float *values = row_slice(part, r, first, count, part->spare);
+            bounds.row_norms[r] += widen_row(values, count, strip + r * MAX_SLICE);
+        }
+        if (part->rows == 1) thin_slice(1, part, strip, first, count, bounds.column_norms);
+        else if (part->rows == 2) thin_slice(2, part, strip, first, count, bounds.column_norms);
+        else if (part->rows == 3) thin_slice(3, part, strip, first, count, bounds.column_norms);
+        else thin_slice(THIN_ROWS, part, strip, first, count, bounds.column_norms);
+    }
+    for (double *norm = bounds.column_norms; norm < bounds.column_norms + part->columns; norm += VD)
+        vd_store(norm, vd_sqrt(vd_load(norm)));
+    for (int r = 0; r < part->rows; r++)
+        finish_row(part, &bounds, r, (double *)part->sums + r * SUMS_STRIDE);
+    settle_block(part, &bounds);
+}
+
 void exact_block(const block *part) {
     const product *whole = part->whole;
     if (whole->whole_columns && part->rows <= 2 && whole->depth > MAX_SLICE) {
         by_dots(part);
+        return;
+    }
+    if (part->rows <= THIN_ROWS && whole->b_columns.rank == 1 &&
+        whole->b_columns.strides[0] == sizeof(float)) {
+        thin_block(part);
         return;
     }
     const ptrdiff_t slices = larger(divide_up(whole->depth, whole->slice), 1);

@@ -1,98 +1,193 @@
-/* Products of 8-bit integers. Terms are multiplied two at a time, as pairs of int16. */
+/* Products of 8-bit integers.
+ *
+ * A 32-bit lane holds TERMS terms: two int16, or four bytes where this file is compiled with
+ * BYTE_DOTS. No instruction that saturates is used. The bytes are moved into the ranges that the
+ * instruction takes, and the zero points come off at the end:
+ * sum (a - za) (b - zb) = sum a b - zb sum a - za (sum b - K zb).
+ */
 #include "block.h"
 
-enum { PANEL_COLUMNS = TILE_VECTORS * VI, SLICE = 512, BLOCK_ROWS = 256 };
+#ifdef BYTE_DOTS
+#undef integer_product
+#define integer_product byte_dot_product
+#define vi_dot vi_dot_bytes
+typedef int8_t term;
+enum { LOWEST_A = SIGNED_DOTS ? -128 : 0, ONES = 0x01010101 };
+#else
+#define vi_dot vi_madd_pairs
+typedef int16_t term;
+enum { LOWEST_A = 0, ONES = 0x00010001 };
+#endif
+
+enum {
+    TERMS = sizeof(int32_t) / sizeof(term),
+    LOWEST_B = -128,
+    PANEL_COLUMNS = TILE_VECTORS * VI,
+    /* A task takes at least a cache line of each row of b. */
+    PANELS = (LINE_BYTES + PANEL_COLUMNS - 1) / PANEL_COLUMNS,
+    WIDTH = PANELS * PANEL_COLUMNS,
+    SLICE = 192,
+    BLOCK_ROWS = 192,
+};
 
 typedef struct {
-    const int16_t *a, *zeros;
-    const uint8_t *b;
-    bool is_signed;
-    ptrdiff_t rows, depth, columns, row_blocks, panels;
-    int32_t *out;
+    const refnx_view *a, *a_zeros, *b, *b_zeros;
+    int a_flip, b_flip;
+    ptrdiff_t items, rows, depth, columns, lanes, row_blocks, column_blocks, row_tasks;
+    /* For each row of a, its lanes and then the sum of its terms. */
+    int32_t *packed;
+    uint32_t *out;
 } integer_job;
 
-INLINE void tile(int rows, int vectors, int top, const int16_t *a, ptrdiff_t stride,
-                 const int16_t *panel, int pairs, int32_t *sums) {
+/* A byte's value, moved so that the least is `lowest`. `flip` is 128 for a signed one. */
+INLINE int moved(uint8_t byte, int flip, int lowest) { return (byte ^ flip) + lowest; }
+
+INLINE const uint8_t *at(const refnx_view *view, ptrdiff_t item, ptrdiff_t line) {
+    return (const uint8_t *)view_data(view, item * view->strides[0] + line * view->strides[1]);
+}
+
+static void rows_task(void *context, ptrdiff_t task, int worker) {
+    const integer_job *job = context;
+    const ptrdiff_t all = job->items * job->rows, depth = job->depth;
+    const int flip = job->a_flip;
+    (void)worker;
+    for (ptrdiff_t row = all * task / job->row_tasks; row < all * (task + 1) / job->row_tasks; row++) {
+        const uint8_t *restrict from = at(job->a, row / job->rows, row % job->rows);
+        int32_t *lanes = job->packed + row * (job->lanes + 1);
+        term *restrict to = (term *)lanes;
+        uint32_t sum = 0;
+        for (ptrdiff_t k = 0; k < depth; k++) {
+            to[k] = (term)moved(from[k], flip, LOWEST_A);
+            sum += moved(from[k], flip, LOWEST_A);
+        }
+        for (ptrdiff_t k = depth; k < job->lanes * TERMS; k++) to[k] = 0;
+        memcpy(lanes + job->lanes, &sum, sizeof sum);
+    }
+}
+
+INLINE void tile(int rows, int vectors, int top, const int32_t *a, ptrdiff_t stride,
+                 const term *panel, int lanes, int32_t *sums) {
     vi total[TILE_ROWS][3];
     a += top * stride;
-    sums += top * PANEL_COLUMNS;
+    sums += top * WIDTH;
     UNROLLED for (int r = 0; r < rows; r++) {
-        UNROLLED for (int v = 0; v < vectors; v++) {
-            total[r][v] = vi_load(sums + r * PANEL_COLUMNS + v * VI);
-        }
+        UNROLLED for (int v = 0; v < vectors; v++) total[r][v] = vi_load(sums + r * WIDTH + v * VI);
     }
-    for (int k = 0; k < pairs; k++, panel += 2 * PANEL_COLUMNS) {
+    for (int k = 0; k < lanes; k++, panel += TERMS * PANEL_COLUMNS) {
         vi b[3];
-        UNROLLED for (int v = 0; v < vectors; v++) b[v] = vi_load(panel + 2 * v * VI);
+        UNROLLED for (int v = 0; v < vectors; v++) b[v] = vi_load(panel + TERMS * v * VI);
         UNROLLED for (int r = 0; r < rows; r++) {
-            int32_t pair;
-            memcpy(&pair, a + r * stride + 2 * k, sizeof pair);
-            UNROLLED for (int v = 0; v < vectors; v++) {
-                total[r][v] = vi_madd_pairs(vi_splat(pair), b[v], total[r][v]);
-            }
+            int32_t lane;
+            memcpy(&lane, a + r * stride + k, sizeof lane);
+            const vi x = vi_splat(lane);
+            UNROLLED for (int v = 0; v < vectors; v++) total[r][v] = vi_dot(x, b[v], total[r][v]);
         }
     }
     UNROLLED for (int r = 0; r < rows; r++) {
-        UNROLLED for (int v = 0; v < vectors; v++) {
-            vi_store(sums + r * PANEL_COLUMNS + v * VI, total[r][v]);
+        UNROLLED for (int v = 0; v < vectors; v++) vi_store(sums + r * WIDTH + v * VI, total[r][v]);
+    }
+}
+
+/* One lane of each column of the panels. Terms and columns that do not exist are zeros. */
+INLINE void pack_lane(const uint8_t *b, ptrdiff_t stride, int terms, int width, int flip,
+                      term *restrict panels) {
+    uint8_t rows[TERMS][WIDTH];
+    if (terms < TERMS || width < WIDTH) memset(rows, -LOWEST_B ^ flip, sizeof rows);
+    for (int t = 0; t < terms; t++) memcpy(rows[t], b + t * stride, width);
+    UNROLLED for (int p = 0; p < PANELS; p++) {
+        term *to = panels + p * SLICE * TERMS * PANEL_COLUMNS;
+        for (int j = 0; j < PANEL_COLUMNS; j++) {
+            UNROLLED for (int t = 0; t < TERMS; t++) to[TERMS * j + t] =
+                (term)(int8_t)moved(rows[t][p * PANEL_COLUMNS + j], flip, LOWEST_B);
         }
     }
 }
 
-/* Two rows of b, less their zero points, with the two terms of each column side by side. */
-INLINE void pack_pair(const uint8_t *first, const uint8_t *second, const int16_t *zeros, int flip,
-                      int columns, int16_t *restrict row) {
-    for (int j = 0; j < columns; j++) {
-        row[2 * j] = (int16_t)((first[j] ^ flip) - flip - zeros[j]);
-        row[2 * j + 1] = (int16_t)((second[j] ^ flip) - flip - zeros[j]);
+/* The last row of `sums` has those of the columns. */
+static void take_off_zeros(const integer_job *job, ptrdiff_t item, ptrdiff_t top, ptrdiff_t left,
+                           int height, int width, int32_t sums[][WIDTH]) {
+    uint32_t b_zeros[WIDTH], centred[WIDTH];
+    for (int j = 0; j < width; j++) {
+        b_zeros[j] = moved(*at(job->b_zeros, item, left + j), job->b_flip, LOWEST_B);
+        centred[j] = sums[height][j] - (uint32_t)job->depth * b_zeros[j];
+    }
+    for (int r = 0; r < height; r++) {
+        const ptrdiff_t row = item * job->rows + top + r;
+        const uint32_t a_zero = moved(*at(job->a_zeros, item, top + r), job->a_flip, LOWEST_A);
+        const uint32_t a_sum = job->packed[row * (job->lanes + 1) + job->lanes];
+        uint32_t *restrict out = job->out + row * job->columns + left;
+        for (int j = 0; j < width; j++) out[j] = sums[r][j] - b_zeros[j] * a_sum - a_zero * centred[j];
     }
 }
 
-static void integer_task(void *context, ptrdiff_t task, int worker) {
+static void block_task(void *context, ptrdiff_t task, int worker) {
+    enum { AHEAD = 8 };
     const integer_job *job = context;
-    const ptrdiff_t top = task % job->row_blocks * BLOCK_ROWS, stride = round_up(job->depth, 2);
-    const ptrdiff_t left = task / job->row_blocks % job->panels * PANEL_COLUMNS;
-    const ptrdiff_t item = task / job->row_blocks / job->panels;
-    const int height = (int)smaller(BLOCK_ROWS, job->rows - top), flip = job->is_signed ? 128 : 0;
-    const int width = (int)smaller(PANEL_COLUMNS, job->columns - left);
-    const int16_t *zeros = job->zeros + item * job->columns + left;
-    ALIGNED int16_t panel[SLICE / 2][2 * PANEL_COLUMNS];
-    ALIGNED int32_t sums[BLOCK_ROWS][PANEL_COLUMNS];
+    const ptrdiff_t top = task % job->row_blocks * BLOCK_ROWS, stride = job->lanes + 1;
+    const ptrdiff_t left = task / job->row_blocks % job->column_blocks * WIDTH;
+    const ptrdiff_t item = task / job->row_blocks / job->column_blocks, step = job->b->strides[1];
+    const int height = (int)smaller(BLOCK_ROWS, job->rows - top);
+    const int width = (int)smaller(WIDTH, job->columns - left);
+    ALIGNED term panels[PANELS][SLICE][TERMS * PANEL_COLUMNS];
+    ALIGNED int32_t sums[BLOCK_ROWS + 1][WIDTH];
+    int32_t ones[SLICE];
     (void)worker;
-    memset(sums, 0, height * sizeof sums[0]);
-    if (width < PANEL_COLUMNS) memset(panel, 0, sizeof panel);
-    for (ptrdiff_t first = 0; first < job->depth; first += SLICE) {
-        const int pairs = (int)smaller(SLICE, stride - first) / 2;
-        for (int k = 0; k < pairs; k++) {
-            const uint8_t *b = job->b + (item * job->depth + first + 2 * k) * job->columns + left;
-            /* An odd last row is its own partner, which the padding of a then cancels. */
-            const uint8_t *next = first + 2 * k + 1 < job->depth ? b + job->columns : b;
+    memset(sums, 0, (height + 1) * sizeof sums[0]);
+    for (int k = 0; k < SLICE; k++) ones[k] = ONES;
+    for (ptrdiff_t first = 0; first < job->lanes; first += SLICE) {
+        const int lanes = (int)smaller(SLICE, job->lanes - first);
+        for (int k = 0; k < lanes; k++) {
+            const ptrdiff_t done = (first + k) * TERMS;
+            const uint8_t *b = at(job->b, item, done) + left;
+            const int terms = (int)smaller(TERMS, job->depth - done);
+            term *to = (term *)panels + k * TERMS * PANEL_COLUMNS;
             /* The processor does not foresee a walk down the columns. */
-            if (left + 2 * PANEL_COLUMNS <= job->columns) {
-                prefetch(b + 2 * PANEL_COLUMNS - 1);
-                prefetch(next + 2 * PANEL_COLUMNS - 1);
+            for (int t = AHEAD * TERMS; t < (AHEAD + 1) * TERMS && done + t < job->depth; t++) {
+                prefetch(b + t * step);
+                prefetch(b + t * step + width - 1);
             }
-            if (width == PANEL_COLUMNS) pack_pair(b, next, zeros, flip, PANEL_COLUMNS, panel[k]);
-            else pack_pair(b, next, zeros, flip, width, panel[k]);
+            if (terms == TERMS && width == WIDTH) pack_lane(b, step, TERMS, WIDTH, job->b_flip, to);
+            else pack_lane(b, step, terms, width, job->b_flip, to);
         }
-        for (int strip = 0; strip < height; strip += TILE_ROWS) {
-            const int16_t *a = job->a + (item * job->rows + top + strip) * stride + first;
-            TILE_SIZES(tile, smaller(TILE_ROWS, height - strip), divide_up(width, VI), a, stride,
-                       (const int16_t *)panel, pairs, (int32_t *)(sums + strip))
+        for (int j = 0; j < width; j += PANEL_COLUMNS) {
+            const term *panel = (const term *)panels[j / PANEL_COLUMNS];
+            const ptrdiff_t vectors = divide_up(width - j, VI);
+            TILE_WIDTHS(tile, 1, vectors, 0, ones, 0, panel, lanes, sums[height] + j);
+            for (int strip = 0, rows; strip < height; strip += rows) {
+                const int32_t *a = job->packed + (item * job->rows + top + strip) * stride + first;
+                rows = strip_height(height - strip);
+                TILE_SIZES(tile, rows, vectors, a, stride, panel, lanes,
+                           (int32_t *)sums + strip * WIDTH + j)
+            }
         }
     }
-    for (int row = 0; row < height; row++) {
-        int32_t *out = job->out + (item * job->rows + top + row) * job->columns + left;
-        memcpy(out, sums[row], width * sizeof *out);
-    }
+    take_off_zeros(job, item, top, left, height, width, sums);
 }
 
-void reference_integer_matmul(const int16_t *a, const uint8_t *b, refnx_format format,
-                              const int16_t *zeros, ptrdiff_t items, ptrdiff_t rows,
-                              ptrdiff_t depth, ptrdiff_t columns, int32_t *out, int threads) {
-    const ptrdiff_t row_blocks = divide_up(rows, BLOCK_ROWS);
-    const ptrdiff_t panels = divide_up(columns, PANEL_COLUMNS);
-    integer_job job = {a,          zeros,  b,  format == REFNX_INT8, rows, depth, columns,
-                       row_blocks, panels, out};
-    parallel_for(threads, items * row_blocks * panels, integer_task, &job);
+int integer_product(const refnx_call *call, const refnx_view *views, int threads) {
+    enum { MIN_SHARED_ROWS = 1 << 16, MIN_SHARED_WORK = 1 << 18 };
+    integer_job job = {
+        .a = views,
+        .a_zeros = views + 1,
+        .b = views + 2,
+        .b_zeros = views + 3,
+        .a_flip = call->source == REFNX_INT8 ? 128 : 0,
+        .b_flip = call->target == REFNX_INT8 ? 128 : 0,
+        .items = views->shape[0],
+        .rows = views->shape[1],
+        .depth = views->shape[2],
+        .columns = views[2].shape[2],
+        .lanes = divide_up(views->shape[2], TERMS),
+        .row_blocks = divide_up(views->shape[1], BLOCK_ROWS),
+        .column_blocks = divide_up(views[2].shape[2], WIDTH),
+        .row_tasks = view_size(views) < MIN_SHARED_ROWS ? 1 : threads,
+        .out = (uint32_t *)views[4].data,
+    };
+    job.packed = allocate_lines(job.items * job.rows * (job.lanes + 1) * sizeof(int32_t));
+    if (!job.packed) return -1;
+    if (view_size(views + 4) < MIN_SHARED_WORK / (job.depth + 16)) threads = 1;
+    parallel_for(threads, job.row_tasks, rows_task, &job);
+    parallel_for(threads, job.items * job.row_blocks * job.column_blocks, block_task, &job);
+    free_lines(job.packed);
+    return 0;
 }

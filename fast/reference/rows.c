@@ -2,6 +2,7 @@
 #include "accumulator.h"
 #include "reference.h"
 #include "rounding.h"
+#include "view.h"
 
 /* The true sum is `sum` plus the rounding errors so far.
  * `errors` is their rounded sum, and `sizes` that of their magnitudes. */
@@ -29,7 +30,36 @@ INLINE compensated add_row(const float *a, const float *b, ptrdiff_t length) {
     return total;
 }
 
-float exact_dot(const float *a, const float *b, ptrdiff_t length, float bias, refnx_format format) {
+/* Whether a plain sum in binary64 settles the rounding, as it nearly always does. */
+INLINE bool quick_dot(const float *a, const float *b, ptrdiff_t length, float bias,
+                      refnx_format format, float *out) {
+    enum { CHAINS = 4 };
+    vd sums[CHAINS], sizes[CHAINS];
+    ptrdiff_t i = 0;
+    UNROLLED for (int c = 0; c < CHAINS; c++) sums[c] = sizes[c] = vd_splat(0);
+    for (; i + CHAINS * VD <= length; i += CHAINS * VD) {
+        UNROLLED for (int c = 0; c < CHAINS; c++) {
+            const vd x = vd_widen(a + i + c * VD), term = b ? vd_mul(x, vd_widen(b + i + c * VD)) : x;
+            sums[c] = vd_add(sums[c], term);
+            sizes[c] = vd_madd(vd_abs(term), vd_splat(1), sizes[c]);
+        }
+    }
+    for (; i < length; i += VD) {
+        const int n = (int)(length - i);
+        const vd x = widen_up_to(a + i, n), term = b ? vd_mul(x, widen_up_to(b + i, n)) : x;
+        sums[0] = vd_add(sums[0], term);
+        sizes[0] = vd_add(sizes[0], vd_abs(term));
+    }
+    const double sum = vd_total(vd_add(vd_add(sums[0], sums[1]), vd_add(sums[2], sums[3]))) + bias;
+    const double size = vd_total(vd_add(vd_add(sizes[0], sizes[1]), vd_add(sizes[2], sizes[3])));
+    /* The additions of a chain, of the last terms, of the chains and lanes, and of the ends. */
+    const double additions = (double)(length / (CHAINS * VD) + 2 * CHAINS + VD + 2);
+    const vd margin = vd_splat(additions * 0x1.004p-53 * (size + fabsf(bias)));
+    return isfinite(sum) && !store_if_alike(vd_splat(sum), margin, format, out, 1);
+}
+
+static float careful_dot(const float *a, const float *b, ptrdiff_t length, float bias,
+                         refnx_format format) {
     const compensated lanes = b ? add_row(a, b, length) : add_row(a, NULL, length);
     compensated total = {vd_splat(bias), vd_splat(vd_total(lanes.errors)),
                          vd_splat(vd_total(lanes.sizes))};
@@ -47,6 +77,13 @@ float exact_dot(const float *a, const float *b, ptrdiff_t length, float bias, re
     const float low = round_one(best - margin, format);
     if (float_bits(low) == float_bits(round_one(best + margin, format))) return low;
     return round_one(accumulate_exactly(a, b, length, bias), format);
+}
+
+float exact_dot(const float *a, const float *b, ptrdiff_t length, float bias, refnx_format format) {
+    float out[VD];
+    const bool decided = b ? quick_dot(a, b, length, bias, format, out)
+                           : quick_dot(a, NULL, length, bias, format, out);
+    return decided ? out[0] : careful_dot(a, b, length, bias, format);
 }
 
 static float stepwise_dot(const float *a, const float *b, ptrdiff_t length) {
@@ -67,32 +104,41 @@ static float row_maximum(const float *row, ptrdiff_t length) {
     return bits_float(flip_negative((uint32_t)top));
 }
 
-typedef struct {
-    refnx_reduction reduction;
-    refnx_arithmetic arithmetic;
-    const float *a, *b;
-    ptrdiff_t rows, length, task_rows;
-    float *out;
-} rows_job;
-
-static void rows_task(void *context, ptrdiff_t task, int worker) {
-    const rows_job *job = context;
-    const ptrdiff_t length = job->length, end = smaller((task + 1) * job->task_rows, job->rows);
-    (void)worker;
-    for (ptrdiff_t row = task * job->task_rows; row < end; row++) {
-        const float *a = job->a + row * length;
-        const float *b = job->reduction == REFNX_REDUCE_DOT ? job->b + row * length : NULL;
-        if (job->reduction == REFNX_REDUCE_MAX) job->out[row] = row_maximum(a, length);
-        else if (job->arithmetic == REFNX_STEPWISE) job->out[row] = stepwise_dot(a, b, length);
-        else job->out[row] = exact_dot(a, b, length, 0, REFNX_FLOAT32);
+static float reduce_row(const refnx_call *call, const refnx_view *views, ptrdiff_t row) {
+    const ptrdiff_t length = views->shape[1];
+    float buffers[2][REFNX_SHORT_ROW];
+    const float *x[2] = {NULL, NULL};
+    for (int i = 0; i < call->operands; i++) {
+        const char *start = view_data(views + i, row * views[i].strides[0]);
+        x[i] = fetch_floats(start, views[i].strides[1], length, buffers[i]);
     }
+    if (call->variant == REFNX_REDUCE_MAX) return row_maximum(x[0], length);
+    if (call->arithmetic == REFNX_STEPWISE) return stepwise_dot(x[0], x[1], length);
+    return exact_dot(x[0], x[1], length, 0, REFNX_FLOAT32);
 }
 
-void reference_reduce(refnx_reduction reduction, refnx_arithmetic arithmetic, const float *a,
-                      const float *b, ptrdiff_t rows, ptrdiff_t length, float *out, int threads) {
-    enum { MIN_TASK = 8192, ROW_COST = 64 };
-    const ptrdiff_t task_rows =
-        larger(divide_up(rows, threads), MIN_TASK / (length + ROW_COST) + 1);
-    rows_job job = {reduction, arithmetic, a, b, rows, length, task_rows, out};
-    parallel_for(threads, divide_up(rows, task_rows), rows_task, &job);
+/* The sums of VD short rows side by side. Returns the lanes in which an addition rounded. */
+INLINE unsigned sum_short_rows(const refnx_view *view, ptrdiff_t row, float *out) {
+    compensated total = {vd_splat(0), vd_splat(0), vd_splat(0)};
+    for (ptrdiff_t k = 0; k < view->shape[1]; k++) {
+        float buffer[VD];
+        const char *start = view_data(view, row * view->strides[0] + k * view->strides[1]);
+        add_term(&total, vd_widen(fetch_floats(start, view->strides[0], VD, buffer)));
+    }
+    vh_store(out, vh_round(total.sum));
+    /* An error is a multiple of the smallest f32 value, and so stays nonzero. */
+    return vh_unlike(vh_round(total.sizes), vh_round(vd_splat(0)));
+}
+
+void reduce_range(const refnx_call *call, const refnx_view *views, ptrdiff_t first, ptrdiff_t end) {
+    float *out = (float *)view_data(views + call->operands, first * sizeof(float));
+    const bool side_by_side = call->variant == REFNX_REDUCE_SUM &&
+                              call->arithmetic == REFNX_EXACT && views->shape[1] <= REFNX_SHORT_ROW;
+    for (; side_by_side && first + VD <= end; first += VD, out += VD) {
+        unsigned rounded = sum_short_rows(views, first, out);
+        for (int lane = 0; rounded; lane++, rounded >>= 1) {
+            if (rounded & 1) out[lane] = reduce_row(call, views, first + lane);
+        }
+    }
+    for (; first < end; first++) *out++ = reduce_row(call, views, first);
 }

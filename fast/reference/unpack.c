@@ -20,7 +20,7 @@ INLINE vf block_values(const refnx_view *view, const ptrdiff_t columns[VF], ptrd
 }
 
 /* VF columns. Their codes are turned a square of words at a time, so that each lane has a column. */
-INLINE void unpack_lanes(const refnx_block_weights *weights, const ptrdiff_t columns[VF],
+INLINE void unpack_lanes(const block_weights *weights, const ptrdiff_t columns[VF],
                          ptrdiff_t depth, int bits, refnx_format format, float *out,
                          ptrdiff_t stride) {
     const int per_word = 32 / bits;
@@ -56,7 +56,7 @@ INLINE void unpack_lanes(const refnx_block_weights *weights, const ptrdiff_t col
     }
 }
 
-void unpack_columns(const refnx_block_weights *weights, ptrdiff_t first, int count, ptrdiff_t depth,
+void unpack_columns(const block_weights *weights, ptrdiff_t first, int count, ptrdiff_t depth,
                     refnx_format format, float *out, ptrdiff_t stride) {
     for (int left = 0; left < count; left += VF) {
         ptrdiff_t columns[VF];

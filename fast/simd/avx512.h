@@ -96,3 +96,8 @@ INLINE vi vi_splat(int32_t x) { return _mm512_set1_epi32(x); }
 INLINE vi vi_load(const void *p) { return _mm512_loadu_si512((const vi *)p); }
 INLINE void vi_store(int32_t *p, vi x) { _mm512_storeu_si512((vi *)p, x); }
 INLINE vi vi_madd_pairs(vi a, vi b, vi c) { return _mm512_add_epi32(_mm512_madd_epi16(a, b), c); }
+
+#ifdef BYTE_DOTS
+enum { SIGNED_DOTS = false };
+INLINE vi vi_dot_bytes(vi a, vi b, vi c) { return _mm512_dpbusd_epi32(c, a, b); }
+#endif

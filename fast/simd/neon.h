@@ -104,3 +104,10 @@ INLINE vi vi_madd_pairs(vi a, vi b, vi c) {
     const uint32x4_t pairs = vreinterpretq_u32_s32(vpaddq_s32(low, vmull_high_s16(left, right)));
     return vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(c), pairs));
 }
+
+#ifdef BYTE_DOTS
+enum { SIGNED_DOTS = true };
+INLINE vi vi_dot_bytes(vi a, vi b, vi c) {
+    return vdotq_s32(c, vreinterpretq_s8_s32(a), vreinterpretq_s8_s32(b));
+}
+#endif

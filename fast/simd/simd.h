@@ -7,7 +7,9 @@
  *   vi, VI       a vector of VI 32-bit integers
  *   TILE_ROWS, TILE_VECTORS   the block of a matrix product that fits its registers
  *   STRIP_ROWS, STRIP_VECTORS   the same for the tuned kernels: at most 6 and 4
- * and the functions of portable.h, which says what each must do.
+ * and the functions of portable.h, which says what each must do. With BYTE_DOTS, it also has:
+ *   vi_dot_bytes(a, b, c)   c plus the four products of the bytes of a and b, modulo 2^32
+ *   SIGNED_DOTS             whether the bytes of a are signed, as those of b are
  */
 #ifndef REFNX_SIMD_H
 #define REFNX_SIMD_H

@@ -39,7 +39,9 @@ class TokenComparison:
         for name in names:
             decoding.see(name, audit.read(name))
         feeds = {n: to_value(audit.engine, x) for n, x in {**audit.feeds, **self._caches}.items()}
-        own = dict(zip(names, map(to_array, audit.plan.run(audit.engine, feeds, names)), strict=True))
+        own = dict(
+            zip(names, map(to_array, audit.plan.run(audit.engine, feeds, names)), strict=True)
+        )
         self._caches = {past: own[present] for past, present in decoding.caches.items()}
         expected, actual = own[LOGITS], audit.read(LOGITS)
         if expected.shape != actual.shape:
@@ -50,7 +52,9 @@ class TokenComparison:
         p, q = (_log_softmax(x[:, -1]) for x in (expected, actual))
         divergence = np.where(np.isneginf(p), 0, np.exp(p) * (p - q)).sum(-1).max().clip(0)
         margin = p[row, ours[row]] - p[row, theirs[row]]
-        self._steps.append(_Step(int(theirs[row]), int(ours[row]), float(margin), float(divergence)))
+        self._steps.append(
+            _Step(int(theirs[row]), int(ours[row]), float(margin), float(divergence))
+        )
 
     def added_to(self, content: Content) -> Content:
         steps, spelled = self._steps, self._decoding.spelled

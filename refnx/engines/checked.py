@@ -61,10 +61,11 @@ class CheckedEngine(NativeEngine):
         _require_equal("to_integer", result[at], self.soft.to_integer(self._softened(x[at]), dtype))
         return result
 
-    def integer_matmul(self, a: Array, b: Array, zeros: Array) -> Array:
-        result = super().integer_matmul(a, b, zeros)
+    def integer_matmul(self, a: Array, a_zeros: Array, b: Array, b_zeros: Array) -> Array:
+        result = super().integer_matmul(a, a_zeros, b, b_zeros)
         item, row, column = at = self._sample(result.shape)
-        sampled = a[item, row, None], b[item, :, column, None], zeros[item, column, None]
+        left = a[item, row, None], a_zeros[item, row, None]
+        sampled = *left, b[item, :, column, None], b_zeros[item, column, None]
         _require_equal("integer product", result[at], batched_product(*sampled))
         return result
 

@@ -3,11 +3,10 @@
 import os
 import struct
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from importlib import metadata
-from itertools import count, takewhile
+from itertools import count, repeat, takewhile
 from numbers import Integral
 from pathlib import Path
 from typing import Any, cast
@@ -15,12 +14,12 @@ from typing import Any, cast
 import numpy as np
 from cffi import FFI
 
-from softfloat.block_weights import BlockWeights
 from softfloat.errors import OperandError
 from softfloat.protocol import Array
 from softfloat.views import Sizes, broadcast_strides
 
 from ..errors import RefnxError, log
+from .calls import Call
 from .cpu_quota import cpu_quota
 
 MAX_THREADS = 1024
@@ -44,6 +43,7 @@ class Library:
         self.path = path
         self._views, self._floats = self.ffi.typeof("refnx_view[]"), self.ffi.typeof("float[]")
         self._layout = lru_cache(maxsize=4096)(self._fields_after_address)
+        self.call = lru_cache(maxsize=1024)(self._call)
 
     def kernels(self, isa: str | None = None) -> Any:
         """The table for `isa`, else for REFNX_ISA, else the fastest."""
@@ -65,10 +65,25 @@ class Library:
         quota = None if os.environ.get("OMP_NUM_THREADS") else cpu_quota()
         return int(wanted or min(self.c.refnx_default_threads(), quota or MAX_THREADS, MAX_THREADS))
 
-    def views(self, itemsize: int, *arrays: Array, shape: Sizes | None = None) -> Any:
-        """A C array of refnx_view, broadcast to `shape` if given. The caller holds the arrays."""
+    def code(self, name: str | int) -> int:
+        """The value of a constant of refnx.h. A number stands for itself."""
+        return int(getattr(self.c, f"REFNX_{name.upper()}") if isinstance(name, str) else name)
+
+    def _call(self, call: Call) -> Any:
+        head = f"kernel_{call.kernel}", call.variant, len(call.itemsizes) - 1
+        fields = map(self.code, (*head, call.source, call.target, call.arithmetic))
+        return self.ffi.new("refnx_call *", (*fields, [*map(self.code, call.core)]))
+
+    def views(self, itemsize: int, *arrays: Array) -> Any:
+        """A C array of refnx_view. The caller holds the arrays."""
+        return self.mixed_views(repeat(itemsize), arrays)
+
+    def mixed_views(
+        self, itemsizes: Iterable[int], arrays: Sequence[Array], shape: Sizes | None = None
+    ) -> Any:
+        """The same for several sizes of element, broadcast to `shape` if it is given."""
         fields: list[bytes] = []
-        for array in arrays:
+        for array, itemsize in zip(arrays, itemsizes, strict=False):
             if array.itemsize != itemsize or not array.flags.aligned:
                 raise TypeError(f"the kernel needs aligned elements of {itemsize} bytes")
             address = _ADDRESS.pack(array.__array_interface__["data"][0])
@@ -82,22 +97,6 @@ class Library:
             raise OperandError(f"tensors of over {self.c.REFNX_MAX_RANK} axes are not supported")
         view = self.ffi.new("refnx_view *", (self.ffi.NULL, len(sizes), sizes, strides))
         return self.ffi.buffer(view)[_ADDRESS.size :]
-
-    @contextmanager
-    def block_weights(self, weights: BlockWeights) -> Iterator[Any]:
-        """A refnx_block_weights, whose memory is held for the length of the `with`."""
-        (depth, width), bits, count = weights.shape, weights.bits, weights.scales.shape[1]
-        if not (
-            bits in (2, 4, 8)
-            and weights.codes.shape[1] * 8 >= depth * bits
-            and weights.scales.shape == weights.zeros.shape == (width, count)
-            and 0 <= weights.blocks.min() <= weights.blocks.max() < count
-        ):
-            raise ValueError("the quantised weights do not fit their scales and zero points")
-        codes, blocks = self.pointer("uint8_t", weights.codes), self.pointer("int32_t", weights.blocks)
-        views = self.views(4, weights.scales.data, weights.zeros.data)
-        fields = codes, weights.codes.shape[1], bits, blocks, views[0], views[1]
-        yield self.ffi.new("refnx_block_weights *", fields)
 
     def floats(self, array: Array) -> Any:
         """A pointer to a contiguous array of 4-byte elements."""

@@ -19,7 +19,9 @@ def with_names_of(baseline: Model, model: Model) -> Model:
         if name not in taken
     }
     # What a subgraph reads must keep its name.
-    defined.update(n for node in theirs.nodes for graph in node.subgraphs() for n in graph.captured())
+    defined.update(
+        n for node in theirs.nodes for graph in node.subgraphs() for n in graph.captured()
+    )
     twins = {(node.operator, node.outputs): node for node in theirs.nodes}
     names = {
         old: new

@@ -1,11 +1,12 @@
 """A graph made ready to run: each node checked against its operator."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 from softfloat.protocol import Array, Engine
 
+from ..engines.native import NativeEngine
 from ..errors import RefnxError, about, printable
 from ..graph.ir import Graph, Node
 from ..graph.values import Value, dtype_of, to_value
@@ -14,6 +15,11 @@ from ..operators.registry import Scope
 from ..operators.traits import Trait
 from .constant_folding import ConstantCache
 from .executor import Executed, Inputs, Replace, Step, Values, execute
+from .recording import Recording, signature
+
+# Recording costs several runs, so it waits until so many have had the same shapes.
+RUNS_BEFORE_RECORDING = 2
+_RECORDINGS, _COUNTED_SHAPES = 4, 256
 
 
 class Plan:
@@ -40,6 +46,8 @@ class Plan:
         self.is_random = bool(random)
         self.random_outputs = [n for s in random if not s.bodies for n in s.node.outputs[:1] if n]
         self._cache: ConstantCache | None = None
+        self._runs: Counter[Hashable] = Counter()
+        self.recordings: dict[Hashable, Recording] = {}
 
     def execute(
         self, engine: Engine, feeds: Mapping[str, Array], *, seed: int = 0, **hooks: Any
@@ -54,15 +62,35 @@ class Plan:
         self, engine: Engine, feeds: Values, names: Collection[str], scope: Scope | None = None
     ) -> list[Any]:
         """The named values. They may be constants kept for the next run: do not write to them."""
-        cache, weights = self._cache, self.graph.weights
-        fed = weights.keys() & feeds
-        if cache is None or cache.engine is not engine or cache.fed != fed:
-            cache = self._cache = ConstantCache(engine, self.steps, weights, fed)
-        found, wanted = {name: feeds[name] for name in names if name in feeds}, set(names)
-        for values in cache.run(feeds, scope or Scope(), self._supplying(feeds)):
-            for name in wanted.intersection(values):
-                found[name] = values[name]
+        scope, weights, replace = scope or Scope(), self.graph.weights, self._supplying(feeds)
+        found = None if replace else self._by_recording(engine, feeds, names, scope)
+        if found is None:
+            cache, fed, found, wanted = self._cache, weights.keys() & feeds, {}, set(names)
+            if cache is None or cache.engine is not engine or cache.fed != fed:
+                cache = self._cache = ConstantCache(engine, self.steps, weights, fed)
+            for values in cache.run(feeds, scope, replace):
+                found.update((name, values[name]) for name in wanted.intersection(values))
+        found = feeds | found
         return [found[name] if name in found else to_value(engine, weights[name]) for name in names]
+
+    def _by_recording(
+        self, engine: Engine, feeds: Values, names: Collection[str], scope: Scope
+    ) -> Values | None:
+        # An engine that derives from it does more than call kernels.
+        if type(engine) is not NativeEngine or not hasattr(engine, "kernels"):
+            return None
+        key = engine, tuple(names), tuple(feeds), *map(signature, feeds.values())
+        if recording := self.recordings.get(key):
+            return recording.run(feeds, scope)
+        if len(self._runs) >= _COUNTED_SHAPES:
+            self._runs.clear()
+        self._runs[key] += 1
+        if self._runs[key] <= RUNS_BEFORE_RECORDING or len(self.recordings) >= _RECORDINGS:
+            return None
+        recording = Recording(engine, self.graph.weights, set(names))
+        found = recording.record(self.steps, feeds, scope)
+        self.recordings[key] = recording
+        return found
 
     def _supplying(self, feeds: Values) -> Replace | None:
         """Puts the caller's values in place of those that random nodes draw."""

@@ -125,7 +125,7 @@ def _convolution(
     x = builder.dense(group.x, order)
     after, before = _output_step(builder, group, order), _input_step(builder, group, x)
     y, added = builder.result(group.output, order), after["residual"]
-    if tile and added and added.buffer is not x.buffer and added.buffer.floats == y.buffer.floats:
+    if tile and added and added.buffer is not x.buffer and added.buffer.size == y.buffer.size:
         y.buffer.overwrites = added.buffer
     # The scratch's size depends only on whether there is an input step.
     probe = conv | {"input": {"silu": bool(group.before or group.input_silu)}}

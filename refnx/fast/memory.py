@@ -1,4 +1,4 @@
-"""Where tensors lie while a program runs: as views of buffers, which share one arena."""
+"""Where tensors lie while a program runs: as views of buffers in an arena."""
 
 from __future__ import annotations
 
@@ -9,21 +9,8 @@ import numpy as np
 
 from softfloat.protocol import Array
 
+from ..engines.arena import Buffer, aligned_bytes
 from .shape_inference import Shape
-
-# Floats in a cache line.
-_LINE = 16
-
-
-@dataclass(eq=False)
-class Buffer:
-    floats: int
-    # The first and last kernel call that touch it.
-    first: int = -1
-    last: int = -1
-    offset: int = 0
-    # A buffer that it may overwrite in place, if that one's last use is its own first.
-    overwrites: "Buffer | None" = None
 
 
 @dataclass(frozen=True)
@@ -41,7 +28,7 @@ class View:
         strides, size = [0] * len(shape), 1
         for axis in reversed(order or range(len(shape))):
             strides[axis], size = size, size * shape[axis]
-        return View(Buffer(size), shape, tuple(strides))
+        return View(Buffer(4 * size), shape, tuple(strides))
 
     def is_dense(self, order: Sequence[int]) -> bool:
         wanted = View.dense(self.shape, order).strides
@@ -69,28 +56,5 @@ def channels_last(rank: int, axis: int) -> tuple[int, ...]:
     return (*(a for a in range(rank) if a != axis), axis) if rank else ()
 
 
-def assign_offsets(buffers: Sequence[Buffer]) -> int:
-    """Give each buffer the lowest offset that is free while it lives. Returns the floats needed."""
-    live: list[Buffer] = []
-    for buffer in sorted(buffers, key=lambda buffer: (buffer.first, -buffer.floats)):
-        live = [other for other in live if other.last >= buffer.first]
-        spent = buffer.overwrites
-        inherits = spent is not None and spent.last == buffer.first
-        buffer.offset = spent.offset if spent and inherits else _lowest_gap(live, buffer.floats)
-        live.append(buffer)
-    return max((buffer.offset + buffer.floats for buffer in buffers), default=0)
-
-
-def _lowest_gap(live: Sequence[Buffer], floats: int) -> int:
-    offset = 0
-    for other in sorted(live, key=lambda buffer: buffer.offset):
-        if offset + floats <= other.offset:
-            break
-        offset = max(offset, other.offset + -(-other.floats // _LINE) * _LINE)
-    return offset
-
-
 def aligned_floats(count: int) -> Array:
-    memory = np.empty(count + _LINE, np.float32)
-    skipped = -memory.__array_interface__["data"][0] % (4 * _LINE) // 4
-    return memory[skipped : skipped + count]
+    return aligned_bytes(4 * count).view(np.float32)

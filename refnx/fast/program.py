@@ -8,11 +8,12 @@ import numpy as np
 
 from softfloat.protocol import Array
 
+from ..engines.arena import assign_offsets
 from ..errors import printable
 from ..graph.ir import Node
 from ..graph.values import to_array, to_value
 from .kernels import TunedKernels
-from .memory import View, aligned_floats, assign_offsets
+from .memory import View, aligned_floats
 
 
 class Frame:
@@ -24,7 +25,7 @@ class Frame:
         self.seed = 0
 
     def array(self, view: View) -> Array:
-        return view.on(self.arena, view.buffer.offset)
+        return view.on(self.arena, view.buffer.offset // 4)
 
 
 BoundCall = Callable[[], object]
@@ -60,8 +61,8 @@ class Program:
         calls = self.calls
         uses = [(index, view.buffer) for index, call in enumerate(calls) for view in call.views]
         for index, buffer in uses:
-            buffer.first, buffer.last = index if buffer.first < 0 else buffer.first, index
-        self._floats = assign_offsets(list(dict.fromkeys(buffer for _, buffer in uses)))
+            buffer.use(index)
+        self._floats = assign_offsets(list(dict.fromkeys(buffer for _, buffer in uses))) // 4
         self.kept = [name for call in calls for name in call.outputs]
         self.available = {*self.kept, *self.constants}
         last_use = {n: i for i, call in enumerate(calls) for n in (*call.outputs, *call.inputs)}

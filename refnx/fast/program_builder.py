@@ -141,7 +141,7 @@ class ProgramBuilder:
 
     def _trace_views(self, step: Step, view: View) -> dict[str, View] | None:
         """Runs the node on memory that is never written, to see whether it gives views."""
-        memory, engine = np.zeros(view.buffer.floats, np.float32), self.kernels.reference
+        memory, engine = np.zeros(view.buffer.size // 4, np.float32), self.kernels.reference
         known = self._constants(step) | {step.inputs[0]: to_value(engine, view.on(memory, 0))}
         results = step.run(engine, [known.get(name) for name in step.inputs])
         if all(np.may_share_memory(to_array(x), memory) for x in results.values()):

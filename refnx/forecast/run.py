@@ -87,7 +87,10 @@ def run_forecast(
         raise RefnxError("a quantised model has its own types, so --to and --gpu do not apply")
     require_writable(repair, json=json, html=html, sources=(model, baseline, inputs))
     loaded = load_model(model)
-    read = [sample() for sample in gathered(loaded, open_decoding(loaded, prompt, None), inputs, seed, dims)]
+    read = [
+        sample()
+        for sample in gathered(loaded, open_decoding(loaded, prompt, None), inputs, seed, dims)
+    ]
     feeds = [sample.feeds for sample in read]
     seeded = prompt is None and any(sample.rules for sample in read)
     kernel, runs = KernelModel(storage=_TYPES[to]), count(1)

@@ -106,7 +106,9 @@ def _download(name: str) -> Model:
     # The cache keeps it at snapshots/COMMIT/FILE. A branch could move before the weights come.
     commit = local.parents[len(file.parts) - 1].name
     source = f"{HUB}{repo}@{commit}/{file}"
-    return _read_file(local, source, lambda data: _fetch(repo, file.parent / data.as_posix(), commit))
+    return _read_file(
+        local, source, lambda data: _fetch(repo, file.parent / data.as_posix(), commit)
+    )
 
 
 def _fetch(repo: str, path: PurePosixPath, revision: str | None) -> Path:

@@ -12,6 +12,7 @@ import numpy as np
 
 from softfloat.formats import SMALL_FORMATS, STORED_FORMATS, Format
 from softfloat.protocol import Array, Engine, Tensor
+from softfloat.views import ensure_array
 
 from ..errors import RefnxError
 
@@ -91,7 +92,7 @@ def move(function: Callable[..., Any], first: Value, *others: Value) -> Value:
             raise RefnxError(f"types differ: {dtype_of(first)} and {dtype_of(other)}")
     if isinstance(first, Tensor):
         return first.move(function, *others)  # type: ignore[arg-type]
-    return np.asarray(function(first, *others))
+    return ensure_array(function(first, *others))
 
 
 def constant_like(value: Value, number: int | float) -> Value:

@@ -50,7 +50,9 @@ def gathered(
 def greedy(logits: Array) -> Array:
     """The next token of each row of the batch: of equal ones the first, and a NaN wins."""
     if logits.ndim != 3 or not logits.size:
-        raise RefnxError(f"{LOGITS!r} must be [batch, tokens, vocabulary], not {list(logits.shape)}")
+        raise RefnxError(
+            f"{LOGITS!r} must be [batch, tokens, vocabulary], not {list(logits.shape)}"
+        )
     return np.asarray(logits[:, -1].astype(np.float64).argmax(-1))
 
 
@@ -112,7 +114,9 @@ class Decoding:
         return tokenizer
 
     def _first(self, inputs: InputSource, seed: int | None, dims: dict[str, int]) -> Sample:
-        given = list[Any](inputs if isinstance(inputs, list | tuple) else [inputs] if inputs else [])
+        given = list[Any](
+            inputs if isinstance(inputs, list | tuple) else [inputs] if inputs else []
+        )
         if self._prompt is not None:
             tokenizer = self._tokenizer
             with about("the prompt", Exception):

@@ -77,7 +77,9 @@ class Sizes:
             if base != name:
                 shift = int((offset or "0").replace(" ", ""))
                 return max(int(factor or 1) * self._size(base, port, axis) + shift, 0)
-        if size := _size_from_weights(self._model, port, axis) or _cache_size(self._model, port, axis):
+        if size := _size_from_weights(self._model, port, axis) or _cache_size(
+            self._model, port, axis
+        ):
             return size
         if name == "total_sequence_length" and self._named.issuperset(_PARTS):
             return sum(self._size(part, port, axis) for part in _PARTS)

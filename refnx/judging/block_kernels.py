@@ -61,7 +61,11 @@ def _neighbours(shift: int, edge: str, weights: BlockWeights) -> BlockWeights:
 
 def _misreadings() -> Iterator[tuple[str, str, Callable[[BlockWeights], BlockWeights]]]:
     yield "nibbles-swapped", "the two halves of each byte of the weights swapped", _swapped_codes
-    yield "nibbles-swapped", "the two halves of each byte of the zero points swapped", _swapped_zeros
+    yield (
+        "nibbles-swapped",
+        "the two halves of each byte of the zero points swapped",
+        _swapped_zeros,
+    )
     yield "zero-point-ignored", "every zero point in the middle", partial(_fixed_zeros, True)
     yield "zero-point-ignored", "no zero point", partial(_fixed_zeros, False)
     for shift, size in ((1, "large"), (-1, "small")):

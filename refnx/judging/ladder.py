@@ -31,6 +31,8 @@ LOOSEST_GAIN = 0.1
 # How many times the error of a replay in one order a kernel may have in another. Lanes and trees
 # err less than a plain loop by up to the square root of their number, and none errs much more.
 _LEAST, _MOST = 1 / 32, 3
+# How many times smaller than usual the replay's error in one element may be by chance.
+_LUCK = 1e4
 # A relative error this large points to no cause in particular.
 _GROSS = 0.5
 
@@ -170,6 +172,9 @@ def _unconfirmed(evidence: Evidence) -> Iterator[Finding]:
         else:
             # The size of a few sums' errors says little, and then the bounds decide alone.
             few = errors.errors.size < FEWEST and (theirs.count or model.accumulator != F32)
+            # Those of several nodes are too loose for that.
+            luck = _LUCK ** (1 / np.sqrt(errors.errors.size))
+            few = few and (len(region.steps) == 1 or ratio <= _MOST * luck)
             if not (similar or hypothesis.any_size or few):
                 continue
             check = evidence.check(model, predicted=result)

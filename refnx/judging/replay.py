@@ -41,7 +41,6 @@ class ReplayEngine(NativeEngine):
         super().__init__(arithmetic, threads=threads)
         self._narrow_sums = self._in_order and model.accumulator not in (None, F32)
         self._reduce = with_variance(model, self._summed)
-        self._first_input: Array | None = None
         # Whether a narrow accumulator has overflowed.
         self.overflowed = False
         # For each matrix product in turn, its errors [..., H, W] if Winograd computed it.
@@ -63,7 +62,6 @@ class ReplayEngine(NativeEngine):
         return region.expected if result is None else to_array(result)
 
     def compute(self, step: Step, engine: Engine, inputs: Inputs, scope: Scope) -> Values:
-        self._first_input = inputs[0] if inputs else None
         return step.run(engine, inputs, scope)
 
     def from_bits(self, bits: Array, format: Format) -> Tensor:
@@ -146,17 +144,11 @@ class ReplayEngine(NativeEngine):
         terms = to_array(rows.to(self.model.accumulator))
         return with_values(rows, np.add.accumulate(terms, -1, terms.dtype))
 
-    def integer_matmul(self, a: Array, b: Array, zeros: Array) -> Array:
-        total, given = super().integer_matmul(a, b, zeros), self._first_input
-        if self.model.saturated_pairs and a.size:
+    def integer_matmul(self, a: Array, a_zeros: Array, b: Array, b_zeros: Array) -> Array:
+        total = super().integer_matmul(a, a_zeros, b, b_zeros)
+        if self.model.saturated_pairs:
             # The instruction multiplies the bytes as they are stored, before any zero point.
-            zero = 0
-            if isinstance(given, Tensor):
-                # The node quantised its floats itself, and so the least of them became byte 0.
-                zero = -min(int(a.min()), 0)
-            elif given is not None and given.size == a.size:
-                zero = int(given.flat[0]) - int(a.flat[0])
-            left, right = a.astype(np.int32) + zero, b.astype(np.int32)
+            left, right = a.astype(np.int32), b.astype(np.int32)
             for k in range(0, a.shape[-1] - 1, 2):
                 pairs = left[..., k : k + 2] @ right[:, k : k + 2]
                 total += pairs.clip(-(2**15), 2**15 - 1) - pairs

@@ -35,7 +35,9 @@ def _from_zero(function: Any, *inputs: Any, **attributes: Any) -> Any:
     def restarted(ids: Array) -> Array:
         return np.asarray(ids - ids[..., :1] if ids.ndim else 0 * ids)
 
-    return function(*(restarted(x) if isinstance(x, np.ndarray) else x for x in inputs), **attributes)
+    return function(
+        *(restarted(x) if isinstance(x, np.ndarray) else x for x in inputs), **attributes
+    )
 
 
 def _from_zero_inside(function: Any, *inputs: Any, **attributes: Any) -> Any:

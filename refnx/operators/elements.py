@@ -60,6 +60,8 @@ def joined(parts: Sequence[Same], axis: int, join: Callable[..., Array] = np.con
             shapes = listed(list(part.shape) for part in parts)
             raise RefnxError(f"cannot join shapes {shapes} along axis {axis}") from None
 
+    if len(parts) == 1 and join is np.concatenate:
+        return parts[0]
     ELEMENTS.require(sum(part.size for part in parts))
     return move(function, *parts)  # type: ignore[return-value]
 

@@ -132,7 +132,8 @@ def padded(x: Same, widths: Sequence[tuple[int, int]], fill: Value | None = None
     require_size(shape)
 
     def surround(data: Array, value: Array) -> Array:
-        whole = np.full(shape, value)
+        whole = np.empty_like(data, order="C", shape=shape)
+        whole[...] = value
         whole[tuple(inside)] = data
         return whole
 

@@ -26,8 +26,8 @@ from .windows import for_ceil_mode, require_window, tap_counts, window_of
 _BLOCK = 1 << 20
 # Up to this many taps, a pass over the image for each beats writing the windows out.
 _FEW_TAPS = 32
-# Up to this many, NumPy writes the windows out far faster by taps than by rows.
-_SHORT_ROW = 16
+# Up to this many, the windows are written out tap by tap, and reduced side by side.
+_SHORT_ROW = 32
 
 
 def pool_windows(
@@ -64,10 +64,10 @@ def _taps_last(view: Array) -> Array:
     kernel, positions = view.shape[2:first_position], view.shape[first_position:]
     if math.prod(kernel) > _SHORT_ROW:
         return as_rows(view, range(2, first_position))
-    rows = np.empty((*view.shape[:2], *positions, math.prod(kernel)), view.dtype)
+    taps = np.empty_like(view, order="C", shape=(math.prod(kernel), *view.shape[:2], *positions))
     for index, tap in enumerate(np.ndindex(*kernel)):
-        rows[..., index] = view[:, :, *tap]
-    return rows
+        taps[index] = view[:, :, *tap]
+    return np.moveaxis(taps, 0, -1)
 
 
 @operator("MaxPool", attributes_of=pool_windows)

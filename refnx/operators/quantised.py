@@ -150,9 +150,9 @@ def matmul_integer(
         raise RefnxError(f"cannot multiply shapes {list(a.shape)} and {list(b.shape)}")
     left, right = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
     require_product(left.shape, right.shape)
-    rows = np.subtract(left, per_line(zero_point(a, a_zero), left.shape, -1), dtype=np.int16)
-    zeros = per_line(zero_point(b, b_zero), right.shape, -2)
-    product = integer_matmul(context.engine, rows, right, zeros)
+    rows = per_line(zero_point(a, a_zero), left.shape, -1)
+    columns = per_line(zero_point(b, b_zero), right.shape, -2)
+    product = integer_matmul(context.engine, left, rows, right, columns)
     return product.squeeze((-2,) * (a.ndim == 1) + (-1,) * (b.ndim == 1))
 
 
@@ -193,10 +193,10 @@ def conv_integer(
     require_size((len(x), groups, *weight.shape[1:], *space))
     zero, depth = single(zero_point(x, x_zero)), prod(weight.shape[1:])
     offsets = per_axis(zero_point(weight, weight_zero), weight.shape, 0)
-    rows = np.subtract(weight, offsets, dtype=np.int16)
-    rows = rows.reshape(groups, len(weight) // groups, depth)
+    rows = weight.reshape(groups, len(weight) // groups, depth)
+    offsets = offsets.reshape(*rows.shape[:2], 1) if offsets.ndim else offsets
     columns = window.slide(x, zero).reshape(len(x), groups, depth, prod(space))
-    product = integer_matmul(context.engine, rows, columns, zero)
+    product = integer_matmul(context.engine, rows, offsets, columns, zero)
     return product.reshape(len(x), len(weight), *space)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from softfloat.products import matmul
 from softfloat.protocol import Array, Tensor
+from softfloat.views import contiguous
 
 from ..errors import RefnxError, one_of
 from ..graph.limits import require_size
@@ -115,7 +116,7 @@ def recurrence(
         own = functions[index * len(defaults) :]
         weights = r[index].transpose(1, 0)
         # Every step reads them, and a product reads contiguous columns faster.
-        weights = weights.move(np.ascontiguousarray) if length > 16 else weights
+        weights = weights.move(contiguous) if length > 16 else weights
         cell = _Cell(weights, b[index, rows:], peepholes and peepholes[index], own, clip)
         projected = matmul(tokens, w[index].transpose(1, 0), b[index, :rows])
         projected = projected.reshape(length, batch, rows)

@@ -176,7 +176,7 @@ def _type_name(hint: Any) -> str:
 
 
 def _as_result(x: Any) -> Anything:
-    return x if isinstance(x, (Tensor, TensorList, Absent)) else np.asarray(x)
+    return x if isinstance(x, (Tensor, np.ndarray, TensorList, Absent)) else np.asarray(x)
 
 
 # For each (domain, name), its versions from the newest to the oldest.

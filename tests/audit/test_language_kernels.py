@@ -137,7 +137,15 @@ def test_onnx_runtime_ignores_packed_zero_points_beside_g_idx():
     inputs, attributes = n_bits(3, 64, 50, zeros="packed", groups=True)
     model, feeds = node("MatMulNBits", inputs, **attributes)
     steps, scales, zeros, blocks = nodes.n_bits_parts(inputs, attributes)
-    y = pytest.importorskip("onnxruntime").InferenceSession(model.SerializeToString()).run(None, feeds)
-    ignored = np.allclose(y[0], nodes.n_bits_product(inputs[0], steps, scales, 0 * zeros + 8, blocks), atol=1e-5)
+    y = (
+        pytest.importorskip("onnxruntime")
+        .InferenceSession(model.SerializeToString())
+        .run(None, feeds)
+    )
+    ignored = np.allclose(
+        y[0], nodes.n_bits_product(inputs[0], steps, scales, 0 * zeros + 8, blocks), atol=1e-5
+    )
     (found,) = refnx.run_audit(model, inputs=feeds, on="cpu").nodes
-    assert (found.verdict, found.cause) == (("fault", "zero-point-ignored") if ignored else ("ok", None))
+    assert (found.verdict, found.cause) == (
+        ("fault", "zero-point-ignored") if ignored else ("ok", None)
+    )

@@ -1,7 +1,6 @@
 """A large product reaches C in pieces, so that Ctrl-C is seen, and keeps its bits."""
 
 from math import prod
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -20,11 +19,13 @@ from tests.support.models import assert_identical, normal
 def test_a_call_gets_a_bounded_share(arithmetic, format, most):
     engine, shares = native.NativeEngine(arithmetic, threads=1), []
 
-    def interrupted(arithmetic, core, format, a, b, bias, *rest):
-        shares.append(prod(bias.shape[0:2]) * a[0].shape[1])
+    def interrupted(call, operands, shape, dtype):
+        if call.kernel != "matmul":
+            return result(call, operands, shape, dtype)
+        shares.append(prod(shape) * operands[0].shape[1])
         raise KeyboardInterrupt
 
-    engine._kernels = SimpleNamespace(map=engine._kernels.map, matmul=interrupted)
+    result, engine._result = engine._result, interrupted
     x = engine.from_bits(np.broadcast_to(format.storage.type(0), (4096, 4096)), format)
     with pytest.raises(KeyboardInterrupt):
         engine.matmul(x, x, x, 1)

@@ -117,17 +117,20 @@ def test_comparisons_and_conversions(format):
 
 
 @given(
-    st.sampled_from([np.int8, np.uint8]), st.sampled_from([0, 1, 5, 13, 270]),
-    st.sampled_from([0, 1, 2, 7, 513, 1030]), st.sampled_from([0, 1, 15, 48, 110]), st.booleans(),
+    st.sampled_from([np.int8, np.uint8]), st.sampled_from([np.int8, np.uint8]),
+    st.sampled_from([0, 1, 5, 13, 270]), st.sampled_from([0, 1, 2, 7, 513, 1030]),
+    st.sampled_from([0, 1, 15, 48, 110]), st.booleans(), st.booleans(),
 )  # fmt: skip
-def test_integer_products(dtype, rows, depth, columns, batched):
+def test_integer_products(left, right, rows, depth, columns, batched, extreme):
     rng = np.random.default_rng(0)
-    a = rng.integers(-255, 256, (2, rows, depth), np.int16)
-    b, zeros = (rng.integers(0, 256, (2, n, columns)).astype(dtype) for n in (depth, 1))
-    b, zeros = (b, zeros) if batched else (np.asfortranarray(b[0]), zeros[0])
-    expected = a.astype(np.int64) @ (b.astype(np.int64) - zeros)
+    # Pairs of the extremes overflow 16 bits, which an instruction that saturates would show.
+    values = [0, 127, 128, 255] if extreme else range(256)
+    a, a_zeros = (rng.choice(values, (2, rows, n)).astype(left) for n in (depth, 1))
+    b, b_zeros = (rng.choice(values, (2, n, columns)).astype(right) for n in (depth, 1))
+    b, b_zeros = (b, b_zeros) if batched else (np.asfortranarray(b[0]), b_zeros[0])
+    expected = (a.astype(np.int64) - a_zeros) @ (b.astype(np.int64) - b_zeros)
     for engine in (SoftEngine(), *(NativeEngine(isa=isa) for isa in library().isas)):
-        assert_same_bits(integer_matmul(engine, a, b, zeros), expected)
+        assert_same_bits(integer_matmul(engine, a, a_zeros, b, b_zeros), expected)
 
 
 def test_a_result_that_binary64_cannot_settle():

@@ -26,7 +26,7 @@ def isa(request, monkeypatch):
 
     def array(frame, view):
         own = vars(frame).setdefault("own", {})
-        return view.on(own.setdefault(view.buffer, poisoned(view.buffer.floats)), 0)
+        return view.on(own.setdefault(view.buffer, poisoned(view.buffer.size // 4)), 0)
 
     monkeypatch.setattr(program.Frame, "array", array)
     monkeypatch.setattr(lowering, "aligned_floats", poisoned)

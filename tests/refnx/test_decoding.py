@@ -102,7 +102,9 @@ def test_the_report_names_the_step_at_which_the_tokens_part(decoder, tmp_path):
     outputs[3]["logits"] = wrong = outputs[3]["logits"] + 29 * np.eye(26, dtype="f4")[25]
     report, found = decoding_of(decoder, tmp_path, outputs=outputs, prompt=PROMPT)
     assert (report.verdict, found["first_difference"]) == ("fault", 3), report.first_bad
-    assert "The tokens part at step 3: the run chose 25 'z'" in (tmp_path / "report.json").read_text()
+    assert (
+        "The tokens part at step 3: the run chose 25 'z'" in (tmp_path / "report.json").read_text()
+    )
     p, q = (np.exp(x) / np.exp(x).sum() for x in (right, wrong[0, 0].astype(float)))
     assert found["steps"][3]["kl_divergence"] == pytest.approx(p @ np.log(p / q))
 
@@ -114,7 +116,10 @@ def test_the_report_names_the_step_at_which_the_tokens_part(decoder, tmp_path):
         ({"prompt": "a\udc80"}, "the prompt: "),
         ({"steps": -1}, "steps cannot be -1"),
         ({"steps": 10**9}, "exceed the limit"),
-        ({"prompt": "ab", "steps": 1, "inputs": {"attention_mask": [[1, 0]]}}, "pad prompts on the"),
+        (
+            {"prompt": "ab", "steps": 1, "inputs": {"attention_mask": [[1, 0]]}},
+            "pad prompts on the",
+        ),
         ({"prompt": "a" * 63, "steps": 2}, "sample 2: .*index 64 is out of range"),
     ],
 )

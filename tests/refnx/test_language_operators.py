@@ -39,9 +39,7 @@ def test_unpacking_in_the_kernel_is_matmul_of_the_dequantised_weights(
     inputs, attributes = n_bits(rows, depth, width, bits, 16, zeros, bias=True, groups=bits == 2)
     inputs[2].flat[[-1, inputs[2].size // 2]] = (6e4, 1e-7) if width > 1 else 1
     inputs = cast(inputs, dtype)
-    steps, scale, points, blocks = (
-        x.astype("f4") for x in nodes.n_bits_parts(inputs, attributes)
-    )
+    steps, scale, points, blocks = (x.astype("f4") for x in nodes.n_bits_parts(inputs, attributes))
     with np.errstate(over="ignore"):
         blocks = blocks.astype(int)
         weights = ((steps - points[:, blocks]) * scale[:, blocks]).astype(dtype)

@@ -23,7 +23,12 @@ INT8_LEVEL = 4
 
 
 def block_weights(
-    packed: Array, scales: Tensor, zeros: Value | None, bits: int, blocks: Array, int8_block: int = 0
+    packed: Array,
+    scales: Tensor,
+    zeros: Value | None,
+    bits: int,
+    blocks: Array,
+    int8_block: int = 0,
 ) -> BlockWeights:
     """From packed [N, bytes] and scales [N, blocks]. Zero points are packed alike, or floats."""
     if packed.dtype != np.uint8 or (isinstance(zeros, np.ndarray) and zeros.dtype != np.uint8):

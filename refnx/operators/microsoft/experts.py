@@ -141,14 +141,20 @@ def mixture_of_experts(
         require_shape(name, weights, "experts", "outputs", "inputs")
         require_shape(f"the bias of {name}", bias, *weights.shape[:2])
         return _Layer(
-            weights.shape, lambda e, rows: matmul(rows, weights[e].transpose(1, 0), bias and bias[e])
+            weights.shape,
+            lambda e, rows: matmul(rows, weights[e].transpose(1, 0), bias and bias[e]),
         )
 
     layers = layer("fc1", fc1, fc1_bias), layer("fc2", fc2, fc2_bias)
     return _mixture(x, router_probs, [*layers, fc3 and layer("fc3", fc3, fc3_bias)], **shared)
 
 
-@contrib_operator("QMoE", _TRAITS | Trait.BLOCK_WEIGHTS | Trait.INT8_ACTIVATIONS, widen=False, attributes_of=_mixture)
+@contrib_operator(
+    "QMoE",
+    _TRAITS | Trait.BLOCK_WEIGHTS | Trait.INT8_ACTIVATIONS,
+    widen=False,
+    attributes_of=_mixture,
+)
 def quantised_mixture_of_experts(
     x: Tensor,
     router_probs: Tensor,
@@ -186,7 +192,12 @@ def quantised_mixture_of_experts(
     def layer(packed: Array, scales: Any, bias: Tensor | None, zeros: Any, bits: int) -> _Layer:
         one_of("expert_weight_bits", bits := bits or expert_weight_bits, 2, 4, 8)
         require_shape("an expert's weights", packed, "experts", "outputs", "bytes")
-        if not isinstance(scales, Tensor) or not packed.size or fc1_global_scale or fc2_global_scale:
+        if (
+            not isinstance(scales, Tensor)
+            or not packed.size
+            or fc1_global_scale
+            or fc2_global_scale
+        ):
             raise RefnxError("integer experts need weights and float scales, and no global scale")
         experts, width, depth = *packed.shape[:2], packed.shape[2] * 8 // bits
         require_shape("an expert's bias", bias, experts, width)
@@ -208,6 +219,8 @@ def quantised_mixture_of_experts(
     layers = [
         layer(fc1, fc1_scales, fc1_bias, fc1_zeros, fc1_expert_weight_bits),
         layer(fc2, fc2_scales, fc2_bias, fc2_zeros, fc2_expert_weight_bits),
-        None if fc3 is None else layer(fc3, fc3_scales, fc3_bias, fc3_zeros, fc3_expert_weight_bits),
+        None
+        if fc3 is None
+        else layer(fc3, fc3_scales, fc3_bias, fc3_zeros, fc3_expert_weight_bits),
     ]
     return _mixture(x, router_probs, layers, router_weights, **shared)

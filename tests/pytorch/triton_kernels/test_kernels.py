@@ -6,7 +6,6 @@ torch = pytest.importorskip("torch")
 pytest.importorskip("triton")
 pytest.importorskip("liger_kernel")
 
-import torch.nn.functional as F  # noqa: E402
 
 from tests.pytorch.peers_caught import results  # noqa: E402
 from tests.pytorch.triton_kernels import liger, own  # noqa: E402

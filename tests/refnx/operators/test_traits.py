@@ -113,7 +113,7 @@ def test_the_seed_matters_only_to_random_operators():
 
 
 def test_just_products_and_transforms_multiply_matrices(monkeypatch):
-    seen = set()
+    seen, cases = set(), list(tensor_cases(4))
     for name in ("matmul", "integer_matmul", "block_matmul"):
 
         def watched(*arguments, method=getattr(NativeEngine, name)):  # noqa: B008
@@ -122,7 +122,7 @@ def test_just_products_and_transforms_multiply_matrices(monkeypatch):
 
         monkeypatch.setattr(NativeEngine, name, watched)
     declared, spectral = set(), {case.op for case in cases_with(Trait.SPECTRAL)}
-    for case in tensor_cases(4):
+    for case in cases:
         case.run()
         if Trait.PRODUCT in traits(case):
             declared.add(case.op)
