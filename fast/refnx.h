@@ -110,8 +110,8 @@ typedef enum {
      * function writes REFNX_UNDECIDED where binary64 cannot settle the rounding. */
     REFNX_KERNEL_MAP,
     REFNX_KERNEL_COPY,
-    /* The refnx_reduction in `variant`, of each row of one f32 matrix or two. Rows longer than
-     * REFNX_SHORT_ROW are contiguous. */
+    /* The refnx_reduction in `variant`, along the last axis of one f32 operand or two. If that is
+     * longer than REFNX_SHORT_ROW, it is contiguous. */
     REFNX_KERNEL_REDUCE,
     /* a [*batch, M, K] times b [*batch, K, N] plus bias [*batch, M, N]. In b, K is spread over
      * `variant` axes and N over the rest. Operands are values of `target` held in f32, and so are

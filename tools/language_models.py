@@ -1,7 +1,7 @@
 """Language models as onnxruntime-genai's builder writes them, from seeded or pretrained weights."""
 
 import sys
-from contextlib import redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout
 from importlib import import_module
 from importlib.util import find_spec
 from io import StringIO
@@ -70,7 +70,7 @@ def built(name: str, precision: str, provider: str, home: Path, *options: str) -
         builder = import_module("builder")
         places = str(checkpoint(name, home)), str(folder)
         arguments = None, *places, precision, provider, str(folder / "cache")
-        with redirect_stdout(StringIO()):
+        with redirect_stdout(StringIO()), redirect_stderr(StringIO()):
             parsed = builder.parse_extra_options(*arguments, ["hf_token=false", *options])
             if (config := parsed["hf_details"]["hf_config"]).model_type == "gemma3_text":
                 # It reads these where transformers 4 had them.

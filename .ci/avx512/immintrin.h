@@ -110,6 +110,8 @@ static inline void emulated_mask_store(float *p, unsigned k, const float *x) {
 #define _mm512_and_pd(a, b) ((f64x8)((u64x8)(a) & (u64x8)(b)))
 #define _mm512_xor_pd(a, b) ((f64x8)((u64x8)(a) ^ (u64x8)(b)))
 #define _mm512_and_si512(a, b) ((a) & (b))
+#define _mm512_xor_si512(a, b) ((a) ^ (b))
+#define _mm512_cvtepu8_epi32(x) ((i64x8)__builtin_convertvector((__v16qu)(x), u32x16))
 #define _mm512_add_epi32(a, b) ((i64x8)((u32x16)(a) + (u32x16)(b)))
 #define _mm512_madd_epi16(a, b) ((i64x8)emulated_madd_epi16((i16x32)(a), (i16x32)(b)))
 #define _mm512_dpbusd_epi32(c, a, b) ((i64x8)emulated_dpbusd_epi32((u32x16)(c), (__v64qi)(a), (__v64qi)(b)))

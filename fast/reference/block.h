@@ -13,7 +13,7 @@
 enum {
     /* CPUs with 512-bit vectors have an L2 cache of 1 MB or more, and others often half that. */
     LARGE_CACHE = VD >= 8,
-    MAX_SLICE = LARGE_CACHE ? 192 : 128,
+    MAX_SLICE = LARGE_CACHE ? 192 : 96,
     MAX_BLOCK_ROWS = 512,
     /* A row of a block's sums, or of its panels together, takes this much. */
     BLOCK_ROW_BYTES = 1920,
@@ -32,7 +32,7 @@ typedef struct {
     ptrdiff_t a_row_stride, a_depth_stride, bias_row_stride, bias_column_stride;
     const ptrdiff_t *depth_offsets; /* of b */
     refnx_view b_columns;
-    bool whole_columns; /* whether each column of b is contiguous */
+    bool whole_rows, whole_columns; /* whether each row of b is contiguous, and each column */
 } product;
 
 /* The weights of REFNX_KERNEL_BLOCK_MATMUL. */
@@ -78,7 +78,8 @@ INLINE ptrdiff_t spare_bytes(ptrdiff_t rows, ptrdiff_t depth, ptrdiff_t columns)
 bool exact_winograd(refnx_format format, const refnx_view *a, const refnx_view *b,
                     const refnx_view *bias, int depth_axes, float *out, int threads);
 
-/* `count` columns from `first` on, into rows of `stride` floats that have room for whole vectors. */
+/* `count` columns from `first` on, into rows of `stride` floats that have room for whole vectors.
+ */
 void unpack_columns(const block_weights *weights, ptrdiff_t first, int count, ptrdiff_t depth,
                     refnx_format format, float *out, ptrdiff_t stride);
 
@@ -177,6 +178,26 @@ INLINE const float *bias_row(const block *part, int row, float *buffer) {
  * after the block's. */
 INLINE void *strip_sums(const block *part, int top) {
     return part->sums + (part->whole->depth > MAX_SLICE ? top : part->rows) * BLOCK_ROW_BYTES;
+}
+
+/* Adds the squares of `count` rows of a panel, of which the first `vectors` are there. */
+INLINE void add_squares(int vectors, const double *panel, int count, double *sums) {
+    enum { CHAINS = 4 };
+    for (int v = 0; v < vectors; v++, panel += VD, sums += VD) {
+        vd squares[CHAINS] = {vd_load(sums), vd_splat(0), vd_splat(0), vd_splat(0)};
+        int k = 0;
+        for (; k + CHAINS <= count; k += CHAINS) {
+            UNROLLED for (int i = 0; i < CHAINS; i++) {
+                const vd x = vd_load(panel + (k + i) * TILE_VECTORS * VD);
+                squares[i] = vd_madd(x, x, squares[i]);
+            }
+        }
+        for (; k < count; k++) {
+            const vd x = vd_load(panel + k * TILE_VECTORS * VD);
+            squares[0] = vd_madd(x, x, squares[0]);
+        }
+        vd_store(sums, vd_add(vd_add(squares[0], squares[1]), vd_add(squares[2], squares[3])));
+    }
 }
 
 /* sums += a times a panel, in binary64. With `streams`, the rows after a's are fetched meanwhile.

@@ -7,7 +7,8 @@ enum { MAX_TASKS = 64, RANGE_VIEWS = 4 };
 
 static ptrdiff_t run_range(const refnx_call *call, const refnx_view *views, ptrdiff_t first,
                            ptrdiff_t end, const refnx_program *program, int worker) {
-    if (call->kernel == REFNX_KERNEL_MAP) return map_range(call, views, first, end, program, worker);
+    if (call->kernel == REFNX_KERNEL_MAP)
+        return map_range(call, views, first, end, program, worker);
     if (call->kernel == REFNX_KERNEL_COPY) copy_range(call, views, first, end);
     else reduce_range(call, views, first, end);
     return 0;
@@ -48,7 +49,7 @@ ptrdiff_t reference_call(const refnx_call *call, const refnx_view *views, int th
         tuned_copy(views, (float *)views[1].data, threads);
         return 0;
     }
-    const ptrdiff_t cost = reduces ? views->shape[1] + ROW_COST : 1;
+    const ptrdiff_t cost = reduces ? views->shape[views->rank - 1] + ROW_COST : 1;
     job.tasks = task_count(job.size, cost, (int)smaller(threads, MAX_TASKS));
     parallel_for(threads, job.tasks, call_task, &job);
     ptrdiff_t undecided = 0;

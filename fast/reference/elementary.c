@@ -269,12 +269,15 @@ INLINE int store_if_decided(vd y, vd margin, float *out, int n) {
 INLINE int evaluate(refnx_map function, int units, const float *x, float *out, int count) {
     const vd margin = vd_splat(units * 0x1p-53);
     int undecided = 0, i = 0;
+    /* Each value is a long chain of operations, so the stores wait until the chunk has them all. */
+    ALIGNED double values[CHUNK];
     for (; i + VD <= count; i += VD)
+        vd_store(values + i, function_lanes(function, vd_widen(x + i)));
+    if (i < count) vd_store(values + i, function_lanes(function, vd_widen_n(x + i, count - i)));
+    for (i = 0; i < count; i += VD)
         undecided +=
-            store_if_decided(function_lanes(function, widen_up_to(x + i, VD)), margin, out + i, VD);
-    if (i == count) return undecided;
-    const vd last = function_lanes(function, widen_up_to(x + i, count - i));
-    return undecided + store_if_decided(last, margin, out + i, count - i);
+            store_if_decided(vd_load(values + i), margin, out + i, (int)smaller(count - i, VD));
+    return undecided;
 }
 
 /* exp(t) for t = y log |x|, which errs by 17 u |t|, times a factor of 1, -1 or NaN. */

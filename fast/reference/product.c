@@ -156,6 +156,8 @@ static int multiply(const refnx_call *call, const refnx_view *a, const refnx_vie
     const refnx_view b_depth = view_axes(b, batch, batch + depth_axes);
     list_offsets(&b_depth, depth, depth_offsets);
     job.whole.depth_offsets = depth_offsets;
+    job.whole.whole_rows =
+        job.whole.b_columns.rank == 1 && last_stride(&job.whole.b_columns) == sizeof(float);
     job.whole.whole_columns = b_depth.rank == 1 && b_depth.strides[0] == sizeof(float);
 
     parallel_for(threads, items * job.row_blocks * job.column_blocks, product_task, &job);
@@ -168,7 +170,9 @@ int float_product(const refnx_call *call, const refnx_view *views, int threads) 
         return multiply(call, views, views + 1, NULL, views + 2, threads);
     const block_weights weights = {views[2].data, views[2].shape[1], call->variant,
                                    views[3].data, views[4],          views[5]};
-    const refnx_view b = {weights.codes, 2, {views->shape[1], UNPACKED_COLUMNS},
+    const refnx_view b = {weights.codes,
+                          2,
+                          {views->shape[1], UNPACKED_COLUMNS},
                           {UNPACKED_COLUMNS * sizeof(float), sizeof(float)}};
     return multiply(call, views, &b, &weights, views + 1, threads);
 }

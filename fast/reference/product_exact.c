@@ -14,11 +14,37 @@ INLINE void tile(int rows, int vectors, int top, const double *strip, const doub
               sums + top * SUMS_STRIDE, SUMS_STRIDE, first, false);
 }
 
+/* The next slice of a contiguous b, which comes from memory while this one is multiplied. */
+typedef struct {
+    const char *start;
+    const ptrdiff_t *offsets, *end;
+    ptrdiff_t done, row_bytes, lines;
+} next_slice;
+
+static next_slice slice_after(const block *part, ptrdiff_t first) {
+    const product *whole = part->whole;
+    const ptrdiff_t rows = whole->whole_rows ? smaller(whole->slice, whole->depth - first) : 0;
+    const ptrdiff_t tiles =
+        divide_up(part->rows, TILE_ROWS) * divide_up(part->columns, PANEL_COLUMNS);
+    const ptrdiff_t row_bytes = part->columns * sizeof(float) + LINE_BYTES - 1;
+    const ptrdiff_t *offsets = whole->depth_offsets + first;
+    const ptrdiff_t lines = divide_up(rows * divide_up(row_bytes, LINE_BYTES), tiles);
+    return (next_slice){column_start(part, 0), offsets, offsets + rows, 0, row_bytes, lines};
+}
+
+INLINE void fetch_ahead(next_slice *next) {
+    for (ptrdiff_t i = 0; i < next->lines && next->offsets < next->end; i++) {
+        prefetch((const char *)((uintptr_t)next->start + *next->offsets + next->done));
+        if ((next->done += LINE_BYTES) >= next->row_bytes) next->done = 0, next->offsets++;
+    }
+}
+
 static void multiply_strip(const block *part, const double *strip, int rows, int count,
-                           double *sums, bool first) {
+                           double *sums, bool first, next_slice *next) {
     const char *panel = part->panels;
     for (int left = 0; left < part->columns; left += PANEL_COLUMNS) {
         const ptrdiff_t vectors = divide_up(part->columns - left, VD);
+        fetch_ahead(next);
         TILE_SIZES(tile, rows, vectors, strip, (const double *)panel, count, sums + left, first)
         panel += panel_bytes(part->whole);
     }
@@ -43,21 +69,48 @@ INLINE double widen_row(const float *row, int count, double *wide) {
     return vd_total(vd_add(vd_add(squares[0], squares[1]), vd_add(squares[2], squares[3])));
 }
 
-static void add_column_squares(const block *part, int count, bool last, double *norms) {
-    for (int left = 0; left < part->columns; left += VD) {
-        const char *panel = part->panels + left / PANEL_COLUMNS * panel_bytes(part->whole);
-        const double *column = (const double *)panel + left % PANEL_COLUMNS;
-        vd squares[4] = {vd_load(norms + left), vd_splat(0), vd_splat(0), vd_splat(0)};
-        for (int k = 0; k < count; k += 4) {
-            UNROLLED for (int i = 0; i < 4; i++) {
-                const vd x =
-                    k + i < count ? vd_load(column + (k + i) * PANEL_COLUMNS) : vd_splat(0);
-                squares[i] = vd_madd(x, x, squares[i]);
-            }
-        }
-        const vd total = vd_add(vd_add(squares[0], squares[1]), vd_add(squares[2], squares[3]));
-        vd_store(norms + left, last ? vd_sqrt(total) : total);
+static void add_column_squares(const block *part, int count, double *norms) {
+    const char *panel = part->panels;
+    for (int left = 0; left < part->columns; left += PANEL_COLUMNS) {
+        const int vectors = (int)smaller(divide_up(part->columns - left, VD), TILE_VECTORS);
+        add_squares(vectors, (const double *)panel, count, norms + left);
+        panel += panel_bytes(part->whole);
     }
+}
+
+INLINE void pack_terms(int terms, const block *part, const char *start, const ptrdiff_t *offsets,
+                       char *panel, double *norms) {
+    const ptrdiff_t step = panel_bytes(part->whole);
+    const int columns = part->columns;
+    const float *b[4];
+    UNROLLED for (int k = 0; k < terms; k++) b[k] = (const float *)(start + offsets[k]);
+    for (int left = 0; left < columns; left += PANEL_COLUMNS, panel += step) {
+        UNROLLED for (int j = 0; j < PANEL_COLUMNS; j += VD) {
+            if (left + j == columns) break;
+            vd squares = vd_load(norms + left + j);
+            UNROLLED for (int k = 0; k < terms; k++) {
+                const vd x = vd_widen(b[k] + left + j);
+                vd_store((double *)panel + k * PANEL_COLUMNS + j, x);
+                squares = vd_madd(x, x, squares);
+            }
+            vd_store(norms + left + j, squares);
+        }
+    }
+}
+
+/* `pack_panels` and `add_column_squares` at once, for contiguous rows of whole vectors. */
+static void pack_whole_rows(const block *part, ptrdiff_t first, int count, double *norms) {
+    const char *start = column_start(part, 0);
+    const ptrdiff_t *offsets = part->whole->depth_offsets + first;
+    int k = 0;
+    for (; k + 4 <= count; k += 4)
+        pack_terms(4, part, start, offsets + k, part->panels + k * PANEL_ROW_BYTES, norms);
+    for (; k < count; k++)
+        pack_terms(1, part, start, offsets + k, part->panels + k * PANEL_ROW_BYTES, norms);
+}
+
+static void take_roots(double *norms, int columns) {
+    for (int j = 0; j < columns; j += VD) vd_store(norms + j, vd_sqrt(vd_load(norms + j)));
 }
 
 /* `bias` has a value for each column, or is NULL for `shared` in all. Returns the row's
@@ -172,8 +225,7 @@ static void thin_block(const block *part) {
         else if (part->rows == 3) thin_slice(3, part, strip, first, count, bounds.column_norms);
         else thin_slice(THIN_ROWS, part, strip, first, count, bounds.column_norms);
     }
-    for (double *norm = bounds.column_norms; norm < bounds.column_norms + part->columns; norm += VD)
-        vd_store(norm, vd_sqrt(vd_load(norm)));
+    take_roots(bounds.column_norms, part->columns);
     for (int r = 0; r < part->rows; r++)
         finish_row(part, &bounds, r, (double *)part->sums + r * SUMS_STRIDE);
     settle_block(part, &bounds);
@@ -185,8 +237,7 @@ void exact_block(const block *part) {
         by_dots(part);
         return;
     }
-    if (part->rows <= THIN_ROWS && whole->b_columns.rank == 1 &&
-        whole->b_columns.strides[0] == sizeof(float)) {
+    if (part->rows <= THIN_ROWS && whole->whole_rows) {
         thin_block(part);
         return;
     }
@@ -198,8 +249,14 @@ void exact_block(const block *part) {
         const ptrdiff_t first = slice * whole->slice;
         const int count = (int)smaller(whole->slice, whole->depth - first);
         const bool last = slice + 1 == slices;
-        pack_panels(part, first, count, true);
-        add_column_squares(part, count, last, bounds.column_norms);
+        next_slice next = slice_after(part, first + count);
+        if (whole->whole_rows && part->columns % VD == 0) {
+            pack_whole_rows(part, first, count, bounds.column_norms);
+        } else {
+            pack_panels(part, first, count, true);
+            add_column_squares(part, count, bounds.column_norms);
+        }
+        if (last) take_roots(bounds.column_norms, part->columns);
         for (int top = 0, rows; top < part->rows; top += rows) {
             rows = strip_height(part->rows - top);
             double *sums = strip_sums(part, top);
@@ -208,7 +265,7 @@ void exact_block(const block *part) {
                 bounds.row_norms[top + r] += widen_row(values, count, strip + r * MAX_SLICE);
             }
             if (last) prefetch_outputs(part, top, rows);
-            multiply_strip(part, strip, rows, count, sums, slice == 0);
+            multiply_strip(part, strip, rows, count, sums, slice == 0, &next);
             for (int r = 0; last && r < rows; r++)
                 finish_row(part, &bounds, top + r, sums + r * SUMS_STRIDE);
         }

@@ -12,16 +12,15 @@
 #define integer_product byte_dot_product
 #define vi_dot vi_dot_bytes
 typedef int8_t term;
-enum { LOWEST_A = SIGNED_DOTS ? -128 : 0, ONES = 0x01010101 };
+enum { LOWEST_A = SIGNED_DOTS ? -128 : 0, LOWEST_B = -128, ONES = 0x01010101 };
 #else
 #define vi_dot vi_madd_pairs
 typedef int16_t term;
-enum { LOWEST_A = 0, ONES = 0x00010001 };
+enum { LOWEST_A = 0, LOWEST_B = 0, ONES = 0x00010001 };
 #endif
 
 enum {
     TERMS = sizeof(int32_t) / sizeof(term),
-    LOWEST_B = -128,
     PANEL_COLUMNS = TILE_VECTORS * VI,
     /* A task takes at least a cache line of each row of b. */
     PANELS = (LINE_BYTES + PANEL_COLUMNS - 1) / PANEL_COLUMNS,
@@ -51,7 +50,8 @@ static void rows_task(void *context, ptrdiff_t task, int worker) {
     const ptrdiff_t all = job->items * job->rows, depth = job->depth;
     const int flip = job->a_flip;
     (void)worker;
-    for (ptrdiff_t row = all * task / job->row_tasks; row < all * (task + 1) / job->row_tasks; row++) {
+    for (ptrdiff_t row = all * task / job->row_tasks; row < all * (task + 1) / job->row_tasks;
+         row++) {
         const uint8_t *restrict from = at(job->a, row / job->rows, row % job->rows);
         int32_t *lanes = job->packed + row * (job->lanes + 1);
         term *restrict to = (term *)lanes;
@@ -66,16 +66,16 @@ static void rows_task(void *context, ptrdiff_t task, int worker) {
 }
 
 INLINE void tile(int rows, int vectors, int top, const int32_t *a, ptrdiff_t stride,
-                 const term *panel, int lanes, int32_t *sums) {
+                 const int32_t *panel, int lanes, int32_t *sums) {
     vi total[TILE_ROWS][3];
     a += top * stride;
     sums += top * WIDTH;
     UNROLLED for (int r = 0; r < rows; r++) {
         UNROLLED for (int v = 0; v < vectors; v++) total[r][v] = vi_load(sums + r * WIDTH + v * VI);
     }
-    for (int k = 0; k < lanes; k++, panel += TERMS * PANEL_COLUMNS) {
+    for (int k = 0; k < lanes; k++, panel += PANEL_COLUMNS) {
         vi b[3];
-        UNROLLED for (int v = 0; v < vectors; v++) b[v] = vi_load(panel + TERMS * v * VI);
+        UNROLLED for (int v = 0; v < vectors; v++) b[v] = vi_load(panel + v * VI);
         UNROLLED for (int r = 0; r < rows; r++) {
             int32_t lane;
             memcpy(&lane, a + r * stride + k, sizeof lane);
@@ -88,19 +88,25 @@ INLINE void tile(int rows, int vectors, int top, const int32_t *a, ptrdiff_t str
     }
 }
 
-/* One lane of each column of the panels. Terms and columns that do not exist are zeros. */
-INLINE void pack_lane(const uint8_t *b, ptrdiff_t stride, int terms, int width, int flip,
-                      term *restrict panels) {
-    uint8_t rows[TERMS][WIDTH];
-    if (terms < TERMS || width < WIDTH) memset(rows, -LOWEST_B ^ flip, sizeof rows);
-    for (int t = 0; t < terms; t++) memcpy(rows[t], b + t * stride, width);
-    UNROLLED for (int p = 0; p < PANELS; p++) {
-        term *to = panels + p * SLICE * TERMS * PANEL_COLUMNS;
-        for (int j = 0; j < PANEL_COLUMNS; j++) {
-            UNROLLED for (int t = 0; t < TERMS; t++) to[TERMS * j + t] =
-                (term)(int8_t)moved(rows[t][p * PANEL_COLUMNS + j], flip, LOWEST_B);
-        }
+/* One lane of each column of the panels, from TERMS rows of b. */
+INLINE void pack_lane(const uint8_t *restrict b, ptrdiff_t stride, int flip,
+                      int32_t *restrict panels) {
+    const vi flips = vi_splat((int32_t)((uint32_t)(flip ^ -LOWEST_B) * ONES));
+    UNROLLED for (int j = 0; j < WIDTH; j += VI) {
+        vi lane = flips;
+        UNROLLED for (int t = 0; t < TERMS; t++) lane =
+            vi_with_bytes(lane, b + t * stride + j, 32 / TERMS * t);
+        vi_store(panels + j / PANEL_COLUMNS * SLICE * PANEL_COLUMNS + j % PANEL_COLUMNS, lane);
     }
+}
+
+/* The same where some terms or columns do not exist, and count as zeros. */
+static void pack_edge(const uint8_t *b, ptrdiff_t stride, int terms, int width, int flip,
+                      int32_t *panels) {
+    uint8_t rows[TERMS * WIDTH];
+    memset(rows, flip ^ -LOWEST_B, sizeof rows);
+    for (int t = 0; t < terms; t++) memcpy(rows + t * WIDTH, b + t * stride, width);
+    pack_lane(rows, WIDTH, flip, panels);
 }
 
 /* The last row of `sums` has those of the columns. */
@@ -116,7 +122,8 @@ static void take_off_zeros(const integer_job *job, ptrdiff_t item, ptrdiff_t top
         const uint32_t a_zero = moved(*at(job->a_zeros, item, top + r), job->a_flip, LOWEST_A);
         const uint32_t a_sum = job->packed[row * (job->lanes + 1) + job->lanes];
         uint32_t *restrict out = job->out + row * job->columns + left;
-        for (int j = 0; j < width; j++) out[j] = sums[r][j] - b_zeros[j] * a_sum - a_zero * centred[j];
+        for (int j = 0; j < width; j++)
+            out[j] = sums[r][j] - b_zeros[j] * a_sum - a_zero * centred[j];
     }
 }
 
@@ -128,7 +135,7 @@ static void block_task(void *context, ptrdiff_t task, int worker) {
     const ptrdiff_t item = task / job->row_blocks / job->column_blocks, step = job->b->strides[1];
     const int height = (int)smaller(BLOCK_ROWS, job->rows - top);
     const int width = (int)smaller(WIDTH, job->columns - left);
-    ALIGNED term panels[PANELS][SLICE][TERMS * PANEL_COLUMNS];
+    ALIGNED int32_t panels[PANELS * SLICE * PANEL_COLUMNS];
     ALIGNED int32_t sums[BLOCK_ROWS + 1][WIDTH];
     int32_t ones[SLICE];
     (void)worker;
@@ -140,17 +147,17 @@ static void block_task(void *context, ptrdiff_t task, int worker) {
             const ptrdiff_t done = (first + k) * TERMS;
             const uint8_t *b = at(job->b, item, done) + left;
             const int terms = (int)smaller(TERMS, job->depth - done);
-            term *to = (term *)panels + k * TERMS * PANEL_COLUMNS;
+            int32_t *to = panels + k * PANEL_COLUMNS;
             /* The processor does not foresee a walk down the columns. */
             for (int t = AHEAD * TERMS; t < (AHEAD + 1) * TERMS && done + t < job->depth; t++) {
                 prefetch(b + t * step);
                 prefetch(b + t * step + width - 1);
             }
-            if (terms == TERMS && width == WIDTH) pack_lane(b, step, TERMS, WIDTH, job->b_flip, to);
-            else pack_lane(b, step, terms, width, job->b_flip, to);
+            if (terms == TERMS && width == WIDTH) pack_lane(b, step, job->b_flip, to);
+            else pack_edge(b, step, terms, width, job->b_flip, to);
         }
         for (int j = 0; j < width; j += PANEL_COLUMNS) {
-            const term *panel = (const term *)panels[j / PANEL_COLUMNS];
+            const int32_t *panel = panels + j * SLICE;
             const ptrdiff_t vectors = divide_up(width - j, VI);
             TILE_WIDTHS(tile, 1, vectors, 0, ones, 0, panel, lanes, sums[height] + j);
             for (int strip = 0, rows; strip < height; strip += rows) {

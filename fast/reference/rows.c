@@ -39,7 +39,8 @@ INLINE bool quick_dot(const float *a, const float *b, ptrdiff_t length, float bi
     UNROLLED for (int c = 0; c < CHAINS; c++) sums[c] = sizes[c] = vd_splat(0);
     for (; i + CHAINS * VD <= length; i += CHAINS * VD) {
         UNROLLED for (int c = 0; c < CHAINS; c++) {
-            const vd x = vd_widen(a + i + c * VD), term = b ? vd_mul(x, vd_widen(b + i + c * VD)) : x;
+            const vd x = vd_widen(a + i + c * VD),
+                     term = b ? vd_mul(x, vd_widen(b + i + c * VD)) : x;
             sums[c] = vd_add(sums[c], term);
             sizes[c] = vd_madd(vd_abs(term), vd_splat(1), sizes[c]);
         }
@@ -104,13 +105,20 @@ static float row_maximum(const float *row, ptrdiff_t length) {
     return bits_float(flip_negative((uint32_t)top));
 }
 
-static float reduce_row(const refnx_call *call, const refnx_view *views, ptrdiff_t row) {
-    const ptrdiff_t length = views->shape[1];
+typedef struct {
+    cursor at;
+    refnx_view starts;
+    ptrdiff_t length, step;
+} row_walk;
+
+/* Of the row that lies `ahead` rows on in each walk's run. */
+static float reduce_row(const refnx_call *call, const row_walk *walks, ptrdiff_t ahead) {
+    const ptrdiff_t length = walks->length;
     float buffers[2][REFNX_SHORT_ROW];
     const float *x[2] = {NULL, NULL};
     for (int i = 0; i < call->operands; i++) {
-        const char *start = view_data(views + i, row * views[i].strides[0]);
-        x[i] = fetch_floats(start, views[i].strides[1], length, buffers[i]);
+        const char *start = cursor_data(&walks[i].at) + ahead * last_stride(&walks[i].starts);
+        x[i] = fetch_floats(start, walks[i].step, length, buffers[i]);
     }
     if (call->variant == REFNX_REDUCE_MAX) return row_maximum(x[0], length);
     if (call->arithmetic == REFNX_STEPWISE) return stepwise_dot(x[0], x[1], length);
@@ -118,12 +126,12 @@ static float reduce_row(const refnx_call *call, const refnx_view *views, ptrdiff
 }
 
 /* The sums of VD short rows side by side. Returns the lanes in which an addition rounded. */
-INLINE unsigned sum_short_rows(const refnx_view *view, ptrdiff_t row, float *out) {
+INLINE unsigned sum_short_rows(const row_walk *walk, ptrdiff_t stride, float *out) {
     compensated total = {vd_splat(0), vd_splat(0), vd_splat(0)};
-    for (ptrdiff_t k = 0; k < view->shape[1]; k++) {
+    for (ptrdiff_t k = 0; k < walk->length; k++) {
         float buffer[VD];
-        const char *start = view_data(view, row * view->strides[0] + k * view->strides[1]);
-        add_term(&total, vd_widen(fetch_floats(start, view->strides[0], VD, buffer)));
+        const char *start = cursor_data(&walk->at) + k * walk->step;
+        add_term(&total, vd_widen(fetch_floats(start, stride, VD, buffer)));
     }
     vh_store(out, vh_round(total.sum));
     /* An error is a multiple of the smallest f32 value, and so stays nonzero. */
@@ -132,13 +140,27 @@ INLINE unsigned sum_short_rows(const refnx_view *view, ptrdiff_t row, float *out
 
 void reduce_range(const refnx_call *call, const refnx_view *views, ptrdiff_t first, ptrdiff_t end) {
     float *out = (float *)view_data(views + call->operands, first * sizeof(float));
-    const bool side_by_side = call->variant == REFNX_REDUCE_SUM &&
-                              call->arithmetic == REFNX_EXACT && views->shape[1] <= REFNX_SHORT_ROW;
-    for (; side_by_side && first + VD <= end; first += VD, out += VD) {
-        unsigned rounded = sum_short_rows(views, first, out);
-        for (int lane = 0; rounded; lane++, rounded >>= 1) {
-            if (rounded & 1) out[lane] = reduce_row(call, views, first + lane);
-        }
+    row_walk walks[2];
+    for (int i = 0; i < 2; i++) {
+        const refnx_view *view = views + smaller(i, call->operands - 1);
+        walks[i].starts = view_axes(view, 0, view->rank - 1);
+        walks[i].length = view->shape[view->rank - 1];
+        walks[i].step = last_stride(view);
+        cursor_start(&walks[i].at, &walks[i].starts, first);
     }
-    for (; first < end; first++) *out++ = reduce_row(call, views, first);
+    const ptrdiff_t stride = last_stride(&walks->starts);
+    const bool side_by_side = call->variant == REFNX_REDUCE_SUM &&
+                              call->arithmetic == REFNX_EXACT && walks->length <= REFNX_SHORT_ROW;
+    for (ptrdiff_t rows; first < end; first += rows, out += rows) {
+        rows = side_by_side && smaller(cursor_run(&walks->at), end - first) >= VD ? VD : 1;
+        unsigned left = 1;
+        if (side_by_side && rows == VD) {
+            left = stride == sizeof(float) ? sum_short_rows(walks, sizeof(float), out)
+                                           : sum_short_rows(walks, stride, out);
+        }
+        for (int lane = 0; left; lane++, left >>= 1) {
+            if (left & 1) out[lane] = reduce_row(call, walks, lane);
+        }
+        for (int i = 0; i < call->operands; i++) cursor_advance(&walks[i].at, rows);
+    }
 }

@@ -15,14 +15,15 @@ INLINE vf block_values(const refnx_view *view, const ptrdiff_t columns[VF], ptrd
     const char *start = (const char *)view->data + index * view->strides[1];
     if (!view->strides[0]) return vf_splat(*(const float *)start);
     ALIGNED float values[VF];
-    for (int j = 0; j < VF; j++) values[j] = *(const float *)(start + columns[j] * view->strides[0]);
+    for (int j = 0; j < VF; j++)
+        values[j] = *(const float *)(start + columns[j] * view->strides[0]);
     return vf_load(values);
 }
 
-/* VF columns. Their codes are turned a square of words at a time, so that each lane has a column. */
-INLINE void unpack_lanes(const block_weights *weights, const ptrdiff_t columns[VF],
-                         ptrdiff_t depth, int bits, refnx_format format, float *out,
-                         ptrdiff_t stride) {
+/* VF columns. Their codes are turned a square of words at a time, so that each lane has a column.
+ */
+INLINE void unpack_lanes(const block_weights *weights, const ptrdiff_t columns[VF], ptrdiff_t depth,
+                         int bits, refnx_format format, float *out, ptrdiff_t stride) {
     const int per_word = 32 / bits;
     const ptrdiff_t bytes = weights->column_bytes;
     vf scale = vf_splat(0), zero = scale;
@@ -61,7 +62,8 @@ void unpack_columns(const block_weights *weights, ptrdiff_t first, int count, pt
     for (int left = 0; left < count; left += VF) {
         ptrdiff_t columns[VF];
         for (int j = 0; j < VF; j++) columns[j] = first + smaller(left + j, count - 1);
-        if (weights->bits == 4) unpack_lanes(weights, columns, depth, 4, format, out + left, stride);
+        if (weights->bits == 4)
+            unpack_lanes(weights, columns, depth, 4, format, out + left, stride);
         else if (weights->bits == 8)
             unpack_lanes(weights, columns, depth, 8, format, out + left, stride);
         else unpack_lanes(weights, columns, depth, 2, format, out + left, stride);

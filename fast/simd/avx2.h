@@ -7,7 +7,7 @@
 typedef __m256 vf;
 typedef __m128 vh;
 typedef __m256d vd;
-typedef __m256i vi;
+typedef INTEGER_VECTOR(__m256i) vi;
 enum { VF = 8, VD = 4, VI = 8, TILE_ROWS = 6, TILE_VECTORS = 2 };
 enum { STRIP_ROWS = 6, STRIP_VECTORS = 2 };
 
@@ -105,7 +105,14 @@ INLINE unsigned vh_unlike(vh a, vh b) {
     return (unsigned)_mm_movemask_ps(_mm_and_ps(same, _mm_cmpord_ps(a, a))) ^ 0xFu;
 }
 
-INLINE vi vi_splat(int32_t x) { return _mm256_set1_epi32(x); }
-INLINE vi vi_load(const void *p) { return _mm256_loadu_si256((const vi *)p); }
-INLINE void vi_store(int32_t *p, vi x) { _mm256_storeu_si256((vi *)p, x); }
-INLINE vi vi_madd_pairs(vi a, vi b, vi c) { return _mm256_add_epi32(_mm256_madd_epi16(a, b), c); }
+INLINE vi vi_splat(int32_t x) { return AS(vi, _mm256_set1_epi32(x)); }
+INLINE vi vi_load(const void *p) { return AS(vi, _mm256_loadu_si256(p)); }
+INLINE void vi_store(int32_t *p, vi x) { _mm256_storeu_si256((void *)p, AS(__m256i, x)); }
+INLINE vi vi_with_bytes(vi x, const uint8_t *p, int shift) {
+    const __m256i bytes = _mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)p));
+    return AS(vi, _mm256_xor_si256(AS(__m256i, x), _mm256_slli_epi32(bytes, shift)));
+}
+INLINE vi vi_madd_pairs(vi a, vi b, vi c) {
+    return AS(vi,
+              _mm256_add_epi32(_mm256_madd_epi16(AS(__m256i, a), AS(__m256i, b)), AS(__m256i, c)));
+}

@@ -7,7 +7,7 @@
 typedef __m512 vf;
 typedef __m256 vh;
 typedef __m512d vd;
-typedef __m512i vi;
+typedef INTEGER_VECTOR(__m512i) vi;
 enum { VF = 16, VD = 8, VI = 16, TILE_ROWS = 8, TILE_VECTORS = 3 };
 enum { STRIP_ROWS = 6, STRIP_VECTORS = 4 };
 
@@ -92,12 +92,21 @@ INLINE unsigned vh_unlike(vh a, vh b) {
     return _mm256_mask_cmpeq_epi32_mask(numbers, left, right) ^ 0xFFu;
 }
 
-INLINE vi vi_splat(int32_t x) { return _mm512_set1_epi32(x); }
-INLINE vi vi_load(const void *p) { return _mm512_loadu_si512((const vi *)p); }
-INLINE void vi_store(int32_t *p, vi x) { _mm512_storeu_si512((vi *)p, x); }
-INLINE vi vi_madd_pairs(vi a, vi b, vi c) { return _mm512_add_epi32(_mm512_madd_epi16(a, b), c); }
+INLINE vi vi_splat(int32_t x) { return AS(vi, _mm512_set1_epi32(x)); }
+INLINE vi vi_load(const void *p) { return AS(vi, _mm512_loadu_si512(p)); }
+INLINE void vi_store(int32_t *p, vi x) { _mm512_storeu_si512((void *)p, AS(__m512i, x)); }
+INLINE vi vi_with_bytes(vi x, const uint8_t *p, int shift) {
+    const __m512i bytes = _mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)p));
+    return AS(vi, _mm512_xor_si512(AS(__m512i, x), _mm512_slli_epi32(bytes, shift)));
+}
+INLINE vi vi_madd_pairs(vi a, vi b, vi c) {
+    return AS(vi,
+              _mm512_add_epi32(_mm512_madd_epi16(AS(__m512i, a), AS(__m512i, b)), AS(__m512i, c)));
+}
 
 #ifdef BYTE_DOTS
 enum { SIGNED_DOTS = false };
-INLINE vi vi_dot_bytes(vi a, vi b, vi c) { return _mm512_dpbusd_epi32(c, a, b); }
+INLINE vi vi_dot_bytes(vi a, vi b, vi c) {
+    return AS(vi, _mm512_dpbusd_epi32(AS(__m512i, c), AS(__m512i, a), AS(__m512i, b)));
+}
 #endif

@@ -98,6 +98,12 @@ INLINE unsigned vh_unlike(vh a, vh b) {
 INLINE vi vi_splat(int32_t x) { return vdupq_n_s32(x); }
 INLINE vi vi_load(const void *p) { return vreinterpretq_s32_u8(vld1q_u8(p)); }
 INLINE void vi_store(int32_t *p, vi x) { vst1q_s32(p, x); }
+INLINE vi vi_with_bytes(vi x, const uint8_t *p, int shift) {
+    uint32_t word;
+    memcpy(&word, p, sizeof word);
+    const uint32x4_t bytes = vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(word))));
+    return veorq_s32(x, vshlq_s32(vreinterpretq_s32_u32(bytes), vdupq_n_s32(shift)));
+}
 INLINE vi vi_madd_pairs(vi a, vi b, vi c) {
     const int16x8_t left = vreinterpretq_s16_s32(a), right = vreinterpretq_s16_s32(b);
     const vi low = vmull_s16(vget_low_s16(left), vget_low_s16(right));

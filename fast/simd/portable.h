@@ -88,6 +88,10 @@ INLINE vi vi_load(const void *p) {
     return x;
 }
 INLINE void vi_store(int32_t *p, vi x) { *p = x; }
+/* x exclusive-or a byte for each lane, moved up by `shift` bits. */
+INLINE vi vi_with_bytes(vi x, const uint8_t *p, int shift) {
+    return x ^ (vi)((uint32_t)*p << shift);
+}
 /* c plus the two products of the int16 halves of a and b, modulo 2^32. No half is -2^15. */
 INLINE vi vi_madd_pairs(vi a, vi b, vi c) {
     const int32_t sum = (int16_t)a * (int16_t)b + (a >> 16) * (b >> 16);

@@ -16,6 +16,15 @@
 
 #include "narrow.h"
 
+/* GCC spills sums that it holds in the intrinsics' own integer types, whose lanes have 64 bits. */
+#ifdef __GNUC__
+#define INTEGER_VECTOR(own) uint32_t __attribute__((vector_size(sizeof(own))))
+#define AS(type, x) ((type)(x))
+#else
+#define INTEGER_VECTOR(own) own
+#define AS(type, x) (x)
+#endif
+
 #if defined(ISA_AVX512)
 #include "avx512.h"
 #elif defined(ISA_AVX2)

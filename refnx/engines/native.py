@@ -129,14 +129,20 @@ class NativeEngine:
         *outer, length = rows[0].shape
         if rows[-1].shape != rows[0].shape:
             raise ValueError(f"shapes differ: {list(rows[0].shape)} and {list(rows[-1].shape)}")
-        short, count = length <= self._library.c.REFNX_SHORT_ROW, prod(outer)
-        arrays = [x.data.reshape(count, length) for x in rows]
-        arrays = [x if short or x.strides[1] == 4 else x.copy() for x in arrays]
+        c = self._library.c
+        arrays = [
+            x.data if x.ndim <= c.REFNX_MAX_RANK else x.data.reshape(prod(outer), length)
+            for x in rows
+        ]
+        arrays = [
+            x if length <= c.REFNX_SHORT_ROW or x.strides[-1] == 4 else x.copy() for x in arrays
+        ]
         sizes = (4,) * (len(rows) + 1)
         if len(rows) != 1 + (name == "dot"):
             raise TypeError(f"{name} cannot take {len(rows)} operands")
         call = Call("reduce", f"reduce_{name}", sizes, arithmetic=self._arithmetic)
-        return Tensor(self, F32, self._result(call, arrays, (*outer, 1), F32.storage)[0])
+        out, _ = self._result(call, arrays, (prod(outer),), F32.storage)
+        return Tensor(self, F32, out.reshape(*outer, 1))
 
     def matmul(self, a: Tensor, b: Tensor, bias: Tensor, depth_axes: int) -> Tensor:
         if not self._built or a.format not in (F32, *_NARROW):

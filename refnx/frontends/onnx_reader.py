@@ -16,6 +16,7 @@ from softfloat.formats import F32, F64
 
 from ..errors import RefnxError, about, listed, refuse_lfs_pointer
 from ..graph.ir import Graph, Model, Node, Port, topologically_sorted
+from ..storage.external_data import mapped
 from ..storage.onnx_tensors import TensorReader, dtype_of_code, field_bytes
 from .onnx_functions import Function, Reference, inlined
 
@@ -34,7 +35,7 @@ def read_file(path: Path, source: Path | str, fetch: Callable[[Path], object] | 
                 digest.update(piece)
         return digest.hexdigest()
 
-    graph, opsets = _graph_and_opsets(parse(path.read_bytes()), read_tensor)
+    graph, opsets = _graph_and_opsets(parse(mapped(path)), read_tensor)
     files = (path, *(path.parent / name for name in read_tensor.files))
     return Model(graph, opsets, source, sha256, files=files)
 
@@ -44,8 +45,8 @@ def read_message(proto: onnx.ModelProto) -> Model:
     return Model(graph, opsets, None, lambda: hashlib.sha256(proto.SerializeToString()).hexdigest())
 
 
-def parse(data: bytes) -> onnx.ModelProto:
-    refuse_lfs_pointer(data)
+def parse(data: bytes | memoryview) -> onnx.ModelProto:
+    refuse_lfs_pointer(bytes(data[:64]))
     try:
         return onnx.ModelProto.FromString(data)
     except DecodeError:

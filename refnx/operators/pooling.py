@@ -59,15 +59,15 @@ def _pooled(x: Value, window: Window, fill: Value, rule: Callable[[Any], Value])
 
 
 def _taps_last(view: Array) -> Array:
-    """From [N, C, *kernel, *positions] to [N, C, *positions, taps]."""
+    """From [N, C, *kernel, *positions] to [N, C, positions, taps]."""
     first_position = view.ndim // 2 + 1
-    kernel, positions = view.shape[2:first_position], view.shape[first_position:]
-    if math.prod(kernel) > _SHORT_ROW:
-        return as_rows(view, range(2, first_position))
-    taps = np.empty_like(view, order="C", shape=(math.prod(kernel), *view.shape[:2], *positions))
-    for index, tap in enumerate(np.ndindex(*kernel)):
-        taps[index] = view[:, :, *tap]
-    return np.moveaxis(taps, 0, -1)
+    taps, positions = (
+        math.prod(view.shape[2:first_position]),
+        math.prod(view.shape[first_position:]),
+    )
+    if taps > _SHORT_ROW:
+        return as_rows(view, range(2, first_position)).reshape(*view.shape[:2], positions, taps)
+    return view.reshape(*view.shape[:2], taps, positions).swapaxes(2, 3)
 
 
 @operator("MaxPool", attributes_of=pool_windows)

@@ -29,6 +29,10 @@ def map_beside(model: Path, name: Path) -> memoryview:
         raise RefnxError(_OUTSIDE)
     if not path.is_file():
         raise RefnxError("there is no such file beside the model")
+    return mapped(path)
+
+
+def mapped(path: Path) -> memoryview:
     with path.open("rb") as file:
         if not (start := file.read(32)):
             return memoryview(b"")

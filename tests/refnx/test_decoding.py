@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper
+from rich.console import Console
 
 import refnx
 from refnx import RefnxError
@@ -102,9 +103,8 @@ def test_the_report_names_the_step_at_which_the_tokens_part(decoder, tmp_path):
     outputs[3]["logits"] = wrong = outputs[3]["logits"] + 29 * np.eye(26, dtype="f4")[25]
     report, found = decoding_of(decoder, tmp_path, outputs=outputs, prompt=PROMPT)
     assert (report.verdict, found["first_difference"]) == ("fault", 3), report.first_bad
-    assert (
-        "The tokens part at step 3: the run chose 25 'z'" in (tmp_path / "report.json").read_text()
-    )
+    shown = "".join(segment.text for segment in Console(width=400).render(report))
+    assert "The tokens part at step 3: the run chose 25 'z'" in " ".join(shown.split())
     p, q = (np.exp(x) / np.exp(x).sum() for x in (right, wrong[0, 0].astype(float)))
     assert found["steps"][3]["kl_divergence"] == pytest.approx(p @ np.log(p / q))
 

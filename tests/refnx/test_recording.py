@@ -54,7 +54,9 @@ def test_every_operator():
         if not all(isinstance(x, np.ndarray) for x in (*feeds.values(), *case.run())):
             continue
         # Most integers are shapes, axes and indices, which models hold as weights.
-        for port in [p for p in model.graph.input if feeds[p.name].dtype.name in ("int64", "int32")]:
+        for port in [
+            p for p in model.graph.input if feeds[p.name].dtype.name in ("int64", "int32")
+        ]:
             model.graph.initializer.append(numpy_helper.from_array(feeds.pop(port.name), port.name))
             model.graph.input.remove(port)
         other = {n: np.flip(x).copy() if x.dtype in FORMAT_OF else x for n, x in feeds.items()}

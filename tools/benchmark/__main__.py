@@ -2,7 +2,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from functools import partial
 
-from . import audit, fast, forecast, gates, operands, pytorch, real, reference, vit
+from . import audit, fast, forecast, gates, language, operands, pytorch, real, reference, small, vit
 
 SUITES: dict[str, Callable[[Namespace], None]] = {
     "reference": reference.models,
@@ -21,6 +21,8 @@ SUITES: dict[str, Callable[[Namespace], None]] = {
     "audit": audit.every_node,
     "pytorch": pytorch.times,
     "real": real.models,
+    "small": small.times,
+    "language": language.times,
     "scaling": real.scaling,
     "memory": real.memory,
     "vit-build": vit.build,

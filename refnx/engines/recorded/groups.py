@@ -53,7 +53,7 @@ class Group:
                 if isinstance(place.memory, Buffer) and place.memory in self.written:
                     if not self.written[place.memory]:
                         return False
-                    rows = gcd(rows, _separate_parts(place, place.memory.size))
+                    rows = gcd(rows, _separate_parts(place.merged(), place.memory.size))
             if largest > _AT_ONCE and (rows < 4 * threads or largest > rows * _LONGEST_ROW):
                 return False
         self.entries.append(entry)
