@@ -86,6 +86,11 @@ set(per_isa_sources
   tuned/windows.c
   tuned/winograd.c
 )
+if(CMAKE_C_COMPILER_ID STREQUAL "GNU")
+  # Without these, GCC on x86 leaves independent chains of operations one after the other.
+  set_source_files_properties(reference/elementary.c PROPERTIES
+                              COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
+endif()
 foreach(isa IN LISTS isas)
   string(TOUPPER ${isa} macro)
   add_library(${isa} OBJECT ${per_isa_sources})

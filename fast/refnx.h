@@ -110,13 +110,13 @@ typedef enum {
      * function writes REFNX_UNDECIDED where binary64 cannot settle the rounding. */
     REFNX_KERNEL_MAP,
     REFNX_KERNEL_COPY,
-    /* The refnx_reduction in `variant`, along the last axis of one f32 operand or two. If that is
-     * longer than REFNX_SHORT_ROW, it is contiguous. */
+    /* The refnx_reduction in `variant`, over the last `depth_axes` axes of one f32 operand or two.
+     * If those have over REFNX_SHORT_ROW elements, they are contiguous. */
     REFNX_KERNEL_REDUCE,
     /* a [*batch, M, K] times b [*batch, K, N] plus bias [*batch, M, N]. In b, K is spread over
-     * `variant` axes and N over the rest. Operands are values of `target` held in f32, and so are
-     * the results, though one that overflows f16 may still be finite. Only REFNX_TENSOR_CORE reads
-     * `core`, and it leaves its results in f32. */
+     * `depth_axes` axes and N over the rest. Operands are values of `target` held in f32, and so
+     * are the results, though one that overflows f16 may still be finite. Only REFNX_TENSOR_CORE
+     * reads `core`, and it leaves its results in f32. */
     REFNX_KERNEL_MATMUL,
     /* The same of a [M, K], bias [M, N], codes uint8 [N, bytes], blocks int32 [K], and scales and
      * zeros f32 [N, blocks]. Codes and blocks are contiguous. A code has `variant` bits, the lowest
@@ -133,7 +133,7 @@ enum { REFNX_MAX_VIEWS = 7, REFNX_SHORT_ROW = 32, REFNX_HARD_CASES = 8 };
 
 typedef struct {
     refnx_kernel kernel;
-    int variant, operands;
+    int variant, operands, depth_axes;
     refnx_format source, target;
     refnx_arithmetic arithmetic;
     refnx_tensor_core core;

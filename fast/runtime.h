@@ -27,6 +27,7 @@
 #define EXPORT __declspec(dllexport)
 #define ALIGNED __declspec(align(64))
 #define UNROLLED
+#define BY_FOURS
 #define prefetch(address) ((void)(address))
 #else
 #ifdef __OPTIMIZE__
@@ -46,6 +47,7 @@
 #else
 #define UNROLLED _Pragma("GCC unroll 32")
 #endif
+#define BY_FOURS _Pragma("GCC unroll 4")
 #define prefetch(address) __builtin_prefetch(address, 0, 2)
 #endif
 

@@ -78,6 +78,16 @@ INLINE void cursor_advance(cursor *at, ptrdiff_t count) {
     }
 }
 
+/* The offsets of the view's first `count` elements. */
+static inline void list_offsets(const refnx_view *view, ptrdiff_t count, ptrdiff_t *offsets) {
+    cursor at;
+    if (count) cursor_start(&at, view, 0);
+    for (ptrdiff_t i = 0; i < count; i++) {
+        offsets[i] = at.offset;
+        cursor_advance(&at, 1);
+    }
+}
+
 /* Copy `count` elements of `size` bytes that lie `stride` bytes apart. */
 INLINE void copy_run(char *restrict to, const char *restrict from, ptrdiff_t stride,
                      ptrdiff_t count, ptrdiff_t size) {

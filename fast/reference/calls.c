@@ -49,7 +49,7 @@ ptrdiff_t reference_call(const refnx_call *call, const refnx_view *views, int th
         tuned_copy(views, (float *)views[1].data, threads);
         return 0;
     }
-    const ptrdiff_t cost = reduces ? views->shape[views->rank - 1] + ROW_COST : 1;
+    const ptrdiff_t cost = reduces ? view_size(views) / job.size + ROW_COST : 1;
     job.tasks = task_count(job.size, cost, (int)smaller(threads, MAX_TASKS));
     parallel_for(threads, job.tasks, call_task, &job);
     ptrdiff_t undecided = 0;

@@ -267,13 +267,19 @@ INLINE int store_if_decided(vd y, vd margin, float *out, int n) {
 }
 
 INLINE int evaluate(refnx_map function, int units, const float *x, float *out, int count) {
+    enum { CHAINS = 4 };
     const vd margin = vd_splat(units * 0x1p-53);
     int undecided = 0, i = 0;
-    /* Each value is a long chain of operations, so the stores wait until the chunk has them all. */
+    /* Each value is a long chain of operations, so several go side by side, with no branch. */
     ALIGNED double values[CHUNK];
-    for (; i + VD <= count; i += VD)
-        vd_store(values + i, function_lanes(function, vd_widen(x + i)));
-    if (i < count) vd_store(values + i, function_lanes(function, vd_widen_n(x + i, count - i)));
+    for (; i + CHAINS * VD <= count; i += CHAINS * VD) {
+        vd y[CHAINS];
+        UNROLLED for (int c = 0; c < CHAINS; c++) y[c] =
+            function_lanes(function, vd_widen(x + i + c * VD));
+        UNROLLED for (int c = 0; c < CHAINS; c++) vd_store(values + i + c * VD, y[c]);
+    }
+    for (; i < count; i += VD)
+        vd_store(values + i, function_lanes(function, widen_up_to(x + i, count - i)));
     for (i = 0; i < count; i += VD)
         undecided +=
             store_if_decided(vd_load(values + i), margin, out + i, (int)smaller(count - i, VD));

@@ -93,20 +93,11 @@ static void choose_blocks(product_job *job, ptrdiff_t items, int threads) {
     }
 }
 
-static void list_offsets(const refnx_view *view, ptrdiff_t count, ptrdiff_t *offsets) {
-    cursor at;
-    if (count) cursor_start(&at, view, 0);
-    for (ptrdiff_t i = 0; i < count; i++) {
-        offsets[i] = at.offset;
-        cursor_advance(&at, 1);
-    }
-}
-
 static int multiply(const refnx_call *call, const refnx_view *a, const refnx_view *b,
                     const block_weights *weights, const refnx_view *bias, int threads) {
     const refnx_arithmetic arithmetic = call->arithmetic;
     const refnx_format format = call->target;
-    const int depth_axes = weights ? 1 : call->variant;
+    const int depth_axes = call->depth_axes;
     float *out = (float *)a[call->operands].data;
     enum { MIN_SHARED_WORK = 1 << 17 };
     const int batch = a->rank - 2;

@@ -108,7 +108,8 @@ static float row_maximum(const float *row, ptrdiff_t length) {
 typedef struct {
     cursor at;
     refnx_view starts;
-    ptrdiff_t length, step;
+    /* The offsets are those of a short row's terms. */
+    ptrdiff_t length, offsets[REFNX_SHORT_ROW];
 } row_walk;
 
 /* Of the row that lies `ahead` rows on in each walk's run. */
@@ -118,24 +119,43 @@ static float reduce_row(const refnx_call *call, const row_walk *walks, ptrdiff_t
     const float *x[2] = {NULL, NULL};
     for (int i = 0; i < call->operands; i++) {
         const char *start = cursor_data(&walks[i].at) + ahead * last_stride(&walks[i].starts);
-        x[i] = fetch_floats(start, walks[i].step, length, buffers[i]);
+        x[i] = length > REFNX_SHORT_ROW ? (const float *)start : buffers[i];
+        for (ptrdiff_t k = 0; length <= REFNX_SHORT_ROW && k < length; k++)
+            buffers[i][k] = *(const float *)(start + walks[i].offsets[k]);
     }
     if (call->variant == REFNX_REDUCE_MAX) return row_maximum(x[0], length);
     if (call->arithmetic == REFNX_STEPWISE) return stepwise_dot(x[0], x[1], length);
     return exact_dot(x[0], x[1], length, 0, REFNX_FLOAT32);
 }
 
-/* The sums of VD short rows side by side. Returns the lanes in which an addition rounded. */
-INLINE unsigned sum_short_rows(const row_walk *walk, ptrdiff_t stride, float *out) {
-    compensated total = {vd_splat(0), vd_splat(0), vd_splat(0)};
+/* The sums of n short rows side by side, for an n of at most VF. Returns the lanes whose terms lie
+ * over 2^24 apart. In the others, every partial sum fits binary64. */
+INLINE unsigned sum_short_rows(const row_walk *walk, ptrdiff_t stride, int n, float *out) {
+    _Static_assert(REFNX_SHORT_ROW <= 1 << (53 - 24 - 24), "the carries must fit too");
+    enum { HALVES = VF / VD };
+    const vf zero = vf_splat(0);
+    vf most = zero, least = vf_splat(FLT_MAX);
+    vd sums[HALVES];
+    ALIGNED float buffer[VF] = {0};
+    UNROLLED for (int h = 0; h < HALVES; h++) sums[h] = vd_splat(0);
     for (ptrdiff_t k = 0; k < walk->length; k++) {
-        float buffer[VD];
-        const char *start = cursor_data(&walk->at) + k * walk->step;
-        add_term(&total, vd_widen(fetch_floats(start, stride, VD, buffer)));
+        const char *start = cursor_data(&walk->at) + walk->offsets[k];
+        const float *x = stride == sizeof(float) && n == VF ? (const float *)start : buffer;
+        for (int j = 0; x == buffer && j < n; j++) buffer[j] = *(const float *)(start + j * stride);
+        const vf size = vf_abs(vf_load(x));
+        most = vf_at_least(most, size);
+        least = vf_at_most(least, vf_if_less(zero, size, size, least));
+        UNROLLED for (int h = 0; h < HALVES; h++) sums[h] = vd_add(sums[h], vd_widen(x + h * VD));
     }
-    vh_store(out, vh_round(total.sum));
-    /* An error is a multiple of the smallest f32 value, and so stays nonzero. */
-    return vh_unlike(vh_round(total.sizes), vh_round(vd_splat(0)));
+    vf_store(buffer, vf_if_less(vf_mul(most, vf_splat(0x1p-24f)), least, zero, vf_splat(NAN)));
+    unsigned doubtful = 0;
+    UNROLLED for (int h = 0; h < HALVES; h++) {
+        if (h * VD >= n) break;
+        const vd margin = vd_widen(buffer + h * VD);
+        doubtful |= store_if_alike(sums[h], margin, REFNX_FLOAT32, out + h * VD, n - h * VD)
+                    << h * VD;
+    }
+    return doubtful;
 }
 
 void reduce_range(const refnx_call *call, const refnx_view *views, ptrdiff_t first, ptrdiff_t end) {
@@ -143,21 +163,25 @@ void reduce_range(const refnx_call *call, const refnx_view *views, ptrdiff_t fir
     row_walk walks[2];
     for (int i = 0; i < 2; i++) {
         const refnx_view *view = views + smaller(i, call->operands - 1);
-        walks[i].starts = view_axes(view, 0, view->rank - 1);
-        walks[i].length = view->shape[view->rank - 1];
-        walks[i].step = last_stride(view);
+        const refnx_view terms = view_axes(view, view->rank - call->depth_axes, view->rank);
+        walks[i].starts = view_axes(view, 0, view->rank - call->depth_axes);
+        walks[i].length = view_size(&terms);
+        if (walks[i].length <= REFNX_SHORT_ROW)
+            list_offsets(&terms, walks[i].length, walks[i].offsets);
         cursor_start(&walks[i].at, &walks[i].starts, first);
     }
     const ptrdiff_t stride = last_stride(&walks->starts);
     const bool side_by_side = call->variant == REFNX_REDUCE_SUM &&
                               call->arithmetic == REFNX_EXACT && walks->length <= REFNX_SHORT_ROW;
     for (ptrdiff_t rows; first < end; first += rows, out += rows) {
-        rows = side_by_side && smaller(cursor_run(&walks->at), end - first) >= VD ? VD : 1;
+        rows = side_by_side ? smaller(smaller(cursor_run(&walks->at), end - first), VF) : 1;
         unsigned left = 1;
-        if (side_by_side && rows == VD) {
-            left = stride == sizeof(float) ? sum_short_rows(walks, sizeof(float), out)
-                                           : sum_short_rows(walks, stride, out);
-        }
+        if (side_by_side && rows < VF) left = sum_short_rows(walks, stride, (int)rows, out);
+        else if (side_by_side && stride == sizeof(float))
+            left = sum_short_rows(walks, sizeof(float), VF, out);
+        else if (side_by_side && stride == 2 * sizeof(float))
+            left = sum_short_rows(walks, 2 * sizeof(float), VF, out);
+        else if (side_by_side) left = sum_short_rows(walks, stride, VF, out);
         for (int lane = 0; left; lane++, left >>= 1) {
             if (left & 1) out[lane] = reduce_row(call, walks, lane);
         }

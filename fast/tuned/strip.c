@@ -18,7 +18,8 @@ INLINE void accumulate(int rows, int vectors, strip *work, sums total) {
     for (ptrdiff_t segment = 0; segment < work->segments; segment++) {
         const float *a[STRIP_ROWS];
         UNROLLED for (int r = 0; r < rows; r++) a[r] = work->a[r] + work->offsets[segment];
-        for (ptrdiff_t k = 0; k < length; k++, b += PANEL, a_next += a_step, b_next += b_step) {
+        BY_FOURS for (ptrdiff_t k = 0; k < length;
+                      k++, b += PANEL, a_next += a_step, b_next += b_step) {
             vf column[STRIP_VECTORS];
             prefetch((const char *)a_next);
             prefetch((const char *)b_next);

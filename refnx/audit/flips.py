@@ -33,7 +33,8 @@ class _Difference(NamedTuple):
 def flips_section(audit: GraphAudit) -> Section:
     """Only a run with no finding is explained, and only by the integers that it shows."""
     rounding = (step for step in audit.plan.steps if Trait.DISCONTINUOUS in step.traits)
-    shown = (name for step in rounding for name in step.node.outputs if name in audit.dump.tensors)
+    names = ((step, name) for step in rounding for name in step.node.outputs)
+    shown = (on_grid(step, audit.read(name)) for step, name in names if name in audit.dump.tensors)
     findings = (result.finding.verdict in FINDINGS for result in audit.results.values())
     if audit.plan.is_random or not any(shown) or any(findings):
         return Section()

@@ -17,3 +17,4 @@ class Call(NamedTuple):
     target: str = "float32"
     arithmetic: str = "exact"
     core: tuple[str | int, ...] = ()
+    depth_axes: int = 1

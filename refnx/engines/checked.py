@@ -1,7 +1,6 @@
 """The native engine, with a sample of every result recomputed by the soft engine."""
 
 import random
-from collections import defaultdict
 from dataclasses import replace
 from math import prod
 from typing import Any
@@ -17,7 +16,7 @@ from softfloat.protocol import Array, Tensor
 from ..errors import InternalError
 from .native import NativeEngine
 
-_ELEMENTS, _BATCH = 8, 256
+_ELEMENTS = 8
 # The soft engine's other arithmetics take microseconds a term, so their samples are smaller.
 _EXACT_TERMS, _OTHER_TERMS = 1 << 14, 1 << 10
 _LONGEST_STEPWISE_ROW = 1 << 15
@@ -27,24 +26,20 @@ class CheckedEngine(NativeEngine):
     def __init__(self, arithmetic: str, *, threads: int | None = None) -> None:
         super().__init__(arithmetic, threads=threads)
         self._random = random.Random(0)
-        self._waiting: dict[tuple[str, Format], list[Array]] = defaultdict(list)
 
     def apply(self, name: str, *operands: Tensor) -> Tensor:
         result = super().apply(name, *operands)
         at = self._sample(result.shape)
-        arrays = [x.broadcast_to(result.shape).data[at] for x in (result, *operands)]
-        waiting = self._waiting[name, result.format]
-        waiting.append(np.array(arrays).reshape(len(arrays), -1))
-        if len(waiting) >= _BATCH:
-            self.finish()
+        sampled = (self._softened(x.broadcast_to(result.shape)[at]) for x in operands)
+        _require_equal(name, result.data[at], self.soft.apply(name, *sampled).data)
         return result
 
-    def finish(self) -> None:
-        """Check the elementwise results that wait. The soft engine takes many at the cost of one."""
-        while self._waiting:
-            (name, format), waiting = self._waiting.popitem()
-            got, *operands = (self.soft.from_bits(x, format) for x in np.concatenate(waiting, 1))
-            _require_equal(name, got.data, self.soft.apply(name, *operands).data)
+    def convert(self, x: Tensor, format: Format) -> Tensor:
+        result = super().convert(x, format)
+        at = self._sample(x.shape)
+        expected = self.soft.convert(self._softened(x[at]), format)
+        _require_equal("convert", result.data[at], expected.data)
+        return result
 
     def compare(self, name: str, a: Tensor, b: Tensor) -> Array:
         result = super().compare(name, a, b)
@@ -131,9 +126,9 @@ class CheckedEngine(NativeEngine):
 
 
 def _require_equal(name: str, native: Array, soft: Array) -> None:
-    got, expected = np.ravel(native), np.ravel(soft.astype(native.dtype))
-    for place in np.flatnonzero(got != expected):
-        raise InternalError(
-            f"the native engine's {name} gave {int(got[place]):#x} where the soft engine gives "
-            f"{int(expected[place]):#x}. The soft engine is right"
-        )
+    for got, expected in zip(np.ravel(native), np.ravel(soft.astype(native.dtype)), strict=True):
+        if got != expected:
+            raise InternalError(
+                f"the native engine's {name} gave {int(got):#x} where the soft engine gives "
+                f"{int(expected):#x}. The soft engine is right"
+            )

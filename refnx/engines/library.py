@@ -70,7 +70,7 @@ class Library:
         return int(getattr(self.c, f"REFNX_{name.upper()}") if isinstance(name, str) else name)
 
     def _call(self, call: Call) -> Any:
-        head = f"kernel_{call.kernel}", call.variant, len(call.itemsizes) - 1
+        head = f"kernel_{call.kernel}", call.variant, len(call.itemsizes) - 1, call.depth_axes
         fields = map(self.code, (*head, call.source, call.target, call.arithmetic))
         return self.ffi.new("refnx_call *", (*fields, [*map(self.code, call.core)]))
 

@@ -144,6 +144,16 @@ class NativeEngine:
         out, _ = self._result(call, arrays, (prod(outer),), F32.storage)
         return Tensor(self, F32, out.reshape(*outer, 1))
 
+    def sum_of_windows(self, x: Tensor, axes: int) -> Tensor | None:
+        """The sums over the last axes with no copy, or None if they must go through `reduce`."""
+        if not self._built or x.format is not F32 or type(self).reduce is not NativeEngine.reduce:
+            return None
+        c, outer = self._library.c, x.shape[:-axes]
+        if x.ndim > c.REFNX_MAX_RANK or prod(x.shape[-axes:]) > c.REFNX_SHORT_ROW:
+            return None
+        call = Call("reduce", "reduce_sum", (4, 4), arithmetic=self._arithmetic, depth_axes=axes)
+        return Tensor(self, F32, self._result(call, [x.data], outer, F32.storage)[0])
+
     def matmul(self, a: Tensor, b: Tensor, bias: Tensor, depth_axes: int) -> Tensor:
         if not self._built or a.format not in (F32, *_NARROW):
             a, b, bias = map(self._softened, (a, b, bias))
@@ -154,7 +164,7 @@ class NativeEngine:
         if folded != (left[:-2], left[-1], result[-1]) or left[:-1] != result[:-1]:
             raise ValueError(f"cannot multiply shapes {list(a.shape)} and {list(b.shape)}")
         format, rule = a.format, self._product_rule(a.format)
-        call = Call("matmul", depth_axes, (4,) * 4, "float32", format.name, *rule[:2])
+        call = Call("matmul", 0, (4,) * 4, "float32", format.name, *rule[:2], depth_axes)
         arrays = [
             *map(self._widened, (a.to(rule.operands), b.to(rule.operands), bias.to(rule.start)))
         ]

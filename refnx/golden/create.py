@@ -13,7 +13,6 @@ from softfloat.protocol import Array, Engine
 
 from ..arguments import FileName, Progress, checked_path, checked_seed, keeps_all, share_of
 from ..engines import make_engine
-from ..engines.checked import CheckedEngine
 from ..errors import RefnxError, about, listed
 from ..execution.plan import Plan
 from ..frontends.sources import ModelSource, load_model, location
@@ -135,5 +134,3 @@ def results(
                 yield name, to_array(x)
         if progress:
             progress(done, len(plan.steps))
-    if isinstance(engine, CheckedEngine):
-        engine.finish()

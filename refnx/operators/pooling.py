@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import astuple
 from fractions import Fraction
 from functools import reduce
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from .windows import for_ceil_mode, require_window, tap_counts, window_of
 _BLOCK = 1 << 20
 # Up to this many taps, a pass over the image for each beats writing the windows out.
 _FEW_TAPS = 32
-# Up to this many, the windows are written out tap by tap, and reduced side by side.
+# Up to this many, the windows are written out tap by tap, which is far quicker than by rows.
 _SHORT_ROW = 32
 
 
@@ -125,9 +125,19 @@ def average_pool(x: Tensor, *, count_include_pad: int = 0, **shared: Any) -> Ten
     """The sum of the window, with padding as +0, over the number of elements that count. What
     ceil_mode adds never does."""
     (declared, window), space = pool_windows(x, **shared), x.shape[2:]
-    sums: Tensor = _pooled(x, window, x.constant(0), Tensor.sum)
+    sums = _window_sums(x, window)
     counts = tap_counts(declared, space, sums.shape[2:], padding=bool(count_include_pad))
     return sums / x.engine.from_integer(counts, x.format)
+
+
+def _window_sums(x: Tensor, window: Window) -> Tensor:
+    """An engine may have a way to sum windows where they lie, as a method of this name."""
+    if in_place := getattr(x.engine, "sum_of_windows", None):
+        view, rank = x.move(window.slide, x.constant(0)), len(window.kernel)
+        order = 0, 1, *range(2 + rank, view.ndim), *range(2, 2 + rank)
+        if sums := in_place(view.transpose(*order), rank):
+            return cast(Tensor, sums)
+    return cast(Tensor, _pooled(x, window, x.constant(0), Tensor.sum))
 
 
 def _global(x: Tensor, rule: Callable[[Tensor], Tensor]) -> Tensor:
