@@ -44,8 +44,9 @@ enum { REFNX_MAX_BLOCK_PRODUCTS = 64, REFNX_MAX_BLOCK_FRACTION_BITS = 25 };
 
 /* A block's operands have a precision of at most 11 bits. */
 typedef struct {
-    int products, fraction_bits, lowest_alignment;
-    refnx_format operands, accumulator;
+    int products, fraction_bits, result_bits, lowest_alignment;
+    int lowest_a, lowest_b; /* the exponents of the operands' subnormals */
+    refnx_format accumulator;
     int bias_first;
 } refnx_tensor_core;
 

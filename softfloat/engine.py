@@ -10,6 +10,7 @@ import numpy as np
 from . import basic, comparisons, conversions, elementary, integral, power, reductions
 from .formats import Format
 from .protocol import Array, Tensor
+from .scaled import Scaled, by_factors, by_tensor_cores
 from .tensor_cores import TensorCore
 
 ELEMENTWISE: dict[str, Callable[..., Array]] = {
@@ -80,3 +81,10 @@ class SoftEngine:
                 a.data[item], columns, bias.data[item], a.format, self.core or self.arithmetic
             )
         return Tensor(self, a.format, result)
+
+    def scaled_matmul(self, a: Scaled, b: Scaled, promotion: int) -> Tensor:
+        """See `softfloat.scaled.scaled_matmul`."""
+        if not self.core:
+            return by_factors(a, b)
+        core = self.core.for_fp8(a.format, b.format)
+        return by_tensor_cores(a, b, core, promotion, SoftEngine(core).matmul)

@@ -31,7 +31,18 @@ def to_int8(codes: Array, width: int, signed: bool) -> Array:
 
 def to_float32(codes: Array, format: Format) -> Array:
     """The f32 patterns, as uint32, of the floats in the low bits of bytes."""
+    if codes.ndim == 2 and codes.flags.f_contiguous and not codes.flags.c_contiguous:
+        return to_float32(codes.T, format).T
+    if codes.flags.c_contiguous and codes.size > 1 << 18 and not codes.size % 2:
+        # NumPy's cost is by the index, so two codes share one.
+        pairs = _pair_table(format).take(codes.reshape(-1).view(np.uint16))
+        return np.asarray(pairs.view(F32.storage).reshape(codes.shape))
     return np.asarray(_float32_table(format)[low_bits(codes, format.width)])
+
+
+@cache
+def _pair_table(format: Format) -> Array:
+    return to_float32(np.arange(1 << 16, dtype=np.uint16).view(np.uint8), format).view(np.uint64)
 
 
 @cache

@@ -1,8 +1,9 @@
-"""The `v100`, `a100` and `h100` arithmetics: one routine for a block, and each GPU as data."""
+"""The arithmetics of tensor cores: one routine for a block, and each GPU as data."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from . import exact
 from .basic import add_kernel, special_product
 from .conversions import convert
 from .errors import OperandError
-from .formats import BF16, F16, F32, TF32, Bits, Format
+from .formats import BF16, E4M3FN, E5M2, F16, F32, TF32, Bits, Format
 from .integers import bit_length, with_sign
 from .rounding import round_pack, sign_of, unpack
 
@@ -18,11 +19,25 @@ from .rounding import round_pack, sign_of, unpack
 _EXPONENT_OF_ZERO = -1024
 
 
+FP8_FORMATS = (E4M3FN, E5M2)
+
+
+class Fp8Blocks(NamedTuple):
+    """What a GPU's tensor cores do otherwise for fp8 operands."""
+
+    products: int
+    fraction_bits: int
+    result_bits: int
+    # Whether each block starts from zero, and is then added to the accumulator to nearest even.
+    apart: bool = False
+
+
 @dataclass(frozen=True)
 class TensorCore:
     """How a GPU's tensor cores add a block of products to the accumulator.
 
-    The last three fields are options, to be set with `dataclasses.replace`.
+    `operands`, `accumulator`, `bias_first` and `promotion` are options, to be set with
+    `dataclasses.replace`.
     """
 
     name: str
@@ -37,6 +52,28 @@ class TensorCore:
     accumulator: Format = F32
     # Whether the bias starts the accumulator, as an instruction's C does, or is added at the end.
     bias_first: bool = False
+    # After how many fp8 products the sum moves to an f32 register. 0 is never, and with None the
+    # operator decides.
+    promotion: int | None = None
+    fp8: Fp8Blocks | None = None
+    # The fraction bits to which an f32 result is cut.
+    result_bits: int = F32.fraction_bits
+    # The formats that the two operands came from, if those are narrower than they are held in.
+    origins: tuple[Format, Format] | None = None
+
+    def for_fp8(self, a: Format, b: Format) -> TensorCore:
+        """The one that multiplies values of those formats, held in f32."""
+        for format in (a, b):
+            if not self.fp8 or format not in FP8_FORMATS:
+                raise OperandError(f"the {self.name} has no tensor cores for {format.name}")
+        assert self.fp8
+        products, fraction_bits, result_bits, _ = self.fp8
+        blocks = replace(self, products=products, fraction_bits=fraction_bits, result_bits=result_bits)
+        return replace(blocks, operands=F16, accumulator=F32, origins=(a, b))
+
+    def lowest_binades(self, operands: Format) -> list[int]:
+        """For each operand, the exponent of its subnormals, which are not normalised."""
+        return [1 - format.bias for format in self.origins or (operands, operands)]
 
     def operand_format(self, format: Format) -> Format | None:
         """What the blocks multiply for tensors of `format`, or None if they leave it to `exact`."""
@@ -80,8 +117,10 @@ class TensorCore:
 
     def _block(self, a: Bits, b: Bits, c: Bits, operands: Format) -> Bits:
         result = self.accumulator
-        (size_a, exponent_a), (size_b, exponent_b) = _split(a, operands), _split(b, operands)
-        size_c, exponent_c = _split(c, result)
+        lowest_a, lowest_b = self.lowest_binades(operands)
+        size_a, exponent_a = _split(a, operands, lowest_a)
+        size_b, exponent_b = _split(b, operands, lowest_b)
+        size_c, exponent_c = _split(c, result, 1 - result.bias)
         exponents = exponent_a + exponent_b
         top = np.maximum(np.maximum(exponents.max(axis=-1), exponent_c), self.lowest_alignment)
         unit = top - self.fraction_bits
@@ -93,7 +132,7 @@ class TensorCore:
         )
         size = abs(total)
         if result == F32:
-            excess = np.maximum(bit_length(size) - F32.precision, F32.lowest_exponent - unit)
+            excess = np.maximum(bit_length(size) - self.result_bits - 1, F32.lowest_exponent - unit)
             size, unit = _truncated(size, -excess), unit + excess
         rounded = round_pack((total < 0).astype(np.int64), size, unit, result)
         special = exact.special_sum(special_product(a, b, operands), operands)
@@ -104,10 +143,12 @@ class TensorCore:
         return np.asarray(np.where(finite, rounded, add_kernel(special, c, result)))
 
 
-def _split(bits: Bits, format: Format) -> tuple[Bits, Bits]:
-    """The significand, and the exponent as it is stored: a subnormal is not normalised."""
+def _split(bits: Bits, format: Format, lowest: int) -> tuple[Bits, Bits]:
+    """The significand, and an exponent of at least `lowest`: a subnormal is not normalised."""
     size, exponent = unpack(bits, format)
-    return size, np.where(size == 0, _EXPONENT_OF_ZERO, exponent + format.fraction_bits)
+    raised = np.maximum(lowest - exponent - format.fraction_bits, 0)
+    stored = np.where(size == 0, _EXPONENT_OF_ZERO, exponent + format.fraction_bits + raised)
+    return size >> raised, stored
 
 
 def _truncated(size: Bits, shift: Bits) -> Bits:
@@ -115,12 +156,18 @@ def _truncated(size: Bits, shift: Bits) -> Bits:
     return np.asarray(size << np.clip(shift, 0, 63) >> np.clip(-shift, 0, 63))
 
 
+# The V100 has no limit for f32 results, and no term of its blocks lies below 2**-126.
+_V100 = TensorCore("v100", 4, 23, (-126, -19), (F16,))
+_A100 = TensorCore("a100", 8, 24, (-132, -20), (F16, BF16, TF32))
+_H100 = TensorCore("h100", 16, 25, (-133, -21), (F16, BF16, TF32), fp8=Fp8Blocks(32, 13, 13))
+_ADA = replace(_A100, name="ada", fp8=Fp8Blocks(16, 13, 13))
+# As its mma.sync instruction does.
+_B200 = replace(_H100, name="b200", fp8=Fp8Blocks(32, 25, 23, apart=True))
+# From a publication alone, and so no arithmetic: Blackwell's newer instructions.
+UNCHECKED_BLACKWELL = replace(_H100, name="blackwell", fp8=Fp8Blocks(32, 25, 23))
+
+# Those that differ for operands of 16 bits or more.
+GENERATIONS = (_V100, _A100, _H100)
 TENSOR_CORES = {
-    core.name: core
-    for core in (
-        # The V100 has no limit for f32 results, and no term of its blocks lies below 2**-126.
-        TensorCore("v100", 4, 23, (-126, -19), (F16,)),
-        TensorCore("a100", 8, 24, (-132, -20), (F16, BF16, TF32)),
-        TensorCore("h100", 16, 25, (-133, -21), (F16, BF16, TF32)),
-    )
+    core.name: core for core in (*GENERATIONS, _ADA, replace(_H100, name="h200"), _B200)
 }

@@ -5,8 +5,9 @@
  */
 #include "block.h"
 
-/* An aligned product is below 2^27, so SUM_TERMS of them fit in an int32. */
-enum { LANES = 64, SUM_TERMS = 16, EXPONENT_OF_ZERO = -1024 };
+/* An aligned product is below 2^27, so SUM_TERMS of them fit in an int32. With SHORT_BITS fraction
+ * bits, any block does. */
+enum { LANES = 64, SUM_TERMS = 16, SHORT_BITS = 23, EXPONENT_OF_ZERO = -1024 };
 
 _Static_assert((int)REFNX_MAX_BLOCK_PRODUCTS <= LANES, "one `factors` holds a block of a's row");
 
@@ -90,11 +91,12 @@ INLINE void run_block(const refnx_tensor_core *core, const factors *a, const fac
         }
     }
     const bool half = core->accumulator == REFNX_FLOAT16;
+    const uint32_t kept = ~0u << (23 - core->result_bits);
     for (int j = 0; j < LANES; j++) {
         const double start = cut(c->significands[j], c->exponents[j] + bits - 1 - top[j]);
         const double unit = bits_double((uint64_t)(top[j] - bits + 1023) << 52);
         const double units = is_long ? start + sum[j] + later[j] : start + sum[j];
-        const float total = toward_zero(units * unit, half);
+        const float total = bits_float(float_bits(toward_zero(units * unit, half)) & kept);
         c->values[j] = is_special(special[j]) ? special[j] : total;
     }
     for (int j = 0; half && j < LANES; j++) c->values[j] = from_float16(to_float16(c->values[j]));
@@ -117,7 +119,6 @@ static void run_long_block(const refnx_tensor_core *core, const factors *a, cons
 static void multiply_columns(const block *part, int left, int columns) {
     const product *whole = part->whole;
     const refnx_tensor_core *core = whole->core;
-    const int32_t lowest = lowest_binade(core->operands);
     const char *starts[LANES];
     factors a, b[REFNX_MAX_BLOCK_PRODUCTS], c;
     memset(b, 0, core->products * sizeof *b);
@@ -127,19 +128,19 @@ static void multiply_columns(const block *part, int left, int columns) {
     }
     for (ptrdiff_t first = 0; first < whole->depth; first += core->products) {
         const int count = (int)smaller(core->products, whole->depth - first);
-        block_function *const run = count > SUM_TERMS ? run_long_block : run_short_block;
+        block_function *const run = count > SUM_TERMS && core->fraction_bits > SHORT_BITS ? run_long_block : run_short_block;
         bool specials = false;
         for (int k = 0; k < count; k++) {
             const ptrdiff_t offset = whole->depth_offsets[first + k];
             for (int j = 0; j < columns; j++) b[k].values[j] = *(const float *)(starts[j] + offset);
-            specials |= split(b + k, LANES, lowest);
+            specials |= split(b + k, LANES, core->lowest_b);
         }
         for (int row = 0; row < part->rows; row++) {
             float *out = part->out + row * whole->out_columns + left;
             const float *values = row_slice(part, row, first, count, part->spare);
             memcpy(a.values, values, count * sizeof(float));
             memcpy(c.values, out, columns * sizeof(float));
-            run(core, &a, b, count, split(&a, count, lowest) || specials, &c);
+            run(core, &a, b, count, split(&a, count, core->lowest_a) || specials, &c);
             memcpy(out, c.values, columns * sizeof(float));
         }
     }

@@ -12,6 +12,7 @@ from softfloat.block_weights import BlockWeights
 from softfloat.formats import Format
 from softfloat.integer_products import batched_product
 from softfloat.protocol import Array, Tensor
+from softfloat.scaled import Scaled
 
 from ..errors import InternalError
 from .native import NativeEngine
@@ -111,6 +112,17 @@ class CheckedEngine(NativeEngine):
             arithmetic=self.soft.arithmetic,
         )
         _require_equal("dot of quantised weights", result.data[at], expected)
+        return result
+
+    def scaled_matmul(self, a: Scaled, b: Scaled, promotion: int) -> Tensor:
+        result = super().scaled_matmul(a, b, promotion)
+        at = self._sample(result.shape, 2)
+        left, right = (
+            replace(x, codes=x.codes[rows], scales=self._softened(x.scales[rows % x.scales.shape[0]]))
+            for x, rows in zip((a, b), at, strict=True)
+        )
+        expected = self.soft.scaled_matmul(left, right, promotion).data.diagonal()
+        _require_equal("scaled product", result.data[at], expected)
         return result
 
     def _rows_of(self, length: int) -> int:

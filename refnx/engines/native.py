@@ -1,7 +1,8 @@
 """The `native` engine: the C kernels behind the protocol of primitives."""
 
 from collections.abc import Sequence
-from functools import cache
+from copy import copy
+from functools import cache, partial
 from math import prod
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from softfloat.errors import OperandError
 from softfloat.formats import BF16, F16, F32, F64, TF32, Format, require_arithmetic
 from softfloat.integer_products import batched_product
 from softfloat.protocol import Array, Tensor
+from softfloat.scaled import Scaled, by_factors, by_tensor_cores
 from softfloat.tensor_cores import TensorCore
 from softfloat.views import broadcast_shape, contiguous, ensure_array, strided
 
@@ -203,6 +205,14 @@ class NativeEngine:
             parts.append(self._result(call, [left, added, *packed], added.shape, F32.storage)[0])
         return Tensor(self, F32, np.concatenate(parts, 1) if parts[1:] else parts[0]).to(format)
 
+    def scaled_matmul(self, a: Scaled, b: Scaled, promotion: int) -> Tensor:
+        """As `SoftEngine.scaled_matmul`."""
+        if not self.soft.core:
+            return by_factors(a, b)
+        blocks = copy(self)
+        blocks.soft = SoftEngine(core := self.soft.core.for_fp8(a.format, b.format))
+        return by_tensor_cores(a, b, core, promotion, partial(NativeEngine.matmul, blocks))
+
     def integer_matmul(self, a: Array, a_zeros: Array, b: Array, b_zeros: Array) -> Array:
         """As `batched_product`."""
         if not self._built:
@@ -224,12 +234,12 @@ class NativeEngine:
         if not (
             0 < size <= c.REFNX_MAX_BLOCK_PRODUCTS
             and 0 <= core.fraction_bits <= c.REFNX_MAX_BLOCK_FRACTION_BITS
+            and (core.result_bits == F32.fraction_bits or core.origins)
             and abs(core.lowest_alignment) < 256
         ):
             raise OperandError(f"the native engine does not support the blocks of {core}")
-        # The kernel needs only the range of the operands, which tf32 shares with f32.
-        formats = (F32 if operands is TF32 else operands).name, core.accumulator.name
-        return size, core.fraction_bits, core.lowest_alignment, *formats, core.bias_first
+        widths = size, core.fraction_bits, core.result_bits, core.lowest_alignment
+        return *widths, *core.lowest_binades(operands), core.accumulator.name, core.bias_first
 
     def _empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         return buffers.empty(shape, dtype)

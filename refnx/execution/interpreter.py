@@ -54,7 +54,7 @@ class Interpreter(BaseInterpreter):
     Args:
         model: A path to an ONNX or FFW file, a built-in's name, `hf://owner/repo/path`, an
             onnx.ModelProto, or a file's bytes.
-        arithmetic: How sums round: "exact" (once each), "stepwise", "v100", "a100" or "h100".
+        arithmetic: How sums round: "exact" (once each), "stepwise", or a GPU such as "h100".
         engine: "native", or "soft", which gives the same bits slowly from integers alone.
         threads: How many to compute on, by default all cores. Results do not depend on it.
         seed: What random operators draw from, alike in every run.

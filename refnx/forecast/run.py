@@ -64,7 +64,7 @@ def run_forecast(
         baseline: The float model that `model` was quantised from. The forecast is then of that
             quantisation, and the repair leaves some nodes unquantised.
         to: `"fp16"` or `"bf16"`.
-        gpu: Whose tensor cores to emulate: `"v100"`, `"a100"` or `"h100"`.
+        gpu: Whose tensor cores to emulate: a name in `softfloat.TENSOR_CORES`.
         budget: The relative L2 error that the outputs may have.
         repair: A file for a mixed-precision model that stays within the budget.
         json, html: Files for the report.

@@ -10,7 +10,7 @@ from softfloat.block_weights import by_columns
 from softfloat.formats import BF16, F16, F32, TF32, Format
 from softfloat.protocol import Array, Tensor
 from softfloat.rounding import Rounding
-from softfloat.tensor_cores import TENSOR_CORES
+from softfloat.tensor_cores import GENERATIONS
 
 from ..engines.native import NativeEngine
 from ..graph.values import FORMAT_OF, to_array
@@ -138,7 +138,7 @@ def int8_weights(region: Region) -> Iterator[Hypothesis]:
 @cause
 def tensor_cores(region: Region) -> Iterator[Hypothesis]:
     """Their blocks matter only for a match bit for bit, which a deep region cannot give."""
-    for core in TENSOR_CORES.values() if region.products == 1 and region.format else ():
+    for core in GENERATIONS if region.products == 1 and region.format else ():
         how = f"the tensor cores of the {core.name.upper()}"
         if region.coarsest in core.formats:
             # They cut their sums toward zero, which long products show even in an f32 accumulator.

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from softfloat.formats import BF16, F16, F32, F64, TF32, Format
 from softfloat.protocol import Array
 from softfloat.rounding import Rounding
-from softfloat.tensor_cores import TENSOR_CORES
+from softfloat.tensor_cores import GENERATIONS
 
 from ..errors import RefnxError, about
 from ..graph.values import FORMAT_OF
@@ -137,7 +137,7 @@ def _require_one_order(kernel: ProbedKernel, a: Array, b: Array, actual: Array) 
 def _models_without_trees(kernel: ProbedKernel) -> Iterator[KernelModel]:
     """Exact sums and tensor cores add many terms at once, so pairs cannot probe them."""
     yield from _variants(kernel, KernelModel(order=Order.EXACT))
-    for core, accumulator in product(TENSOR_CORES.values(), (F32, F16)):
+    for core, accumulator in product(GENERATIONS, (F32, F16)):
         for model in _variants(kernel, KernelModel(order=core, accumulator=accumulator)):
             operands = FORMAT_OF[kernel.dtype] if model.operands == F32 else model.operands
             if operands in core.formats and accumulator in (F32, operands):

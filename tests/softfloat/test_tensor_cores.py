@@ -22,7 +22,7 @@ from tests.support.operands import makers, patterns_of_kind
 from tests.support.patterns import assert_same_bits
 
 MEASURED = Path(__file__).parents[3] / "shared/data/tensor-cores"
-V100, A100, H100 = TENSOR_CORES.values()
+V100, A100, H100 = (TENSOR_CORES[name] for name in ("v100", "a100", "h100"))
 # Blocks as long as those of fp8 and fp4, and one that ends within an int32 sum of the C kernel.
 LONG = [replace(H100, products=n, fraction_bits=bits) for n, bits in ((32, 13), (17, 25), (64, 25))]
 OPERANDS = {"fp16": F16, "bf16": BF16, "tf32": TF32}
@@ -65,6 +65,20 @@ def test_measured_blocks(name):
                 engine.from_bits(x, F32) for x in (a[:, None], b[..., None], c[:, None, None])
             )
             assert_same_bits(engine.matmul(*shaped, 1).data.ravel(), data[key])
+
+
+@pytest.mark.skipif(not MEASURED.is_dir(), reason="no ../shared/data/tensor-cores beside the repo")
+@pytest.mark.parametrize("format", [softfloat.E4M3FN, softfloat.E5M2])
+@pytest.mark.parametrize("gpu", ["ada", "h100", "b200"])
+def test_measured_fp8_blocks(gpu, format):
+    with np.load(MEASURED / f"{gpu}_{format.name[7:11]}.npz") as file:
+        a, b, c, d = (softfloat.to_bits(file[key]) for key in ("a", "b", "c", "d_f32"))
+    core = TENSOR_CORES[gpu].for_fp8(format, format)
+    core = replace(core, bias_first=not core.fp8.apart)
+    assert_same_bits(softfloat.dot(a, b, bias=c, arithmetic=core), d)
+    for engine in (NativeEngine(core, isa=isa) for isa in library().isas):
+        shaped = (engine.from_bits(x, F32) for x in (a[:, None], b[..., None], c[:, None, None]))
+        assert_same_bits(engine.matmul(*shaped, 1).data.ravel(), d)
 
 
 @pytest.mark.parametrize(
