@@ -35,7 +35,24 @@ from .elementary import (
     tan,
     tanh,
 )
-from .formats import BF16, E2M1, E2M3, E3M2, E4M3FN, E4M3FNUZ, E5M2, E5M2FNUZ, E8M0, F16, F32, F64, TF32, Format, from_bits, to_bits
+from .formats import (
+    BF16,
+    E2M1,
+    E2M3,
+    E3M2,
+    E4M3FN,
+    E4M3FNUZ,
+    E5M2,
+    E5M2FNUZ,
+    E8M0,
+    F16,
+    F32,
+    F64,
+    TF32,
+    Format,
+    from_bits,
+    to_bits,
+)
 from .integral import ceil, floor, fmod, round
 from .layers import conv2d, group_norm, resblock
 from .power import pow

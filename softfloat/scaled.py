@@ -36,7 +36,9 @@ class Scaled:
     def dequantised(self) -> Tensor:
         (rows, terms), blocks = self.codes.shape, self.scales.shape[1]
         if self.whole_rows or blocks * self.block != terms:
-            spread = self.scales if self.whole_rows else self.scales[:, np.arange(terms) // self.block]
+            spread = (
+                self.scales if self.whole_rows else self.scales[:, np.arange(terms) // self.block]
+            )
             return self.values() * spread
         if self.codes.flags.f_contiguous:
             # A product along the memory is several times as quick.

@@ -68,7 +68,9 @@ class TensorCore:
                 raise OperandError(f"the {self.name} has no tensor cores for {format.name}")
         assert self.fp8
         products, fraction_bits, result_bits, _ = self.fp8
-        blocks = replace(self, products=products, fraction_bits=fraction_bits, result_bits=result_bits)
+        blocks = replace(
+            self, products=products, fraction_bits=fraction_bits, result_bits=result_bits
+        )
         return replace(blocks, operands=F16, accumulator=F32, origins=(a, b))
 
     def lowest_binades(self, operands: Format) -> list[int]:

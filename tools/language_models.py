@@ -11,7 +11,9 @@ from typing import Any
 PRETRAINED = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 _SMALL = {
-    **{"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 2, "vocab_size": 512},
+    **{"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 2},
+    # The builder takes any layer of this width for the head.
+    "vocab_size": 500,
     **{"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 256},
     # Wide enough for attention to prefer some keys, and for greedy tokens to differ.
     **{"initializer_range": 0.1, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2},

@@ -102,7 +102,9 @@ def parser() -> ArgumentParser:
     forecast.add_argument("--baseline", metavar="M", help=text)
     forecast.add_argument("--to", choices=["fp16", "bf16"], default="fp16", help="default: fp16")
     text = "whose tensor cores to forecast (default: h100)"
-    forecast.add_argument("--gpu", choices=["v100", "a100", "ada", "h100", "h200", "b200"], default="h100", help=text)
+    forecast.add_argument(
+        "--gpu", choices=["v100", "a100", "ada", "h100", "h200", "b200"], default="h100", help=text
+    )
     text = "the relative L2 error allowed in the outputs (default: 1e-2)"
     forecast.add_argument("--budget", type=float, default=1e-2, metavar="REL_L2", help=text)
     text = "write a mixed-precision model that meets the budget"

@@ -14,7 +14,7 @@ def make_engine(
     name: str, arithmetic: str, threads: int | None, *, checked: bool = False
 ) -> Engine:
     """With `checked`, the soft engine recomputes a sample of whatever the native one returns."""
-    one_of("arithmetic", arithmetic, *ARITHMETICS)
+    one_of("arithmetic", getattr(arithmetic, "name", arithmetic), *ARITHMETICS)
     one_of("engine", name, "native", "soft")
     check_threads(threads)
     if name == "soft" or falls_back():

@@ -118,7 +118,9 @@ class CheckedEngine(NativeEngine):
         result = super().scaled_matmul(a, b, promotion)
         at = self._sample(result.shape, 2)
         left, right = (
-            replace(x, codes=x.codes[rows], scales=self._softened(x.scales[rows % x.scales.shape[0]]))
+            replace(
+                x, codes=x.codes[rows], scales=self._softened(x.scales[rows % x.scales.shape[0]])
+            )
             for x, rows in zip((a, b), at, strict=True)
         )
         expected = self.soft.scaled_matmul(left, right, promotion).data.diagonal()

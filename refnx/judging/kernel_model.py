@@ -75,6 +75,9 @@ class KernelModel:
     # Where a node allows it, the length of the blocks in which activations are rounded to int8. 0
     # stands for the node's own.
     int8_activations: int | None = None
+    # For products that sum in the 13 fraction bits of fp8 tensor cores, after how many terms a sum
+    # moves to f32, or 0 for never. Only the bounds model this.
+    fp8_sums: int | None = None
 
     # Bugs: the index of a term that every dot product leaves out, and whether each pair of integer
     # products saturates in int16.

@@ -25,6 +25,7 @@ from .metrics import norm
 from .quantisation import flipped_replays
 from .region import Region
 from .replay import ReplayEngine, replay
+from .scaled_kernels import fp8_tensor_cores
 
 # Where a gain this large would pass, a pass says too little.
 LOOSEST_GAIN = 0.1
@@ -57,7 +58,7 @@ def _ladder(evidence: Evidence, wider: Callable[[], Iterable[Region]]) -> Iterat
     tight = correct.passed and len(region.steps) == 1 and not evidence.weak
     first = SUBTLE_CAUSES if many and not tight else []
     # What the model itself allows is the likeliest, and spares a language model the other replays.
-    first = first if correct.passed else [int8_activations, *first]
+    first = first if correct.passed else [int8_activations, fp8_tensor_cores, *first]
     yield from _confirmed(evidence, first)
     if correct.passed:
         yield _ok(evidence, correct)
@@ -78,7 +79,10 @@ def _ladder(evidence: Evidence, wider: Callable[[], Iterable[Region]]) -> Iterat
 
 def _ok(evidence: Evidence, check: Check, detail: str = "") -> Finding:
     blind, match = blind_spot(evidence, check), "bounded" if detail else None
-    loose = blind.gain is not None and not blind.gain < LOOSEST_GAIN
+    # Nothing can hide in the very bits of the reference, where one formula gave them.
+    steps = evidence.region.steps
+    same = len(steps) == 1 and Trait.ELEMENTWISE in steps[0].traits and not evidence.errors.count
+    loose = not same and blind.gain is not None and not blind.gain < LOOSEST_GAIN
     if loose and (blind.element or np.inf) < LOOSEST_GAIN * _typical_term(evidence.region):
         cancel = "Its terms cancel, so no gain would show, but an error in one term would."
         detail = f"{detail} {cancel}".strip()
@@ -160,7 +164,9 @@ def _unconfirmed(evidence: Evidence) -> Iterator[Finding]:
     found: list[tuple[float, Hypothesis]] = []
     for hypothesis in (h for cause in CAUSES for h in cause(region) if h.any_order):
         model = hypothesis.model
-        theirs = ElementErrors(region.expected, result := replay(model, region))
+        theirs = ElementErrors(
+            region.expected, result := replay(model, hypothesis.variant or region)
+        )
         ratio = np.nan_to_num(norm(errors.scaled) / norm(theirs.scaled), nan=1, posinf=np.inf)
         chance = 1 + 4 / np.sqrt(errors.errors.size)
         within = ratio <= _MOST * chance

@@ -41,7 +41,7 @@ def _strided(
 @operator("View", Trait.MOVES_DATA, domain="refnx", attributes_of=_strided)
 def view(x: Value, **geometry: Any) -> Value:
     """Moves data. PyTorch's `as_strided`, of the elements in row-major order."""
-    return move(lambda data: _strided(data.ravel(), **geometry), computable(x))
+    return move(lambda data: _strided(data.ravel(), **geometry), x)
 
 
 @operator("Overwrite", Trait.MOVES_DATA, domain="refnx", attributes_of=_strided)
@@ -55,7 +55,7 @@ def overwrite(x: Value, update: Value, **geometry: Any) -> Value:
         target[...] = new
         return memory
 
-    return move(written, computable(x), update)
+    return move(written, x, update)
 
 
 @operator("MayRound", Trait.ELEMENTWISE, domain="refnx", widen=False)

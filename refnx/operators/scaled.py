@@ -1,5 +1,6 @@
 """Products of fp8, MX and NVFP4 matrices, and the quantisers that make them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,16 @@ from softfloat.protocol import Array, Engine, Tensor
 from softfloat.scaled import Scaled, scaled_matmul
 
 from ..errors import RefnxError, one_of
+from ..graph.ir import Node
 from ..graph.limits import require_size
 from ..graph.values import DTYPES, FORMAT_OF, Value, dtype_of, to_array
 from ..storage.onnx_tensors import dtype_of_code
 from .casts import converted
 from .checks import require_shape, reshaped
-from .elements import choose, clipped, taken
+from .elements import choose, clipped, flattened, taken
 from .indexing import padded
-from .quantisation_parameters import as_floats
-from .registry import Context, operator
+from .quantisation_parameters import as_floats, per_axis
+from .registry import Context, Operator, operator
 from .traits import Trait
 
 # The length of a block, by the type of its scale. Wider scales have blocks of TILE.
@@ -63,7 +65,9 @@ def _operand(engine: Engine, name: str, x: Array, scale: Value, block: int) -> S
     return Scaled(codes, format, scales, block)
 
 
-@operator("ScaledMatMul", Trait.PRODUCT | Trait.SCALES, domain="refnx", widen=False)
+@operator(
+    "ScaledMatMul", Trait.PRODUCT | Trait.SCALES | Trait.SMALL_FLOATS, domain="refnx", widen=False
+)
 def scaled_product(
     context: Context,
     a: Array,
@@ -88,7 +92,9 @@ def scaled_product(
         raise RefnxError("it gives f32, f16 or bf16, and its block_size and promotion are counts")
     columns = scale_b.transpose(1, 0) if scale_b.ndim == 2 else scale_b
     left = _operand(context.engine, "scale_a", a, scale_a, block_size)
-    y = scaled_matmul(left, _operand(context.engine, "scale_b", b.T, columns, block_size), promotion)
+    y = scaled_matmul(
+        left, _operand(context.engine, "scale_b", b.T, columns, block_size), promotion
+    )
     y = y if tensor_scale is None else y * reshaped("tensor_scale", tensor_scale).to(F32)
     return (y if bias is None else y + bias.to(F32)).to(format)
 
@@ -106,7 +112,7 @@ def quantise_to_floats(
     saturate: int = 1,
     pack: int = 0,
 ) -> tuple[Value, ...]:
-    """The codes, their scales, and for NVFP4 the tensor's scale, by [these rules](scaled.md#rules)."""
+    """The codes, their scales, and for NVFP4 the tensor's scale, by [these rules](scaled.md#quantisers)."""
     one_of("scaling", scaling, *SCALINGS)
     one_of(f"the rule of {scaling!r} scaling", rule := rule or RULES[scaling][0], *RULES[scaling])
     require_shape("x", x, "rows", "length")
@@ -129,7 +135,9 @@ def quantise_to_floats(
         factor = divisor = as_floats(context.engine, stored[0])
     elif scaling == "nvfp4":
         whole = amax.reshape(amax.size).max().reshape().apply("maximum", min_amax) / (largest * 448)
-        blocks = converted(context.engine, clipped(amax / largest / whole, 2.0**-6, 448), DTYPES[E4M3FN.name])
+        blocks = converted(
+            context.engine, clipped(amax / largest / whole, 2.0**-6, 448), DTYPES[E4M3FN.name]
+        )
         stored, rounded = [blocks, whole], as_floats(context.engine, blocks)
         divisor, factor = rounded * whole, wide.constant(1) / whole / rounded
     else:
@@ -172,3 +180,41 @@ def _shared_exponents(amax: Tensor, largest: Tensor, format: Format, rule: str) 
     top = 0 if rule == "rceil" else (format.largest >> format.fraction_bits) - format.bias
     fields = np.clip((bits + carry >> F32.fraction_bits) - top, 0, E8M0.largest)
     return np.where(bits > F32.infinity, E8M0.nan, fields).astype(np.uint8).view(DTYPES[E8M0.name])
+
+
+def fused_product(nodes: Sequence[Node]) -> tuple[list[str], Operator] | None:
+    """If the nodes end in a product of two dequantised tensors: the inputs of one kernel that takes
+    their codes, and its operator. Only a model of that kernel needs this."""
+    *earlier, last = nodes
+    made = {node.outputs[0]: node for node in earlier if node.op == "DequantizeLinear"}
+    plain = all(last.attributes.get(name, 1) == 1 for name in ("alpha", "beta"))
+    if last.op not in ("MatMul", "Gemm") or not plain or not made.keys() >= {*last.inputs[:2]}:
+        return None
+    first, second = (made[name] for name in last.inputs[:2])
+
+    def rows(engine: Engine, node: Node, x: Array, scale: Value, turned: bool) -> Scaled:
+        block = node.attributes.get("block_size", 0)
+        layout = x.shape, node.attributes.get("axis", 1), block
+        scales = per_axis(as_floats(engine, scale), *layout).broadcast_to(x.shape)
+        require_shape("a factor", x, *(("terms", "lines") if turned else (..., "terms")))
+        codes, scales = (x.T, scales.transpose(1, 0)) if turned else (x, scales)
+        by_block = bool(scales.data.strides[-1]) and codes.shape[-1] > 1
+        block = (block or 1) if by_block else max(codes.shape[-1], 1)
+        scales = flattened(scales[..., ::block], x.ndim - 1)
+        codes = flattened(codes.view(np.uint8), x.ndim - 1)
+        return Scaled(codes, element_format(x.dtype), scales, block)
+
+    def product(
+        context: Context, a: Array, scale_a: Value, b: Array, scale_b: Value,
+        bias: Tensor | None = None, *, transA: int = 0, transB: int = 0, **_: Any,
+    ) -> Tensor:  # fmt: skip
+        require_shape("the second factor", b, "rows", "columns")
+        left = rows(context.engine, first, a, scale_a, bool(transA))
+        y = scaled_matmul(left, rows(context.engine, second, b, scale_b, not transB))
+        y = y if transA else y.reshape(*a.shape[:-1], y.shape[1])
+        code = first.attributes.get("output_dtype")
+        format = FORMAT_OF[dtype_of_code(code) if code else dtype_of(scale_a)]
+        return (y if bias is None else y + bias.to(F32)).to(format)
+
+    inputs = [*first.inputs[:2], *second.inputs[:2], *last.inputs[2:]]
+    return inputs, Operator(product, Trait.PRODUCT | Trait.SCALES, widen=False)

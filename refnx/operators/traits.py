@@ -37,6 +37,8 @@ class Trait(Flag):
     # It reads weights that are quantised by block, and a kernel may round the other factor too.
     BLOCK_WEIGHTS = auto()
     INT8_ACTIVATIONS = auto()
+    # It multiplies floats of 8 bits or fewer, which have scales.
+    SMALL_FLOATS = auto()
     # It reduces along an axis or adds several terms, other than in a product.
     REDUCTION = auto()
     RUNNING_SUM = auto()

@@ -10,6 +10,7 @@ import numpy as np
 
 from softfloat.formats import BF16, F16, F32, TF32
 from softfloat.protocol import Array
+from softfloat.tensor_cores import TENSOR_CORES
 
 from ..arguments import FileName
 from ..errors import InternalError, RefnxError, about, internal_errors, listed
@@ -21,8 +22,9 @@ from ..graph.values import DTYPES, FORMAT_OF
 from ..judging.bounds.derive import derive
 from ..judging.kernel_model import WINOGRAD_TILES, KernelModel
 from ..judging.region import Region
+from ..judging.scaled_kernels import PROMOTIONS
 from . import replay_files
-from .diagnosis import FLUSHING, Diagnosis, Option, diagnose, spelled
+from .diagnosis import FLUSHING, FP8, Diagnosis, Option, diagnose, spelled
 from .dlpack import copied_call, outputs_of
 from .emulation import emulate, single_sum_operation
 from .examples import Call, brief
@@ -40,11 +42,12 @@ _FORMATS = {format.name: format for format in (F32, F16, BF16, TF32)}
 # The options that describe a kernel, and their choices. The first is the default.
 _DECLARED: dict[str, Sequence[Any]] = {
     "algorithm": ["direct", *WINOGRAD_TILES],
-    "accumulator": list(_FORMATS)[:3],
+    "accumulator": [*list(_FORMATS)[:3], FP8],
     "steps": list(_FORMATS)[:3],
     "scores": list(_FORMATS)[:3],
     "operands": list(_FORMATS),
     "elementary": ["relative", "absolute"],
+    "promotion": PROMOTIONS,
 }
 _SWITCHES = {"flush_to_zero": False, "deterministic": True, "strict": False}
 
@@ -83,11 +86,13 @@ class Checker:
         """Of a kernel whose result has that type."""
         options = self.options
         accumulator, steps, scores, operands = (
-            _FORMATS[options[name]] for name in ("accumulator", "steps", "scores", "operands")
+            _FORMATS.get(options[name], F32)
+            for name in ("accumulator", "steps", "scores", "operands")
         )
+        fuses = self.operation.name != "scaled_matmul"
         return KernelModel(
             # Fused kernels round the factors of an inner product to their own type.
-            operands=_FORMATS.get(dtype.name, F32) if operands == F32 else operands,
+            operands=_FORMATS.get(dtype.name, F32) if operands == F32 and fuses else operands,
             accumulator=accumulator,
             steps=accumulator if steps == F32 else steps,
             scores=scores,
@@ -95,6 +100,7 @@ class Checker:
             flush_results=options["flush_to_zero"],
             winograd=WINOGRAD_TILES.get(options["algorithm"], 0),
             absolute_functions=options["elementary"] == "absolute",
+            fp8_sums=options["promotion"] if options["accumulator"] == FP8 else None,
         )
 
     def run(self, kernel: Kernel, call: Call) -> CheckOutcome:
@@ -139,7 +145,7 @@ class Checker:
         narrow = {n: self.options[n] for n in ("accumulator", "steps")}
         name, format = next((item for item in narrow.items() if item[1] != F32.name), ("", ""))
         better = "scores" if self.operation.name == "attention" else "steps"
-        if not name or name == better:
+        if not name or name == better or format == FP8:
             return []
         return [f"If its sums are in f32, declare {better}={format!r} in place of {name}."]
 
@@ -185,9 +191,10 @@ class Checker:
     def _reference(self, problem: Workload) -> list[Array]:
         if isinstance(model := self.options["bit_exact"], KernelModel):
             return [emulate(model, self.operation.name, *problem.feeds.values())]
-        interpreter = Interpreter(
-            problem.model, arithmetic=self.options["bit_exact"] or "exact", threads=1
-        )
+        arithmetic: Any = self.options["bit_exact"] or "exact"
+        if self.options["promotion"] and arithmetic in TENSOR_CORES:
+            arithmetic = replace(TENSOR_CORES[arithmetic], promotion=self.options["promotion"])
+        interpreter = Interpreter(problem.model, arithmetic=arithmetic, threads=1)
         with about(self.operation.name):
             return interpreter.run(None, problem.feeds)
 
@@ -203,6 +210,8 @@ class Checker:
                 )
         if len(actual) != len(expected):
             return CheckOutcome(f"there are {len(actual)} results, not {len(expected)}")
+        if judge := self.operation.judge:
+            return judge(actual, expected, problem)
         if arithmetic := self.options["bit_exact"]:
             name = f"'{arithmetic}'" if isinstance(arithmetic, KernelModel) else arithmetic
             return merged([bit_outcome(a, e, name) for a, e in zip(actual, expected, strict=True)])

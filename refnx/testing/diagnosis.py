@@ -22,11 +22,14 @@ from .systematic import is_one_product
 
 Option = tuple[str, Any]
 
+# The accumulator of Ada's and Hopper's fp8 tensor cores.
+FP8 = "fp8"
 FLUSHING: Option = ("flush_to_zero", True)
 _WINOGRAD: list[Option] = [("algorithm", name) for name in WINOGRAD_TILES]
 # For each of the audit's causes, the options that may describe it, the tightest first.
 _OPTIONS: dict[str, list[Option]] = {
     "winograd": _WINOGRAD,
+    "fp8-accumulation": [("accumulator", FP8)],
     **{f"{name}-operands": [("operands", format.name)] for format, name in SHORT_NAMES.items()},
     **{
         f"{name}-accumulation": [("accumulator", format.name)]

@@ -1,5 +1,6 @@
 """Reading a kernel's arguments and results, whichever library's arrays they are."""
 
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -19,6 +20,14 @@ def _as_array(value: Any) -> Array:
         # NumPy reads bfloat16 by neither route, and f32 holds it exactly.
         if str(value.dtype).endswith("bfloat16"):
             return np.asarray(value.float()).astype(DTYPES["bfloat16"])
+        if (name := str(value.dtype).removeprefix("torch.")).startswith(("float8", "float4")):
+            # Pairs of 4-bit values stay bytes.
+            return (
+                value.view(sys.modules["torch"].uint8)
+                .numpy()
+                .copy()
+                .view(DTYPES.get(name, np.uint8))
+            )
     if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         on_the_cpu = value.__dlpack_device__()[0] == 1
         value = np.from_dlpack(value) if on_the_cpu else np.from_dlpack(value, device="cpu")
@@ -30,6 +39,8 @@ def _as_argument(value: Any) -> Any:
     """Arrays as NumPy's, and settings as they are."""
     if isinstance(value, np.generic):
         return value.item()
+    if isinstance(value, type | np.dtype) or type(value).__name__ == "dtype":
+        return str(getattr(value, "__name__", value)).removeprefix("torch.")
     return value if value is None or isinstance(value, int | float | str) else _as_array(value)
 
 

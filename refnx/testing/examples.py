@@ -56,7 +56,7 @@ def brief(value: Any) -> str:
     return f"{value.dtype}{list(value.shape)}" if isinstance(value, np.ndarray) else repr(value)
 
 
-def _optional(pick: SizePicker, *names: str) -> dict[str, Any]:
+def optional_settings(pick: SizePicker, *names: str) -> dict[str, Any]:
     """Those of the settings that the gate asks for."""
     return {name: pick.setting(name) for name in names if name in pick}
 
@@ -69,7 +69,7 @@ def _image(pick: SizePicker, least: int, room: float) -> tuple[int, int, int]:
 
 
 def conv2d(pick: SizePicker, kind: str) -> Example:
-    extras = _optional(pick, "dilation", "groups")
+    extras = optional_settings(pick, "dilation", "groups")
     groups, kernel = extras.get("groups", 1), pick.setting("kernel_size")
     span = (kernel - 1) * extras.get("dilation", 1) + 1
     stride, padding = pick.setting("stride"), pick.setting("padding")
@@ -92,7 +92,7 @@ def conv2d(pick: SizePicker, kind: str) -> Example:
 
 
 def pool2d(pick: SizePicker, kind: str) -> Example:
-    extras = _optional(pick, "count_include_pad")
+    extras = optional_settings(pick, "count_include_pad")
     kernel, stride = pick.setting("kernel_size"), pick.setting("stride")
     padding = pick.setting("padding", lambda n: 2 * n <= kernel)
     batch, height, width = _image(pick, kernel - 2 * padding, MAX_ELEMENTS / 24)
@@ -166,7 +166,7 @@ def swiglu(pick: SizePicker, kind: str) -> Example:
 
 
 def cross_entropy(pick: SizePicker, kind: str) -> Example:
-    extras = _optional(pick, "ignore_index", "reduction")
+    extras = optional_settings(pick, "ignore_index", "reduction")
     ignored, mean = extras.get("ignore_index"), extras.get("reduction") == "mean"
     # The mean of no losses is 0 / 0, so some label must count.
     classes = pick.size("classes", MAX_ELEMENTS, lambda n: not (mean and n == 1 and ignored == 0))
@@ -186,7 +186,7 @@ def cross_entropy(pick: SizePicker, kind: str) -> Example:
 
 
 def rope(pick: SizePicker, kind: str) -> Example:
-    extras = _optional(pick, "interleaved")
+    extras = optional_settings(pick, "interleaved")
     size = pick.size("head_size", 256, lambda n: n % 2 == 0)
     length = pick.size("length", MAX_ELEMENTS / 4 / size)
     heads = pick.size("heads", MAX_ELEMENTS / 2 / (length * size))
@@ -262,7 +262,7 @@ def _queries_and_keys(pick: SizePicker, scores: int, spare_queries: float) -> tu
 
 
 def attention(pick: SizePicker, kind: str) -> Example:
-    extras = _optional(pick, "causal", "window", "align", "kv_heads")
+    extras = optional_settings(pick, "causal", "window", "align", "kv_heads")
     band, shared = _Band.of(extras), extras.get("kv_heads", 1)
     # A kernel may leave a query without keys undefined, so only this kind has any.
     empty = kind == "empty-rows"

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import inf
+from numbers import Real
 from typing import Any
 
 from hypothesis import reject
@@ -50,7 +51,7 @@ class Limits:
                 continue
             many = isinstance(value, Iterable) and not isinstance(value, str)
             with about(name, TypeError):
-                self.choices[name] = sorted(set(value)) if many else [value]
+                self.choices[name] = sorted(set(value), key=_in_order) if many else [value]
             usual = {**defaults, **optional}[name]
             least = _least(usual[0])
             if not self.choices[name] or any(
@@ -65,6 +66,11 @@ class Limits:
         if "kv_heads" in self.choices and "heads" in defaults and "heads" not in given:
             shared = self.choices["kv_heads"]
             self.choices["heads"] = sorted({n * group for n in shared for group in _GROUP_SIZES})
+
+
+def _in_order(value: Any) -> Any:
+    """Types have no order of their own."""
+    return value if isinstance(value, Real) else str(value)
 
 
 def _least(usual: Any) -> float | None:

@@ -9,16 +9,19 @@ from typing import Any
 import numpy as np
 
 from softfloat.errors import OperandError
+from softfloat.protocol import Array
 
 from ..errors import RefnxError, about, listed
-from ..frontends import layers
+from ..frontends import layers, scaled_layers
 from ..frontends.layers import Workload
 from ..frontends.sources import ModelSource, load_model
 from ..graph.ir import Model
-from . import examples
+from . import examples, scaled_examples
 from .examples import Call, Example
 from .graph_examples import GraphExamples
 from .limits import LONG, SIZES, SizePicker, Sizes
+from .outcomes import CheckOutcome
+from .quantisers import quantiser_outcome
 from .values import KINDS, MASKS, ValueSource
 
 # The sizes that kernels tile, and how small each is beside a pair of large ones. One key would hide
@@ -49,6 +52,8 @@ class GatedOperator:
     # The user's own graph, if the operation is not a named one, and the type of its first floats.
     graph: Model | None = None
     dtype: np.dtype[Any] | None = None
+    # From the results, the reference's and the problem, where no bounds apply.
+    judge: Callable[[list[Array], list[Array], Workload], CheckOutcome] | None = None
 
     @property
     def axes(self) -> list[str]:
@@ -105,6 +110,10 @@ _ROTATED = {
     "length": SIZES,
     "head_size": [n for n in SIZES if n % 2 == 0],
 }
+# Whole blocks of MX and NVFP4 too, and enough of them for a narrow sum to lose much.
+_BLOCKED = sorted({*LONG, 80, 160, 192, 224, 288, 384, 512, 640, 1024, 1056, 2048, 4096, 4128})
+_FP8 = ("float8_e4m3fn", "float8_e5m2")
+_UNSCALED = tuple(kind for kind in _PLAIN if kind != "subnormal")
 _EPS = {"eps": (1e-5, 1e-6, 1e-3)}
 _GROUPED = {**_IMAGE, **_EPS, "groups": (1, 2, 3, 4, 32), "channels": SIZES}
 _SUM = GatedOperator("sum", layers.row_sum, examples.elementwise, _ROWS, kinds=_EXTENDED)
@@ -128,6 +137,19 @@ OPERATIONS = dict(
         _named(
             layers.matmul, examples.matmul, {"m": SIZES, "k": LONG, "n": SIZES},
             kinds=(*_EXTENDED, *_WEIGHTS),
+        ),
+        _named(
+            scaled_layers.scaled_matmul, scaled_examples.scaled_matmul,
+            {"m": SIZES, "k": _BLOCKED, "n": SIZES, "scaling": ("tensor",)},
+            {"format": _FP8, "format_b": _FP8, "bias": (True,), "packed": (True,)},
+            kinds=(*_PLAIN, *_WEIGHTS),
+        ),
+        _named(
+            scaled_layers.quantize, scaled_examples.quantize,
+            {"rows": SIZES, "length": _BLOCKED, "scaling": ("tensor",)},
+            {"format": _FP8, "rule": ("",), "min_amax": (1e-12,), "overflow": (True,),
+             "packed": (True,)},
+            kinds=(*_UNSCALED, "flat"), judge=quantiser_outcome,
         ),
         ("sum", _SUM),
         _named(layers.group_norm, examples.group_norm, _GROUPED, kinds=(*_PLAIN, "flat")),

@@ -14,6 +14,7 @@ from softfloat.protocol import Array
 from ..arguments import FileName
 from ..errors import RefnxError, about
 from ..frontends.onnx_writer import to_message
+from ..graph.values import DTYPES, PACKED_BITS
 from ..judging.kernel_model import KernelModel
 from ..storage.atomic import atomic_file
 from ..storage.tensor_files.formats import open_file
@@ -54,6 +55,10 @@ def save(
 def write_case(
     title: object, case: dict[str, Any], arrays: dict[str, Array], folder: FileName | None
 ) -> Path:
+    # NumPy's files have no name for the types of 8 bits or fewer.
+    if small := {name: x.dtype.name for name, x in arrays.items() if x.dtype in PACKED_BITS}:
+        case = case | {"types": small}
+        arrays = arrays | {name: arrays[name].view(np.uint8) for name in small}
     arrays = arrays | {"case": np.frombuffer(json.dumps(case, default=int).encode(), np.uint8)}
     # Named by its content, so that running a failing test again leaves no second file.
     digest = hashlib.sha256()
@@ -74,7 +79,11 @@ def read_case(path: Path) -> tuple[Any, Callable[[str], Array]]:
     def stored(name: str) -> Array:
         if name not in arrays:
             raise RefnxError(f"it lacks the array {name!r}")
-        return arrays[name]
+        if not isinstance(types := case.get("types", {}), dict) or name not in types:
+            return arrays[name]
+        if DTYPES.get(str(types[name])) not in PACKED_BITS or arrays[name].dtype != np.uint8:
+            raise RefnxError(f"the type of its array {name!r} is damaged")
+        return arrays[name].view(DTYPES[types[name]])
 
     with about(path):
         if "case" not in arrays:

@@ -16,6 +16,11 @@ def title_of(function: Callable[..., Any]) -> str:
     return printable(getattr(function, "__name__", type(function).__name__))
 
 
+def computes_in_floats(x: torch.Tensor) -> bool:
+    """Floats of 8 bits or fewer are only ever moved, converted or multiplied."""
+    return bool(x.is_floating_point() and x.element_size() > 1)
+
+
 def state_of(function: Callable[..., Any]) -> dict[str, torch.Tensor]:
     """A module's parameters and buffers, named as they were before any `torch.compile`."""
     if not isinstance(function, torch.nn.Module):
@@ -60,7 +65,7 @@ class Arguments:
 
     def differentiable(self) -> list[str]:
         """The float arguments that require a gradient, or all if none does, and the parameters."""
-        floats = [name for name, x in self.tensors.items() if x.is_floating_point()]
+        floats = [name for name, x in self.tensors.items() if computes_in_floats(x)]
         asked = [name for name in floats if self.tensors[name].requires_grad]
         return [*(asked or floats), *(name for name, x in self.state.items() if x.requires_grad)]
 

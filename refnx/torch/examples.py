@@ -14,7 +14,7 @@ import torch
 from softfloat.protocol import Array
 
 from ..errors import RefnxError, listed
-from ..frontends.aten.tensors import numpy_type, to_numpy
+from ..frontends.aten.tensors import is_small, numpy_type, to_numpy
 from ..frontends.aten.writer import OPSETS
 from ..frontends.layers import Workload
 from ..graph.ir import Model
@@ -24,6 +24,7 @@ from ..testing.examples import Call, Example
 from ..testing.limits import LONG, RandomPicker, SizePicker, Sizes
 from ..testing.operations import GatedOperator
 from ..testing.values import ValueSource
+from .arguments import computes_in_floats
 from .dims import Dims
 from .domains import index_limits, restricted, restrictions, tiled
 from .guards import LAYOUTS, applies
@@ -82,7 +83,7 @@ class SpecExamples:
         self.varied = [
             name
             for name, x in spec.arguments.all.items()
-            if x.is_floating_point()
+            if computes_in_floats(x)
             and name not in strategies
             and (name in own or (parameters and isinstance(x, torch.nn.Parameter)))
         ]
@@ -169,6 +170,12 @@ class SpecExamples:
             source = ValueSource(kind, random.getrandbits(32), arrays[name].dtype)
             stressed = name == chosen or (name in activations and random.random() < 0.25)
             arrays[name] = self._values(name, arrays[name], source, domains, stressed=stressed)
+        for name, x in self.spec.arguments.tensors.items():
+            if is_small(x.dtype):
+                rng = np.random.default_rng(random.getrandbits(32))
+                arrays[name] = np.asarray(
+                    rng.choice(self.spec.given[name].ravel(), arrays[name].shape)
+                )
         for name, strategy in self._strategies.items():
             arrays[name] = _drawn(name, strategy, arrays[name], sizes, random)
         return arrays

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from softfloat.protocol import Array
 
 from ..frontends.aten.filling import EMPTY
-from ..frontends.aten.tensors import to_torch
+from ..frontends.aten.tensors import as_bits, to_torch
 
 LAYOUTS = ("transposed", "sliced", "strided", "offset", "expanded", "channels-last")
 # Repeated, these 16 bits are a NaN in every float type. An argument's differ from a result's, so
@@ -80,7 +80,7 @@ def placed(
 
 def fill(guarded: Guarded, array: Array) -> None:
     once = tuple(slice(None if step else 1) for step in guarded.tensor.stride())
-    guarded.tensor.detach()[once].copy_(to_torch(array[once]))
+    as_bits(guarded.tensor.detach())[once].copy_(as_bits(to_torch(array[once])))
 
 
 def applies(layout: str, shape: Sequence[int]) -> bool:

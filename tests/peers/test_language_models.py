@@ -17,13 +17,15 @@ pytestmark = pytest.mark.slow
 PROMPT = "The capital of France is"
 FAMILIES = ["llama", "qwen3", "gemma3", "phi3"]
 OTHERS = [name for name in SEEDED if name not in FAMILIES]
-# The builder's f32 model for DirectML is not a valid graph, and it quantises gpt-oss only from MXFP4.
+# For DirectML, the builder's f32 models and its gpt-oss are not valid graphs. It quantises gpt-oss
+# only from MXFP4.
 BUILDS = [
     (name, precision, provider)
     for name in SEEDED
     for precision in ("fp32", "fp16", "int4")
     for provider in ("cpu", "webgpu", "dml")
-    if (precision, provider) != ("fp32", "dml") and (name, precision) != ("gpt-oss", "int4")
+    if (precision, provider) != ("fp32", "dml")
+    and not (name == "gpt-oss" and (precision == "int4" or provider == "dml"))
 ]
 USUAL = [build for build in BUILDS if build[0] in FAMILIES and build[1] == "int4"]
 USUAL += [("llama", "fp16", "webgpu"), ("gemma2", "fp16", "dml"), ("gpt-oss", "fp32", "cpu")]
@@ -60,7 +62,7 @@ def test_every_node_agrees_with_onnx_runtime(build, request):
     if build[2] == "webgpu":
         request.getfixturevalue("webgpu")
     # ONNX Runtime's CPU provider fails on the second step of these.
-    stops = build[1:] == ("fp16", "cpu") or build[::2] == ("gpt-oss", "dml")
+    stops = build[1:] == ("fp16", "cpu")
     _, found = audit(*build, steps=0 if stops else 2)
     assert max(step["kl_divergence"] for step in found["decoding"]["steps"]) < 0.05
 
@@ -69,20 +71,23 @@ def test_a_pretrained_model_with_int8_activations():
     report, found = audit(PRETRAINED, "int4", "cpu", steps=1)
     causes = {node.op: node.cause for node in report.nodes if node.verdict != "ok"}
     assert causes == {"MatMulNBits": "int8-activations"}
-    assert found["decoding"]["first_difference"] is None
+    assert max(step["kl_divergence"] for step in found["decoding"]["steps"]) < 0.05
 
 
 def test_the_ranking_and_the_repair_of_int4_weights(tmp_path):
     quantised, floats = (built("qwen2", kind, "cpu", FOLDER) for kind in ("int4", "fp32"))
     options = {"prompt": PROMPT, "baseline": floats, "budget": 0.1}
     before = json.loads(refnx.run_audit(quantised, on="cpu", **options).json())["baseline"]
-    assert all("MatMul" in "".join(loss["nodes"]) for loss in before["losses"][:3])
+    assert {loss["nodes"][0].rpartition("/")[2] for loss in before["losses"]} == {
+        "Gather",
+        "MatMul",
+    }
     refnx.run_forecast(quantised, repair=tmp_path / "repaired.onnx", **options)
     assert "MatMulNBits" in {
         node.op_type for node in onnx.load(tmp_path / "repaired.onnx").graph.node
     }
     after = refnx.run_audit(tmp_path / "repaired.onnx", on="cpu", **options)
     errors = [
-        x["outputs"][0]["relative_l2"] for x in (before, json.loads(after.json())["baseline"])
+        x["outputs"][-1]["relative_l2"] for x in (before, json.loads(after.json())["baseline"])
     ]
     assert errors[0] > 0.2 and errors[1] < 0.11

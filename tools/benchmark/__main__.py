@@ -2,7 +2,20 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from functools import partial
 
-from . import audit, fast, forecast, gates, language, operands, pytorch, real, reference, small, vit
+from . import (
+    audit,
+    fast,
+    forecast,
+    gates,
+    language,
+    operands,
+    pytorch,
+    real,
+    reference,
+    scaled,
+    small,
+    vit,
+)
 
 SUITES: dict[str, Callable[[Namespace], None]] = {
     "reference": reference.models,
@@ -23,6 +36,7 @@ SUITES: dict[str, Callable[[Namespace], None]] = {
     "real": real.models,
     "small": small.times,
     "language": language.times,
+    "scaled": scaled.times,
     "scaling": real.scaling,
     "memory": real.memory,
     "vit-build": vit.build,

@@ -10,6 +10,7 @@ from . import (
     pooling,
     products,
     reductions,
+    scaled,
 )
 
 __all__ = [
@@ -22,4 +23,5 @@ __all__ = [
     "pooling",
     "products",
     "reductions",
+    "scaled",
 ]

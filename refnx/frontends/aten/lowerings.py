@@ -88,15 +88,17 @@ class Lowering:
     function: Callable[..., Any]
     # Whether its results' shapes depend on values. It then gets no result, and returns tensors.
     dynamic: bool = False
+    # From its named arguments to its result, where PyTorch's own rule wants a certain layout.
+    result: Callable[[Mapping[str, Any]], torch.Tensor] | None = None
 
 
 # By the operator's name, as `add`, or that of one overload, as `max.dim`.
 LOWERINGS: dict[str, Lowering] = {}
 
 
-def lowers(names: str, *, dynamic: bool = False) -> Callable[[Function], Function]:
+def lowers(names: str, **options: Any) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        LOWERINGS.update(dict.fromkeys(names.split(), Lowering(function, dynamic)))
+        LOWERINGS.update(dict.fromkeys(names.split(), Lowering(function, **options)))
         return function
 
     return register

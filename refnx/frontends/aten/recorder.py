@@ -67,6 +67,9 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         if operator._schema.name.endswith("_") and torch.Tag.inplace_view not in operator.tags:
             # Its result is its first argument. PyTorch checks the rest in its functional form.
             return self._recorded(operator, args, kwargs, args[0])
+        if lowering and lowering.result:
+            result = lowering.result(_named(operator, args, kwargs))
+            return self._recorded(operator, args, kwargs, result)
         try:
             result = operator(*args, **kwargs)
         except NotImplementedError:
@@ -87,8 +90,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         # A decomposition may lead back to its own operator by way of a primitive.
         if self._pending.count(operator) > 2:
             raise self._refusal(operator, "is not supported")
-        names = (argument.name for argument in operator._schema.arguments)
-        call = Call(self, result, dict(zip(names, args, strict=False)) | kwargs)
+        call = Call(self, result, _named(operator, args, kwargs))
         self._pending.append(operator)
         try:
             with internal_errors(name_of(operator)), self:
@@ -195,6 +197,11 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         if storage not in self._twins or self._twins[storage].nbytes() != storage.nbytes():
             self._twins[storage] = torch.UntypedStorage(storage.nbytes(), device="meta")
         return self._twins[storage]
+
+
+def _named(operator: Operator, args: Any, kwargs: Any) -> dict[str, Any]:
+    names = (argument.name for argument in operator._schema.arguments)
+    return {**dict(zip(names, args, strict=False)), **kwargs}
 
 
 def name_of(operator: Operator) -> str:

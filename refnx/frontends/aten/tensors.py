@@ -14,8 +14,22 @@ NARROW = (torch.float16, torch.bfloat16)
 _NUMPY_TYPES = {
     getattr(torch, name): dtype
     for name, dtype in DTYPES.items()
-    if dtype not in PACKED_BITS and hasattr(torch, name)
+    if (dtype not in PACKED_BITS or name.startswith("float8")) and hasattr(torch, name)
 }
+# Pairs of 4-bit floats are only ever moved or multiplied, as bytes.
+_NUMPY_TYPES |= {getattr(torch, "float4_e2m1fn_x2", torch.uint8): np.dtype(np.uint8)}
+
+
+def is_small(dtype: torch.dtype) -> bool:
+    """Whether it is a float of 8 bits or fewer."""
+    return dtype.is_floating_point and dtype.itemsize == 1
+
+
+def as_bits(x: torch.Tensor) -> torch.Tensor:
+    """A view as integers, if NumPy lacks its type."""
+    if is_small(x.dtype):
+        return x.detach().view(torch.uint8)
+    return x.detach().view(torch.int16) if x.dtype == torch.bfloat16 else x
 
 
 def numpy_type(dtype: torch.dtype) -> np.dtype[Any]:
@@ -54,12 +68,11 @@ def to_numpy(x: torch.Tensor) -> Array:
     require_plain(x)
     if x.is_meta:
         raise RefnxError("a tensor on the meta device has no values")
-    bits = x.detach().view(torch.int16) if x.dtype == torch.bfloat16 else x
-    return np.asarray(bits.numpy(force=True)).view(numpy_type(x.dtype))
+    return np.asarray(as_bits(x).numpy(force=True)).view(numpy_type(x.dtype))
 
 
 def to_torch(array: Array, device: torch.device | str = "cpu") -> torch.Tensor:
     """A contiguous copy."""
     dtype, copy = torch_type(array.dtype), np.array(array, order="C")
-    bits = copy.view(np.int16) if dtype == torch.bfloat16 else copy
+    bits = copy.view(f"i{copy.itemsize}") if dtype == torch.bfloat16 or is_small(dtype) else copy
     return torch.from_numpy(bits).view(dtype).to(device)

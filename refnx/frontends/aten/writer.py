@@ -13,9 +13,10 @@ import torch
 
 from softfloat.protocol import Array
 
+from ...errors import RefnxError
 from ...graph.ir import Graph, Node, Port, needed_nodes
 from ...storage.onnx_tensors import code_of_dtype
-from .tensors import NARROW, numpy_type, torch_type
+from .tensors import NARROW, is_small, numpy_type, torch_type
 
 OPSETS = {"": 29, "refnx": 1}
 Scalar = bool | int | float
@@ -51,6 +52,16 @@ class Ref:
     def to(self, dtype: torch.dtype) -> Ref:
         if dtype == self.dtype:
             return self
+        if any("_x2" in str(each) for each in (dtype, self.dtype)) or "e8m0" in str(dtype):
+            raise RefnxError(f"a conversion of {self.dtype} to {dtype} is not supported")
+        if is_small(dtype):
+            # PyTorch goes by way of f32, and saturates in one type alone.
+            options = {
+                "to": code_of_dtype(numpy_type(dtype)),
+                "saturate": int(dtype == torch.float8_e4m3fn),
+            }
+            wide = self.to(torch.float32) if self.dtype == torch.float64 else self
+            return wide.op("Cast", **options).typed(dtype)
         return self.op("Cast", to=code_of_dtype(numpy_type(dtype))).typed(dtype)
 
     def may_round(self, dtype: torch.dtype) -> Ref:

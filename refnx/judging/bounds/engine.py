@@ -13,6 +13,7 @@ from ...graph.values import DTYPE_OF
 from ..kernel_model import KernelModel, Order
 from . import arithmetic, functions, sums, winograd
 from .bounded import Bounded, chosen, finite_size, fits
+from .fp8_sums import with_fp8_sums
 from .int8_blocks import steps_of
 from .precision import Precision, precision_of, spacing
 
@@ -28,6 +29,7 @@ class BoundsEngine:
     def __init__(self, model: KernelModel, *, rescaled: bool) -> None:
         self.model, self.rescaled = model, rescaled
         self.rounded_coordinates = model.rounded_coordinates
+        self.rounds_factors = model.operands != F32
         # The largest share of a step's comparisons or integers that could come out otherwise.
         self.undecided = 0.0
         # If set, the nth decision that has close calls takes them all up or down, by its nth bit.
@@ -123,6 +125,8 @@ class BoundsEngine:
         right = self._factor(b, len(batch), (depth, bias.shape[-1]))
         addend = Bounded.of(bias.data)
         result = sums.matmul(left, right, addend, precision, self.rescaled, usual)
+        if self.model.fp8_sums is not None:
+            result = with_fp8_sums(result, left.value, right.value, self.model.fp8_sums)
         image = winograd.image_of(b, depth_axes) if self.model.winograd else None
         if image is not None:
             records = result.records()

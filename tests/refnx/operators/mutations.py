@@ -139,6 +139,13 @@ def _others():
         ("ArgSort", [x], {"axis": 1, "descending": 1, "stable": 0}),
     ]:
         yield Case(op, inputs, attributes, 1, 1, "refnx")
+    small, fp8 = normal(3, 32).astype(DTYPES["float8_e4m3fn"]), onnx.TensorProto.FLOAT8E4M3FN
+    for scales in ([f32(2), f32(3)], [normal(3, 2), normal(2, 3)]):
+        yield Case("ScaledMatMul", [small, small.T, *scales], {"block_size": 16}, 1, 1, "refnx")
+    for scaling, outputs in (("row", 2), ("mx", 2), ("nvfp4", 3)):
+        yield Case(
+            "Quantize", [normal(3, 32)], {"to": fp8, "scaling": scaling}, 1, outputs, "refnx"
+        )
     for op in ("SequenceAt", "SequenceErase"):
         yield Case(op, [[x, x], one], {}, 11)
     for op in ("RandomUniform", "RandomNormal"):
