@@ -17,7 +17,7 @@ from .tensor_cores import TensorCore
 
 @dataclass(frozen=True)
 class Scaled:
-    """A matrix whose rows hold the terms. An element stands for its value times its block's scale."""
+    """A matrix whose rows hold the terms. An element is its value times its block's scale."""
 
     # uint8 [rows, terms]
     codes: Array
@@ -79,7 +79,7 @@ def by_tensor_cores(
     promotion: int,
     multiply: Callable[[Tensor, Tensor, Tensor, int], Tensor],
 ) -> Tensor:
-    """`multiply` is the `matmul` of an engine with that core. Each run of terms starts from zero."""
+    """`multiply` is the `matmul` of an engine with that core. Each run of terms starts at 0."""
     assert core.fp8
     left, right, depth = a.values(), b.values().transpose(1, 0), a.codes.shape[1]
     outer = a.whole_rows and b.whole_rows

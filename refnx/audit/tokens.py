@@ -26,7 +26,7 @@ class _Step:
 
 
 class TokenComparison:
-    """The reference is fed the run's tokens, so steps can be compared after the first difference."""
+    """The reference is fed the run's tokens, so steps compare after the first difference too."""
 
     def __init__(self, decoding: Decoding) -> None:
         self._decoding, self._steps = decoding, list[_Step]()

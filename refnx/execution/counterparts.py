@@ -8,7 +8,7 @@ from ..operators.traits import Trait
 
 
 def with_names_of(baseline: Model, model: Model) -> Model:
-    """A lookup in quantised weights may have a name of its own. Its readers tell what it stands for."""
+    """A lookup in quantised weights may have its own name. Its readers tell what it stands for."""
     ours, theirs = model.graph, baseline.graph
     taken, defined = theirs.defined(), ours.defined()
     looked_up = {

@@ -4,7 +4,7 @@ import hashlib
 import struct
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -48,7 +48,7 @@ def read_message(proto: onnx.ModelProto) -> Model:
 def parse(data: bytes | memoryview) -> onnx.ModelProto:
     refuse_lfs_pointer(bytes(data[:64]))
     try:
-        return onnx.ModelProto.FromString(data)
+        return onnx.ModelProto.FromString(cast(bytes, data))
     except DecodeError:
         cause = "it is truncated, damaged or another format"
         raise RefnxError(f"not a whole ONNX model: {cause}") from None

@@ -42,9 +42,9 @@ def fp8_tensor_cores(region: Region) -> Iterator[Hypothesis]:
         return
     for promotion in PROMOTIONS:
         moved = f"moved to f32 every {promotion} terms" if promotion else "never moved to f32"
-        for name in ("h100", "ada"):
+        for name, title in (("h100", "H100"), ("ada", "Ada generation")):
             core = replace(TENSOR_CORES[name], promotion=promotion)
-            how = f"the fp8 tensor cores of the {name.upper() if name != 'ada' else 'Ada'}, whose sums are {moved},"
+            how = f"the fp8 tensor cores of the {title}, whose sums are {moved},"
             model = KernelModel(order=core, fp8_sums=promotion)
             similar = name == "h100" and promotion in PROMOTIONS[:2]
             yield Hypothesis("fp8-accumulation", how, model, any_order=similar, variant=variant)

@@ -41,7 +41,7 @@ def _from_zero(function: Any, *inputs: Any, **attributes: Any) -> Any:
 
 
 def _from_zero_inside(function: Any, *inputs: Any, **attributes: Any) -> Any:
-    given = [*inputs, *[None] * (_POSITIONS + 1 - len(inputs))]
+    given: list[Any] = [*inputs, *[None] * (_POSITIONS + 1 - len(inputs))]
     batch, tokens = given[1].shape[:2]
     given[_POSITIONS] = np.broadcast_to(np.arange(tokens), (batch, tokens))
     return function(*given, **attributes)

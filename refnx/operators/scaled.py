@@ -112,7 +112,7 @@ def quantise_to_floats(
     saturate: int = 1,
     pack: int = 0,
 ) -> tuple[Value, ...]:
-    """The codes, their scales, and for NVFP4 the tensor's scale, by [these rules](scaled.md#quantisers)."""
+    """Codes, scales, and NVFP4's scale of the tensor, by [these rules](scaled.md#quantisers)."""
     one_of("scaling", scaling, *SCALINGS)
     one_of(f"the rule of {scaling!r} scaling", rule := rule or RULES[scaling][0], *RULES[scaling])
     require_shape("x", x, "rows", "length")

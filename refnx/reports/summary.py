@@ -123,7 +123,8 @@ def _effects(report: Content) -> Iterator[str]:
     prefix = "Converted as it is, " if report.command == "forecast" else ""
     budget = "" if report.budget is None else f" The budget is {report.budget:g}."
     if report.verdict == "range" and against == "the reference":
-        yield f"They may be ruined. The reference has the same types, so only {report.wider} can tell."
+        same = "The reference has the same types"
+        yield f"They may be ruined. {same}, so only {report.wider} can tell."
         if not (worst.loss or worst.both_non_finite or budget):
             return
     yield f"{prefix}{worst.effect(against)}{budget}"

@@ -60,7 +60,8 @@ def test_a_fused_kernel_is_judged_tightly(shown):
 def test_fp8_sums_are_named(gpu, promotion, words, shown):
     y = audit(shown | {"y": on(gpu, promotion)})[1]["y"]
     assert (y.verdict, y.cause) == ("precision", "fp8-accumulation")
-    assert words in y.detail and "bit for bit" in y.detail
+    assert words in y.detail
+    assert "bit for bit" in y.detail
 
 
 def test_fp8_sums_in_another_order_are_not_a_fault():

@@ -90,4 +90,5 @@ def test_the_ranking_and_the_repair_of_int4_weights(tmp_path):
     errors = [
         x["outputs"][-1]["relative_l2"] for x in (before, json.loads(after.json())["baseline"])
     ]
-    assert errors[0] > 0.2 and errors[1] < 0.11
+    assert errors[0] > 0.2
+    assert errors[1] < 0.11

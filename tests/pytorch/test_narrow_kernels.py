@@ -109,7 +109,7 @@ def test_it_rounds_more_than_once(name, dtype):
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 def test_long_attention_adds_its_gradients_in_the_narrow_type(dtype):
-    """With one key, its value's gradient is the sum of the upstream ones: a 1 and many tiny ones."""
+    """With one key, its value's gradient sums the upstream ones: a 1 and many tiny ones."""
 
     def habit(ones):
         upstream = ones(1, 1, 2**14, 1) * 2**-20

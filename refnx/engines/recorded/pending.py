@@ -6,7 +6,7 @@ whatever would read a value raises NotRecordable. So a recording cannot depend o
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -64,7 +64,7 @@ def _of_layout(name: str) -> Any:
     return property(lambda self: getattr(self.layout, name))
 
 
-def _viewing(function: Callable[..., Any]) -> Any:
+def _viewing(function: Any) -> Any:
     def method(self: Pending, *arguments: Any, **options: Any) -> Any:
         return self.like(function(self.layout, *arguments, **options))
 
@@ -80,7 +80,7 @@ class Pending(NDArrayOperatorsMixin):
         self.tape, self.buffer, self.origin, self.layout = tape, buffer, origin, layout
 
     # It passes Python's isinstance, but not the checks of NumPy's C code.
-    __class__ = property(lambda self: np.ndarray)  # type: ignore[assignment]
+    __class__ = property(lambda self: np.ndarray)
     shape, ndim, size, dtype, itemsize, strides, flags = map(
         _of_layout, ("shape", "ndim", "size", "dtype", "itemsize", "strides", "flags")
     )
@@ -156,9 +156,8 @@ class Pending(NDArrayOperatorsMixin):
             *(n * self.strides[axis] for n in steps),
             *self.strides[after],
         )
-        view = np.lib.stride_tricks.as_strided(
-            self.layout[(*[slice(None)] * axis, first, ...)], shape, strides
-        )
+        start = self.layout[(slice(None),) * axis + (slice(first, first + 1),)]
+        view = np.lib.stride_tricks.as_strided(start, shape, strides)
         return self.like(view).reshape(*self.shape[before], *indices.shape, *self.shape[after])
 
     def __array_ufunc__(self, function: Any, method: str, *operands: Any, **options: Any) -> Any:

@@ -1,4 +1,4 @@
-"""A tape as the C library runs it. Nothing in it changes after it is built, so threads may share it."""
+"""A tape as the C library runs it. It never changes, so threads may share it."""
 
 from collections.abc import Iterator, Sequence
 from math import prod
@@ -83,7 +83,7 @@ class Program:
         ffi, room = self._library.ffi, self._threads * self._library.c.REFNX_HARD_CASES
         addresses = [0, *(x.__array_interface__["data"][0] for x in (arena, *given))]
         bases, unsettled = ffi.new("uintptr_t[]", addresses), ffi.new("refnx_hard_case[]", room)
-        program = ffi.new("refnx_program *", (*self._tables, bases, ffi.NULL, 0, unsettled))
+        program: Any = ffi.new("refnx_program *", (*self._tables, bases, ffi.NULL, 0, unsettled))
         done, rounds = 0, 0
         cases: list[tuple[int, ...]] = []
         for end in self._ends:
@@ -103,7 +103,8 @@ class Program:
 
     def _settled(self, case: Any) -> tuple[int, ...]:
         ffi = self._library.ffi
-        name = ffi.string(ffi.cast("refnx_map", case.function)).removeprefix("REFNX_MAP_").lower()
+        constant = str(ffi.string(ffi.cast("refnx_map", case.function)))
+        name = constant.removeprefix("REFNX_MAP_").lower()
         arguments = np.array([[case.x], [case.y]][: 1 + (name == "pow")])
         return case.function, case.x, case.y, int(ELEMENTWISE[name](*arguments)[0])
 

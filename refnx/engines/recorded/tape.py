@@ -49,5 +49,6 @@ class Entry(NamedTuple):
 
     @property
     def written(self) -> Buffer:
-        assert isinstance(memory := self.places[-1].memory, Buffer)
+        memory = self.places[-1].memory
+        assert isinstance(memory, Buffer)
         return memory

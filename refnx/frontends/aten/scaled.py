@@ -26,7 +26,7 @@ def _terms(x: Tensor, axis: int) -> int:
 
 
 def _by_lines(scale: Tensor, lines: int, terms: int, swizzled: bool) -> Tensor:
-    """Scales of 8 bits as [lines, blocks], from tiles of 128 lines by 4 blocks in NVIDIA's order."""
+    """Scales of 8 bits as [lines, blocks], from NVIDIA's tiles of 128 lines by 4 blocks."""
     blocks = -(-terms // (16 if scale.dtype == torch.float8_e4m3fn else 32))
     flat = scale.view(torch.uint8)
     flat = (flat.t() if flat.ndim == 2 and not flat.is_contiguous() else flat).reshape(-1)

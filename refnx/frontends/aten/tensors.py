@@ -22,7 +22,7 @@ _NUMPY_TYPES |= {getattr(torch, "float4_e2m1fn_x2", torch.uint8): np.dtype(np.ui
 
 def is_small(dtype: torch.dtype) -> bool:
     """Whether it is a float of 8 bits or fewer."""
-    return dtype.is_floating_point and dtype.itemsize == 1
+    return bool(dtype.is_floating_point and dtype.itemsize == 1)
 
 
 def as_bits(x: torch.Tensor) -> torch.Tensor:

@@ -132,7 +132,7 @@ def mixture_of_experts(
     fc3_bias: Tensor | None = None,
     **shared: Any,
 ) -> Tensor:
-    """Each token takes the k experts with the largest scores, of equal ones the first. Their weights
+    """A token takes the k experts with the largest scores, of equal ones the first. Their weights
     are the Softmax of all scores, divided by their sum if asked. An expert is
     fc2(activation(fc1(x)) * fc3(x)), where each layer is a dot with its bias in x's type, and GELU
     is by tanh. The result is the dot of the experts' results and the weights."""
@@ -146,7 +146,8 @@ def mixture_of_experts(
         )
 
     layers = layer("fc1", fc1, fc1_bias), layer("fc2", fc2, fc2_bias)
-    return _mixture(x, router_probs, [*layers, fc3 and layer("fc3", fc3, fc3_bias)], **shared)
+    third = layer("fc3", fc3, fc3_bias) if fc3 else None
+    return _mixture(x, router_probs, [*layers, third], **shared)
 
 
 @contrib_operator(

@@ -113,7 +113,7 @@ def group_query_attention(
     v_quant_type: str = "NONE",
 ) -> tuple[Tensor, Tensor, Tensor]:
     """q and k pass through SimplifiedLayerNormalization and RotaryEmbedding, if asked for, and are
-    rounded to their type after each. Then ONNX's Attention recipe, where a window counts the query's
+    rounded to their type after each. Then ONNX's Attention recipe, where a window counts a query's
     own token. A sink, or 0 with `smooth_softmax`, is one more score that has no value. The results
     for padding and the cache's spare rows are +0. A quantised cache and `qk_output` are refused."""
     if k_scale or v_scale or {k_quant_type, v_quant_type} != {"NONE"}:
@@ -216,7 +216,7 @@ def _rotated(
     require_shape("cos_cache", cos, "positions", "pairs")
     require_shape("sin_cache", sin, *cos.shape)
     rows = checked_indices(positions, cos.shape[0], negative=False)
-    tables, width = (widened(table[rows]) for table in (cos, sin)), 2 * cos.shape[1]
+    tables, width = (widened(cos[rows]), widened(sin[rows])), 2 * cos.shape[1]
     y = rotary_embedding(widened(x), *tables, interleaved=interleaved, rotary_embedding_dim=width)
     return y.to(x.format)
 
