@@ -19,8 +19,10 @@ nav:
       - reference/goldens.md
       - reference/gates.md
       - reference/pytorch.md
+      - reference/scaled.md
       - reference/audit.md
       - reference/pytorch-audit.md
+      - reference/language-models.md
       - reference/dumps.md
       - reference/forecast.md
       - reference/runners.md

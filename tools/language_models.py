@@ -1,5 +1,6 @@
 """Language models as onnxruntime-genai's builder writes them, from seeded or pretrained weights."""
 
+import logging
 import sys
 from contextlib import redirect_stderr, redirect_stdout
 from importlib import import_module
@@ -72,6 +73,7 @@ def built(name: str, precision: str, provider: str, home: Path, *options: str) -
         builder = import_module("builder")
         places = str(checkpoint(name, home)), str(folder)
         arguments = None, *places, precision, provider, str(folder / "cache")
+        logging.getLogger("onnxruntime").setLevel(logging.WARNING)
         with redirect_stdout(StringIO()), redirect_stderr(StringIO()):
             parsed = builder.parse_extra_options(*arguments, ["hf_token=false", *options])
             if (config := parsed["hf_details"]["hf_config"]).model_type == "gemma3_text":

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import tempfile
 import warnings
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -58,18 +59,18 @@ def _values(x: Array, axis: int, swapped: bool = False) -> Array:
 def _misread(a: Array, b: Array, bug: str) -> tuple[Array, Array]:
     b = b.view(ml_dtypes.float8_e4m3fn) if bug == "second factor read as E4M3" else b
     x, y = _values(a, 1, bug == "nibbles swapped"), _values(b, 0)
-    changes = {
+    changes: dict[str, Callable[[], Any]] = {
         "first factor read as FNUZ": lambda: x / 2,
         "subnormal codes flushed": lambda: x * (np.abs(x) >= 2.0**-6),
         "largest binade read as NaN's": lambda: x.clip(-240, 240),
         "last term dropped": lambda: x * (np.arange(len(y)) < max(len(y) - 1, 1)),
         "4-bit subnormal read as zero": lambda: x * (np.abs(x) >= 1),
     }
-    return changes.get(bug, lambda: x)(), y
+    return changes[bug]() if bug in changes else x, y
 
 
 def _misscaled(left: Array, right: Array, ragged: bool, bug: str) -> tuple[Array, Array]:
-    changes = {
+    changes: dict[str, Callable[[], Any]] = {
         "scale inverted": lambda: (1 / left, right),
         "one scale ignored": lambda: (left, right**0),
         "scales rounded to bf16": lambda: (left.astype(ml_dtypes.bfloat16).astype("f4"), right),
@@ -85,7 +86,8 @@ def _misscaled(left: Array, right: Array, ragged: bool, bug: str) -> tuple[Array
         "blocks of 64": lambda: (left[:, np.arange(left.shape[1]) & ~1], right),
         "block scales cut to powers of two": lambda: (2 ** np.floor(np.log2(left)), right),
     }
-    return changes.get(bug, lambda: (left, right))()
+    left, right = changes[bug]() if bug in changes else (left, right)
+    return left, right
 
 
 def scaled_matmul(

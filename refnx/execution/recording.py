@@ -133,7 +133,7 @@ class Recording:
         """Run the steps, and give the wanted values. Each program is held to that run's bits."""
         weights, room = self._weights.keys() - feeds, _CALLS
         constants: set[str] = set()
-        live, found = dict(feeds), {}
+        live, found = dict(feeds), dict[str, Any]()
         trace = _Trace(RecordingEngine(self._engine, room))
         for step, inputs, _, outputs in execute(
             steps, self._engine, self._weights, values=feeds, scope=scope

@@ -228,7 +228,7 @@ def dropped_term(region: Region) -> Iterator[Hypothesis]:
     errors, found = ElementErrors(region.expected, region.actual).errors, []
 
     class Engine(NativeEngine):
-        block_matmul = staticmethod(by_columns)  # type: ignore[assignment]
+        block_matmul = staticmethod(by_columns)
 
         def matmul(self, a: Tensor, b: Tensor, bias: Tensor, depth_axes: int) -> Tensor:
             if bias.size == errors.size and 0 < b.size <= 1 << 25:

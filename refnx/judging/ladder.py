@@ -86,7 +86,7 @@ def _ok(evidence: Evidence, check: Check, detail: str = "") -> Finding:
     if loose and (blind.element or np.inf) < LOOSEST_GAIN * _typical_term(evidence.region):
         cancel = "Its terms cancel, so no gain would show, but an error in one term would."
         detail = f"{detail} {cancel}".strip()
-    elif loose:
+    elif loose and blind.gain:
         gain = f"a gain of {blind.gain:.0%}" if blind.gain < 1 else "any gain"
         detail = f"Rounding can move this result so far that {gain} might pass unseen."
         return Finding("unjudged", detail, limit=check.limit, blind_spot=blind)

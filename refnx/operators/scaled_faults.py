@@ -56,7 +56,7 @@ def _swapped(axis: int, codes: Array) -> Array:
         return codes >> 4 | codes << 4
     if "float4" not in codes.dtype.name or not codes.ndim:
         return codes
-    return codes.take(np.minimum(np.arange(size := codes.shape[axis]) ^ 1, size - 1), axis)
+    return np.asarray(codes.take(np.arange(codes.shape[axis]) ^ 1, axis, mode="clip"))
 
 
 def _inverted(scale: Value) -> Value:

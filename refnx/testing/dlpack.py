@@ -22,12 +22,8 @@ def _as_array(value: Any) -> Array:
             return np.asarray(value.float()).astype(DTYPES["bfloat16"])
         if (name := str(value.dtype).removeprefix("torch.")).startswith(("float8", "float4")):
             # Pairs of 4-bit values stay bytes.
-            return (
-                value.view(sys.modules["torch"].uint8)
-                .numpy()
-                .copy()
-                .view(DTYPES.get(name, np.uint8))
-            )
+            codes = np.asarray(value.view(sys.modules["torch"].uint8)).copy()
+            return codes.view(DTYPES.get(name, codes.dtype))
     if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         on_the_cpu = value.__dlpack_device__()[0] == 1
         value = np.from_dlpack(value) if on_the_cpu else np.from_dlpack(value, device="cpu")

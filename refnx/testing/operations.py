@@ -185,6 +185,10 @@ OPERATIONS = dict(
 )  # fmt: skip
 
 
+# Those whose arguments are all of the result's type, or integers.
+PLAIN_OPERATIONS = [name for name in OPERATIONS if name not in ("scaled_matmul", "quantize")]
+
+
 def find_operation(op: ModelSource) -> GatedOperator:
     if isinstance(op, str) and op in OPERATIONS:
         return OPERATIONS[op]

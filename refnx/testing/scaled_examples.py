@@ -47,8 +47,8 @@ def scaled_matmul(pick: SizePicker, kind: str) -> Example:
     n = pick.size("n", 4 * MAX_ELEMENTS / k)
     m = pick.size("m", min(4 * MAX_ELEMENTS / k, MAX_ELEMENTS / n))
     blocks = -(-k // block) if block else 1
-    shapes = {"tensor": [(), ()], "block": [(m, blocks), (blocks, -(-n // 128))]}
-    shape_a, shape_b = shapes.get(scaling, [(m, blocks), (blocks, n)])
+    columns = -(-n // block) if scaling == "block" else n
+    shape_a, shape_b = ((), ()) if scaling == "tensor" else ((m, blocks), (blocks, columns))
 
     def fill(values: ValueSource) -> Call:
         rng = np.random.default_rng(values.seed())

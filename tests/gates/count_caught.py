@@ -10,7 +10,7 @@ from hypothesis import Phase, given, seed, settings
 
 import refnx
 from refnx.testing import gate, strategies
-from refnx.testing.operations import OPERATIONS
+from refnx.testing.operations import OPERATIONS, PLAIN_OPERATIONS
 from tests.gates.planted import BUGS, bugs_in, in_narrow_type
 from tests.support import plain_kernels as plain
 
@@ -59,7 +59,7 @@ def fails_allclose(op, kernel, options, tolerance):
 
 
 if __name__ == "__main__":
-    correct = [(name, getattr(plain, name), {}) for name in OPERATIONS]
+    correct = [(name, getattr(plain, name), {}) for name in PLAIN_OPERATIONS]
     methods = {"gate": fails_gate}
     methods |= {
         f"assert_allclose at {t}": partial(fails_allclose, tolerance=t) for t in (1e-3, 1e-5)

@@ -31,7 +31,7 @@ def test_every_primitive_has_a_rule():
     assert set(ELEMENTWISE) <= {*arithmetic.RULES, *functions.FUNCTIONS}
 
 
-@pytest.mark.parametrize("op", OPERATIONS)
+@pytest.mark.parametrize("op", [name for name in OPERATIONS if not OPERATIONS[name].judge])
 @settings(max_examples=12)
 @given(st.data(), st.sampled_from(["float32", "float16", "bfloat16"]))
 def test_the_reference_lies_within_the_bounds(op, data, dtype):

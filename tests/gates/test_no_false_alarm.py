@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from refnx.testing import GateWarning, gate
-from refnx.testing.operations import OPERATIONS
+from refnx.testing.operations import PLAIN_OPERATIONS
 from tests.gates import planted
 from tests.support import plain_kernels as plain
 
@@ -70,7 +70,7 @@ OTHER_FORMS = {
         for tile in (2, 4, 6)
     },
 }
-KERNELS = {name: (name, getattr(plain, name), {}) for name in OPERATIONS} | OTHER_FORMS
+KERNELS = {name: (name, getattr(plain, name), {}) for name in PLAIN_OPERATIONS} | OTHER_FORMS
 
 
 @pytest.mark.parametrize("name", KERNELS)

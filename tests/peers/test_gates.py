@@ -12,7 +12,7 @@ from onnx import helper
 from refnx.frontends.onnx_writer import to_message
 from refnx.testing import assert_matches, gate
 from refnx.testing.examples import Call
-from refnx.testing.operations import OPERATIONS
+from refnx.testing.operations import OPERATIONS, PLAIN_OPERATIONS
 from tests.support import plain_kernels as plain
 from tests.support.marks import thorough
 from tests.support.models import model_of
@@ -63,7 +63,7 @@ def pytorch():
     return import_module("tools.pytorch_gates")
 
 
-@pytest.mark.parametrize("op", OPERATIONS)
+@pytest.mark.parametrize("op", PLAIN_OPERATIONS)
 @pytest.mark.parametrize("peer", PEERS)
 @pytest.mark.parametrize("seed", [0, *thorough(1, 2, 3, 4)])
 def test_passes(peer, op, seed, small_tiles):
@@ -72,7 +72,7 @@ def test_passes(peer, op, seed, small_tiles):
     assert report.vacuous < report.examples / 2
 
 
-@pytest.mark.parametrize("op", OPERATIONS)
+@pytest.mark.parametrize("op", PLAIN_OPERATIONS)
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", *thorough("float32")])
 def test_pytorch_passes_by_default_or_as_its_failure_says(dtype, op, tmp_path):
     """The bf16 instructions of some CPUs flush subnormals. A test below shows the loss's steps."""

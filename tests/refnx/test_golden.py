@@ -52,7 +52,9 @@ def test_committed_goldens_verify_on_each_isa(folder, monkeypatch):
 
 def test_three_models_are_committed_in_every_arithmetic():
     made = [(m["model"]["location"], m["arithmetic"]) for m in map(manifest_of, COMMITTED)]
-    assert made == sorted(product(["iresnet-tiny", "resblock", "vit-micro"], ARITHMETICS))
+    # For 16 bits, the newer GPUs are these under other names.
+    distinct = ARITHMETICS.keys() - {"ada", "h200", "b200"}
+    assert made == sorted(product(["iresnet-tiny", "resblock", "vit-micro"], distinct))
 
 
 def test_the_manifest_is_as_documented(golden):

@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tarfile
 import tomllib
 import venv
@@ -134,8 +135,12 @@ def test_the_sdist_holds_the_sources_and_nothing_else(sdist, sources):
     assert names == sources | {"PKG-INFO"}
 
 
-def test_a_wheel_with_the_oldest_dependencies(sdist, sources, tmp_path):
-    wheel = wheel_of(sdist, tmp_path)
+@pytest.fixture(scope="module")
+def wheel(sdist, tmp_path_factory):
+    return wheel_of(sdist, tmp_path_factory.mktemp("wheel"))
+
+
+def test_a_wheel_with_the_oldest_dependencies(wheel, sources, tmp_path):
     assert "-py3-none-linux_" in wheel.name
     assert packaged(wheel) == python_half(sources) | {"refnx/lib/librefnx.so", "refnx/lib/refnx.h"}
     info = zipfile.Path(wheel, f"refnx_onnx-{PROJECT['version']}.dist-info/")
@@ -148,6 +153,22 @@ def test_a_wheel_with_the_oldest_dependencies(sdist, sources, tmp_path):
     assert installed.assert_works() == ""
     installed.assert_verifies(ROOT / "goldens")
     assert "; OpenMP, threads: " in installed.refnx("--version").stdout
+
+
+def test_a_repaired_wheel_needs_no_compiler_and_runs_beside_pytorch(wheel, tmp_path):
+    tools = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    run(sys.executable, "-m", "auditwheel", "repair", "-w", ".", wheel, cwd=tmp_path, PATH=tools)
+    repaired = next(tmp_path.glob("*manylinux*.whl"))
+    assert any("libgomp" in name for name in packaged(repaired))
+    installed = Installation(tmp_path, repaired, PATH=str(tmp_path), CC="")
+    installed.refnx("golden", *SMALL)
+    # The installation comes first on the path, and this environment lends PyTorch.
+    lent = f"import sys; sys.path.append({sysconfig.get_path('purelib')!r})"
+    ours = "import refnx; assert refnx.verify('resblock.golden', threads=2)"
+    theirs = "import torch; torch.set_num_threads(2); assert torch.ones(999, 999).exp().sum() > 0"
+    own = f"assert refnx.__file__.startswith({str(tmp_path)!r})"
+    for parts in ([theirs, ours, theirs], [ours, theirs, ours]):
+        run(installed.bin / "python", "-c", "\n".join([lent, *parts, own]), cwd=tmp_path)
 
 
 def test_an_sdist_with_no_openmp(sdist, tmp_path):

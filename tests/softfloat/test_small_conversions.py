@@ -58,7 +58,7 @@ def test_against_ml_dtypes(source, target):
     wide = values_of(bits, source).astype(np.float32)
     # The cases that docs/reference/numerics.md lists.
     kept = ~np.isnan(wide) | target.has_nan
-    kept &= ~((wide > 0) & (wide < 2.0**-126)) | (target is not E8M0)
+    kept &= ~((wide > 0) & (wide < 2.0**-127)) | (target is not E8M0)
     ours = converted(bits[kept], source, target)
     assert_same_values(ours, wide[kept].astype(ours.dtype), wide[kept])
 

@@ -198,3 +198,13 @@ def test_the_engines_agree_on_a_convolution_of_several_blocks():
 def test_goldens_do_not_change(gpu, engine, tmp_path):
     golden = refnx.write_golden("vit-tiny", tmp_path / "g", arithmetic=gpu, engine=engine)
     assert golden.digest == DIGESTS[gpu]
+
+
+@pytest.mark.parametrize(("newer", "older"), [("ada", "a100"), ("h200", "h100"), ("b200", "h100")])
+def test_newer_gpus_multiply_16_bits_as_older_ones_do(newer, older):
+    a, b = bits(np.random.default_rng(0).standard_normal((2, 200, 999)), BF16)
+    dots = {gpu: softfloat.dot(a, b, format=BF16, arithmetic=gpu) for gpu in (newer, older)}
+    assert_same_bits(*dots.values())
+    assert replace(TENSOR_CORES[newer], name=older, fp8=None) == replace(
+        TENSOR_CORES[older], fp8=None
+    )

@@ -5,12 +5,12 @@ from argparse import Namespace
 from importlib import import_module
 
 from refnx.testing import gate
-from refnx.testing.operations import OPERATIONS
+from refnx.testing.operations import PLAIN_OPERATIONS
 
 
 def default_gates(options: Namespace) -> None:
     kernel_of = import_module("tools.pytorch_gates").pytorch_kernel
-    for name in OPERATIONS:
+    for name in PLAIN_OPERATIONS:
         times = []
         for dtype in ("float32", "float16", "bfloat16"):
             # Some CPUs' bf16 instructions flush subnormals.

@@ -44,7 +44,8 @@ def _megabytes(path: Path) -> float:
 def times(options: Namespace) -> None:
     path = built(PRETRAINED, "int4", "cpu", FOLDER)
     feeds, run = prompt_feeds(path), refnx.Interpreter(path, threads=options.threads).run
-    jobs = {"peer": onnxruntime(path, feeds, options.threads), "ours": partial(run, None, feeds)}
+    jobs = {"peer": onnxruntime(path, feeds, options.threads)}
+    jobs["ours"] = partial(run, None, feeds)
     peer, ours = interleaved(jobs, options.rounds).values()
     print(f"{PRETRAINED} in int4, {_TOKENS} tokens: ONNX Runtime {1e3 * peer:.0f} ms")
     with tempfile.TemporaryDirectory() as folder:

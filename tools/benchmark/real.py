@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from statistics import geometric_mean
 
 import numpy as np
 
@@ -20,21 +21,19 @@ from .models import Case, load_case
 from .runtimes import onnxruntime
 from .timing import Job, interleaved, run_alone
 
-# The target: at most this many times ONNX Runtime's time, or this many seconds more.
-RATIO, MARGIN = 5, 0.05
-
 
 def models(options: Namespace) -> None:
-    print("| model | nodes | ONNX Runtime | `exact` | within target |")
-    print("| --- | --- | --- | --- | --- |")
+    print("| model | nodes | ONNX Runtime | `exact` |\n| --- | --- | --- | --- |")
+    ratios = []
     for case in _cases(options.models or [*EXPORTED, "minilm-quantised", "piper", "kokoro"]):
         run = refnx.Interpreter(case.model, threads=options.threads).run
         jobs = {"peer": onnxruntime(case.peer_file, case.feeds, options.threads)}
         jobs["ours"] = partial(run, None, case.feeds)
         peer, ours = interleaved(jobs, options.rounds).values()
-        met = "yes" if ours <= max(RATIO * peer, peer + MARGIN) else "no"
+        ratios.append(ours / peer)
         times = f"{1e3 * peer:.0f} ms | {1e3 * ours:.0f} ms, {ours / peer:.1f}×"
-        print(f"| {case.name} | {len(case.model.graph.nodes)} | {times} | {met} |", flush=True)
+        print(f"| {case.name} | {len(case.model.graph.nodes)} | {times} |", flush=True)
+    print(f"geometric mean {geometric_mean(ratios):.2f}×, worst {max(ratios):.2f}×")
 
 
 def _cases(names: list[str]) -> Iterator[Case]:

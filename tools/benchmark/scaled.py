@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +13,7 @@ import refnx
 from refnx.frontends import layers, scaled_layers
 from refnx.frontends.layers import Workload
 
-from .timing import Job, interleaved
+from .timing import interleaved
 
 _SIZE = 2048
 
@@ -19,13 +21,13 @@ _SIZE = 2048
 def times(options: Namespace) -> None:
     x, w = np.random.default_rng(0).standard_normal((2, _SIZE, _SIZE), np.float32)
 
-    def job(problem: Workload, arithmetic: str = "exact") -> Job:
+    def job(problem: Workload, arithmetic: str = "exact") -> Callable[[], list[Any]]:
         model = refnx.Interpreter(problem.model, arithmetic=arithmetic, threads=options.threads)
         return partial(model.run, None, problem.feeds)
 
     def product(scaling: str, format: str = "e4m3fn") -> Workload:
         (a, scale_a, *whole_a), (b, scale_b, *whole_b) = (
-            job(scaled_layers.quantize(values, format=format, scaling=own))()  # type: ignore[misc]
+            job(scaled_layers.quantize(values, format=format, scaling=own))()
             for values, own in ((x, scaling), (w, scaling.replace("block", "tile")))
         )
         whole = whole_a[0] * whole_b[0] if whole_a else None
