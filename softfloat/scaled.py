@@ -58,8 +58,8 @@ def scaled_matmul(a: Scaled, b: Scaled, promotion: int = 0) -> Tensor:
     if a.codes.shape[1] != b.codes.shape[1]:
         raise OperandError(f"cannot multiply {a.codes.shape[1]} terms by {b.codes.shape[1]}")
     engine = a.scales.engine
-    # A model of a kernel that rounds its factors needs them whole.
-    if getattr(engine, "rounds_factors", False):
+    # An engine may model a kernel that dequantises before it multiplies.
+    if getattr(engine, "scales_first", False):
         return products.matmul(a.dequantised(), b.dequantised().transpose(1, 0))
     own = getattr(engine, "scaled_matmul", None)
     return own(a, b, promotion) if own else by_factors(a, b)

@@ -38,6 +38,7 @@ _ADVICE = {
     "rotary-layout": f"Look at whether the attribute for interleaving is read. {_REPORT}",
     "position-offset": f"The new tokens' positions begin after the cached ones. {_REPORT}",
     "wrong-kv-head": f"Query head h reads key head h // (heads / kv_heads). {_REPORT}",
+    "softcap-ignored": f"Scores should pass through tanh before the softmax. {_REPORT}",
     "window-size": f"A window counts the query's own token. {_REPORT}",
     "winograd": "Have the runtime use a direct convolution, or Winograd in f32.",
     "int16-saturation": "Quantise the weights to 7 bits or unsigned, or use a CPU with VNNI.",

@@ -31,7 +31,7 @@ def replay(model: KernelModel, region: Region) -> Array:
 class ReplayEngine(NativeEngine):
     def __init__(self, model: KernelModel, threads: int | None = None) -> None:
         self.model, self.rounded_coordinates = model, model.rounded_coordinates
-        self.rounds_factors = model.operands != F32
+        self.scales_first = model.operands != F32
         self._in_order = model.order in (Order.SEQUENTIAL, Order.CHANNELS_LAST)
         arithmetic: str | TensorCore = "stepwise" if self._in_order else "exact"
         if isinstance(model.order, TensorCore):

@@ -58,6 +58,10 @@ def _with_window(change: int, function: Any, *inputs: Any, **attributes: Any) ->
     return function(*inputs, **attributes | {"local_window_size": size})
 
 
+def _uncapped(function: Any, *inputs: Any, **attributes: Any) -> Any:
+    return function(*inputs, **attributes | {"softcap": 0.0})
+
+
 def _fault(cause: str, how: str, applies: Callable[[Node], bool], compute: Any) -> Deviation:
     return Deviation(cause, how, "", "fault", applies, compute)
 
@@ -73,6 +77,12 @@ _RESTART = "positions that begin at 0"
 ATTENTION_FAULTS = [
     _fault("rotary-layout", _LAYOUT, _rotates, partial(_flipped, "interleaved")),
     _fault("rotary-layout", _LAYOUT, _rotates_inside, partial(_flipped, "rotary_interleaved")),
+    _fault(
+        "softcap-ignored",
+        "no cap on the scores",
+        lambda node: bool(node.attributes.get("softcap")),
+        _uncapped,
+    ),
     _fault("position-offset", _RESTART, _rotates, _from_zero),
     _fault("position-offset", _RESTART, _rotates_inside, _from_zero_inside),
     *(

@@ -1,6 +1,7 @@
 """Models as onnxruntime-genai's builder writes them, against ONNX Runtime and transformers."""
 
 import json
+import shutil
 
 import onnx
 import pytest
@@ -28,7 +29,13 @@ BUILDS = [
     and not (name == "gpt-oss" and (precision == "int4" or provider == "dml"))
 ]
 USUAL = [build for build in BUILDS if build[0] in FAMILIES and build[1] == "int4"]
-USUAL += [("llama", "fp16", "webgpu"), ("gemma2", "fp16", "dml"), ("gpt-oss", "fp32", "cpu")]
+UNCAPPED = "gemma2", "fp32", "webgpu"
+USUAL += [
+    UNCAPPED,
+    ("llama", "fp16", "webgpu"),
+    ("gemma2", "fp16", "dml"),
+    ("gpt-oss", "fp32", "cpu"),
+]
 
 
 @pytest.mark.parametrize("name", [*FAMILIES, "gpt-oss", *thorough(*OTHERS[:-1], PRETRAINED)])
@@ -51,7 +58,9 @@ def audit(name, precision, provider, **options):
     path = built(name, precision, provider, FOLDER)
     runner = "webgpu" if provider == "webgpu" else "cpu"
     report = refnx.run_audit(path, on=runner, prompt=PROMPT, **options)
-    assert not [node for node in report.nodes if node.verdict in ("fault", "unjudged")]
+    bad = {node.cause for node in report.nodes if node.verdict in ("fault", "unjudged")}
+    # A true fault, which the test below shows. In f16 it is smaller than rounding.
+    assert bad == ({"softcap-ignored"} if (name, precision, provider) == UNCAPPED else set())
     return report, json.loads(report.json())
 
 
@@ -65,6 +74,19 @@ def test_every_node_agrees_with_onnx_runtime(build, request):
     stops = build[1:] == ("fp16", "cpu")
     _, found = audit(*build, steps=0 if stops else 2)
     assert max(step["kl_divergence"] for step in found["decoding"]["steps"]) < 0.05
+
+
+def test_webgpu_s_attention_gives_the_same_bits_with_any_cap(webgpu, tmp_path):
+    model, shown = onnx.load(path := built(*UNCAPPED, FOLDER)), []
+    for cap in (50.0, 0.5):
+        for attribute in (
+            a for node in model.graph.node for a in node.attribute if a.name == "softcap"
+        ):
+            attribute.f = cap
+        onnx.save(model, changed := path.with_name(f"cap-{cap}.onnx"))
+        refnx.run(changed, on="webgpu", prompt=PROMPT, out=tmp_path / f"{cap}")
+        shown.append(open_samples(tmp_path / f"{cap}")[0]["logits"].tobytes())
+    assert shown[0] == shown[1]
 
 
 def test_a_pretrained_model_with_int8_activations():
@@ -86,6 +108,7 @@ def test_the_ranking_and_the_repair_of_int4_weights(tmp_path):
     assert "MatMulNBits" in {
         node.op_type for node in onnx.load(tmp_path / "repaired.onnx").graph.node
     }
+    shutil.copy(quantised.with_name("tokenizer.json"), tmp_path)
     after = refnx.run_audit(tmp_path / "repaired.onnx", on="cpu", **options)
     errors = [
         x["outputs"][-1]["relative_l2"] for x in (before, json.loads(after.json())["baseline"])

@@ -29,7 +29,8 @@ class BoundsEngine:
     def __init__(self, model: KernelModel, *, rescaled: bool) -> None:
         self.model, self.rescaled = model, rescaled
         self.rounded_coordinates = model.rounded_coordinates
-        self.rounds_factors = model.operands != F32
+        # Scaled factors have more digits than their codes, and so lose more in a sum.
+        self.scales_first = True
         # The largest share of a step's comparisons or integers that could come out otherwise.
         self.undecided = 0.0
         # If set, the nth decision that has close calls takes them all up or down, by its nth bit.

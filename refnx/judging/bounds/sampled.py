@@ -41,7 +41,7 @@ class Tape:
 
     def __init__(self, engine: BoundsEngine) -> None:
         self.engine, self._budget = engine, np.inf
-        self.rounds_factors = engine.rounds_factors
+        self.scales_first = engine.scales_first
         self._calls: list[_Call] = []
         self._starts = [0]
 
