@@ -31,7 +31,8 @@ SCALINGS = {
     **{"tensor": (0, 0), "row": (1, 0), "block": (1, TILE), "tile": (TILE, TILE)},
     **{"mx": (1, 32), "nvfp4": (1, 16), "static": (0, 0)},
 }
-_FLOAT_RULES = ("divide", "reciprocal", "multiply", "power-of-two")
+_FLOAT_RULES = ("divide", "reciprocal", "multiply", "ratio", "power-of-two")
+_MULTIPLYING = ("reciprocal", "multiply", "ratio")
 # The first is the default.
 RULES = dict.fromkeys(SCALINGS, _FLOAT_RULES) | {
     "mx": ("floor", "ceil", "even", "rceil"),
@@ -149,7 +150,7 @@ def quantise_to_floats(
             values = taken(values, np.arange(x.shape[axis]) // shares[axis], axis)
         return values
 
-    scaled = wide * spread(factor) if rule in ("reciprocal", "multiply") else wide / spread(divisor)
+    scaled = wide * spread(factor) if rule in _MULTIPLYING else wide / spread(divisor)
     codes = to_array(converted(context.engine, scaled, dtype, saturate))
     halves = packed.low_bits(codes.view(np.uint8), 4)
     return halves[:, ::2] | halves[:, 1::2] << 4 if pack else codes, *stored
@@ -167,6 +168,8 @@ def _float_scales(amax: Tensor, largest: Tensor, rule: str) -> tuple[Tensor, Ten
     if rule == "multiply":
         return amax.constant(1) / (factor := largest / amax), factor
     scale = amax / largest
+    if rule == "ratio":
+        return scale, largest / amax
     if rule == "power-of-two":
         power = as_floats(amax.engine, converted(amax.engine, scale, DTYPES[E8M0.name]))
         scale = choose(scale.compare("equal", scale), power, scale)

@@ -196,6 +196,20 @@ def test_a_quantiser_s_slip_is_named(bug, settings, words, tmp_path):
         gate("quantize", partial(quantise, bug=bug), failures=tmp_path, **settings)
 
 
+@pytest.mark.parametrize("rule", ["multiply", "ratio", "power-of-two"])
+def test_the_other_rules_of_f32_scales(rule):
+    def kernel(x, **_):
+        amax = np.abs(x.astype("f4")).max(1, keepdims=True).clip(1e-12)
+        power = np.exp2(np.ceil(np.log2((amax / 448).astype("f8")))).astype("f4")
+        scale = {"multiply": 1 / (448 / amax), "ratio": amax / 448}.get(rule, power)
+        scaled = x / power if rule == "power-of-two" else x * (448 / amax)
+        return scaled.clip(-448, 448).astype(ml_dtypes.float8_e4m3fn), scale
+
+    assert gate(
+        "quantize", kernel, scaling="row", rule=rule, dtype="bfloat16", examples=60
+    ).examples
+
+
 def test_a_quantiser_for_the_other_bias(tmp_path):
     def kernel(x, **settings):
         codes, scale = quantise(x, **settings | {"format": "float8_e4m3fnuz"})
