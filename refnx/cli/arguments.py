@@ -24,7 +24,7 @@ def parser() -> ArgumentParser:
     golden = command("golden", "run a model, and store its bit-exact outputs")
     _model_and_inputs(golden)
     _decoding(golden)
-    text = "exact (the default), stepwise, v100, a100 or h100"
+    text = "exact (the default), stepwise, or a GPU: v100, a100, ada, h100, h200, b200"
     golden.add_argument("--arithmetic", default="exact", metavar="A", help=text)
     _engine(golden)
     _keep(golden)

@@ -1,7 +1,10 @@
 """Buffers that share one block of memory, since they are not all needed at once."""
 
+import sys
+from bisect import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass
+from heapq import heappop, heappush
 
 import numpy as np
 
@@ -33,23 +36,35 @@ def lined(size: int) -> int:
 
 def assign_offsets(buffers: Sequence[Buffer]) -> int:
     """Give each buffer the lowest offset that is free while it lives. Returns the bytes needed."""
-    live: list[Buffer] = []
+    # The free ranges in order, and a heap of the taken ones by when each may next be free.
+    free, taken = [(0, sys.maxsize)], list[tuple[int, int, int]]()
+    holders: dict[int, Buffer] = {}
     for buffer in sorted(buffers, key=lambda buffer: (buffer.first, -buffer.size)):
-        live = [other for other in live if other.last >= buffer.first]
-        spent = buffer.overwrites
-        inherits = spent is not None and spent.last == buffer.first
-        buffer.offset = spent.offset if spent and inherits else _lowest_gap(live, buffer.size)
-        live.append(buffer)
+        while taken and taken[0][0] < buffer.first:
+            last, start, end = heappop(taken)
+            if holders[start].last == last:
+                _release(free, start, end)
+            else:
+                heappush(taken, (holders[start].last, start, end))
+        if (spent := buffer.overwrites) and spent.last == buffer.first:
+            buffer.offset = spent.offset
+        else:
+            size = lined(buffer.size or 1)
+            index = next(i for i, (start, end) in enumerate(free) if end - start >= size)
+            buffer.offset, end = free[index]
+            free[index : index + 1] = [(buffer.offset + size, end)] * (buffer.offset + size < end)
+            heappush(taken, (buffer.last, buffer.offset, buffer.offset + size))
+        holders[buffer.offset] = buffer
     return max((buffer.offset + buffer.size for buffer in buffers), default=0)
 
 
-def _lowest_gap(live: Sequence[Buffer], size: int) -> int:
-    offset = 0
-    for other in sorted(live, key=lambda buffer: buffer.offset):
-        if offset + size <= other.offset:
-            break
-        offset = max(offset, other.offset + lined(other.size))
-    return offset
+def _release(free: list[tuple[int, int]], start: int, end: int) -> None:
+    index = bisect(free, (start, end))
+    if free[index][0] == end:
+        end = free.pop(index)[1]
+    if index and free[index - 1][1] == start:
+        start = free.pop(index := index - 1)[0]
+    free.insert(index, (start, end))
 
 
 def aligned_bytes(count: int) -> Array:

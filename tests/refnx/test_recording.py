@@ -1,6 +1,7 @@
 """A recorded plan gives the bits of its nodes, whatever values it was recorded on."""
 
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from onnx import helper, numpy_helper
 
 import refnx
 from refnx import RefnxError
+from refnx.engines.arena import Buffer, assign_offsets
 from refnx.engines.recorded.program import Program
 from refnx.execution import plan
 from refnx.execution.executor import Step
@@ -143,3 +145,20 @@ def test_roundings_that_binary64_cannot_settle(count, finished, monkeypatch):
     monkeypatch.setattr(Program, "run", lambda *a: outcomes.append(run(*a)) or outcomes[-1])
     check(model_of(nodes, feeds), feeds | {"x": feeds["n"]}, feeds)
     assert outcomes == [True, finished]
+
+
+def test_a_copy_with_more_axes_than_c_takes():
+    feeds = {"x": normal(*[2] * 17)}
+    nodes = [make("Transpose", ["x"], ["t"]), make("Flatten", ["t"], ["y"])]
+    assert check(model_of(nodes, feeds), feeds, feeds) == ["Flatten"]
+
+
+def test_buffers_that_live_at_once_never_overlap():
+    rng = np.random.default_rng(0)
+    spans = np.sort(rng.integers(0, 60, (300, 1)) + rng.integers(0, 12, (300, 2))).tolist()
+    buffers = [Buffer(int(rng.integers(1, 999)), *span) for span in spans]
+    total = assign_offsets(buffers)
+    for call in range(72):
+        live = sorted((b.offset, b.size) for b in buffers if b.first <= call <= b.last)
+        assert all(start + size <= after for (start, size), (after, _) in pairwise(live))
+    assert total < sum(buffer.size for buffer in buffers) / 4

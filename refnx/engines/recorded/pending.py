@@ -18,6 +18,7 @@ from softfloat.views import Sizes, broadcast_shape, broadcast_strides, strided
 
 from ..arena import Buffer
 from ..calls import BITS, Call
+from ..library import library
 from .tape import Entry, NotRecordable, Place
 
 _BITWISE = {f: f"map_{f.__name__}" for f in (np.bitwise_and, np.bitwise_or, np.bitwise_xor)}
@@ -45,6 +46,8 @@ def record(call: Call, operands: Sequence[Any], out: Any) -> Any:
             place.strides = broadcast_strides(place.shape, place.strides, out.shape)
             place.shape = out.shape
         places = [place.merged() for place in places]
+    if any(len(place.shape) > library().c.REFNX_MAX_RANK for place in places):
+        raise NotRecordable
     out.tape.append(Entry(call, places))
     return out
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from softfloat.engine import ELEMENTWISE
-from softfloat.errors import OperandError
 from softfloat.protocol import Array
 
 from ..arena import Buffer, assign_offsets, lined
@@ -43,7 +42,7 @@ class Program:
         start = lined(assign_offsets([buffer for buffer in kept if buffer not in bases]))
         self.arena_bytes = start + engine.threads * max(scratch, default=0)
 
-        ffi, most = self._library.ffi, self._library.c.REFNX_MAX_RANK
+        ffi = self._library.ffi
         calls: list[Any] = []
         views: list[Any] = []
         described, places, self._constants = [], [], []
@@ -62,8 +61,6 @@ class Program:
                     base = bases[memory]
                 else:
                     offset = memory.offset
-                if len(place.shape) > most:
-                    raise OperandError(f"tensors of over {most} axes are not supported")
                 address = ffi.cast("void *", offset + place.offset)
                 views.append((address, len(place.shape), place.shape, place.strides))
                 places.append((base, row_bytes))
