@@ -258,6 +258,11 @@ class Spread:
         # Whether any choice does, a comparison included.
         self.flipped = False
 
+    def glance(self) -> None:
+        """One replay of each kind of error, which tells their size if the result is large."""
+        while self._count < 2:
+            self._replay()
+
     def standing(self, name: str, actual: Array) -> Standing:
         while True:
             if self._count >= _FEWEST:

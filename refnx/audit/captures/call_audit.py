@@ -34,6 +34,8 @@ from .ranges import GradientRange, empty_rows
 
 # A region is ill-conditioned if its spread is so many times the limit that one replay gave.
 _WIDER = 4
+# The errors of so many elements have much the same size in every replay.
+_LARGE = 1 << 16
 
 
 class CallAudit:
@@ -182,10 +184,19 @@ class CallAudit:
         model, unit = KernelModel(absolute_functions=True), 2.0**-region.coarsest.precision
         reference = {region.target: region.expected}
         spread = Spread(Plan(graph, self.opsets), region.inputs, model, reference, unit)
-        standing = spread.standing(region.target, region.actual)
         envelope = spread.envelopes[region.target]
-        wide = not max(envelope.norms) <= _WIDER * (finding.limit or 0) * norm(envelope.values)
-        if standing.failed or not (spread.flipped or wide):
+
+        def ill_conditioned() -> bool:
+            usual = _WIDER * (finding.limit or 0) * norm(envelope.values)
+            return spread.flipped or not max(envelope.norms) <= usual
+
+        if region.expected.size >= _LARGE:
+            # A rejection takes dozens of replays, which for long attention would be hours.
+            spread.glance()
+            if not ill_conditioned():
+                return finding
+        standing = spread.standing(region.target, region.actual)
+        if standing.failed or not ill_conditioned():
             return finding
         detail = "It is ill-conditioned, and errs no more than replays that err at each rounding."
         verdict = "ok" if standing.gain < LOOSEST_GAIN else "unjudged"
