@@ -67,7 +67,8 @@ class NativeEngine:
         self._arithmetic = "exact" if self.soft.core else self.soft.arithmetic
 
     def from_bits(self, bits: Array, format: Format) -> Tensor:
-        bits = bits.astype(format.storage, copy=False)
+        # A NumPy scalar has no address that lasts.
+        bits = ensure_array(bits).astype(format.storage, copy=False)
         return Tensor(self, format, bits if bits.flags.aligned else bits.copy())
 
     def to_bits(self, x: Tensor) -> Array:

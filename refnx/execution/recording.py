@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from softfloat.protocol import Array, Engine
-from softfloat.views import contiguous
+from softfloat.views import contiguous, ensure_array
 
 from ..engines import buffers
 from ..engines.arena import Buffer, aligned_bytes
@@ -97,7 +97,7 @@ class _Stretch:
             return None
         if not all(x is live[name] or _same(x, live[name]) for name, x in self._known.items()):
             return None
-        given = [contiguous(to_array(live[name])) for name in self._shapes]
+        given = [contiguous(ensure_array(to_array(live[name]))) for name in self._shapes]
         given = [x if x.flags.aligned else x.copy() for x in given]
         given += (buffers.empty((b.size,), np.dtype(np.uint8)) for b in self._buffers[len(given) :])
         if not self.program.run(arena, given):

@@ -36,6 +36,8 @@ _NARROW, _WIDE = 2.5, 16
 _MARGIN = 2
 # Replays are added until the result is explained, so a rejection has seen them all.
 _FEWEST, _MOST = 4, 64
+# No more are added once they have computed this many elements, which takes about half a minute.
+_BUDGET = 1 << 29
 
 _STEPS: dict[str, Callable[..., Any]] = {
     "mul": np.multiply,
@@ -244,7 +246,7 @@ class Spread:
     ) -> None:
         """`reference` has the results to judge. `unit` is that of the least precise type."""
         self._plan, self._feeds, self._model, self._unit = plan, feeds, model, unit
-        self._names = reference.keys()
+        self._names, self._spent = reference.keys(), 0
         truths, self._choices = self._run(PerturbedEngine(model, None, unit))
         self.envelopes = {
             name: Envelope(truth := x.astype(np.float64), np.zeros(truth.shape))
@@ -267,7 +269,7 @@ class Spread:
         while True:
             if self._count >= _FEWEST:
                 standing = self._standing(self.envelopes[name], actual)
-                if not standing.failed or self._count >= _MOST:
+                if not standing.failed or self._count >= _MOST or self._spent > _BUDGET:
                     return standing
             for _ in range(max(self._count // 2, _FEWEST)):
                 self._replay()
@@ -330,6 +332,7 @@ class Spread:
         results, choices = dict[str, Array](), list[Array]()
         for step, _, _, outputs in self._plan.execute(engine, self._feeds, compute=engine.compute):
             results |= dict(_among(outputs, self._names))
+            self._spent += sum(getattr(x, "size", 0) for x in outputs.values())
             if Trait.DISCONTINUOUS in step.traits:
                 choices += [to_array(x) for x in outputs.values() if not isinstance(x, Tensor)]
         return results, choices

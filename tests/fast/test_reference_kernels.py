@@ -282,3 +282,9 @@ def test_winograd_does_not_lose_small_windows_beside_a_huge_pixel(scale):
     assert_engines_agree(
         lambda x, weight: products.conv(x, weight, None, window, 1), F32, *operands
     )
+
+
+def test_numpy_scalars_as_operands():
+    engine = NativeEngine()
+    a, b = (engine.from_bits(np.float32(x).view(np.uint32), F32) for x in (7, 2))
+    assert (a - b).data.view(np.float32) == 5
