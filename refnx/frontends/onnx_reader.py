@@ -2,10 +2,12 @@
 
 import hashlib
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import AttributeProto
@@ -17,6 +19,7 @@ from softfloat.formats import F32, F64
 from ..errors import RefnxError, about, listed, refuse_lfs_pointer
 from ..graph.ir import Graph, Model, Node, Port, topologically_sorted
 from ..storage.external_data import mapped
+from ..storage.inline_weights import parse_around_weights
 from ..storage.onnx_tensors import TensorReader, dtype_of_code, field_bytes
 from .onnx_functions import Function, Reference, inlined
 
@@ -35,7 +38,13 @@ def read_file(path: Path, source: Path | str, fetch: Callable[[Path], object] | 
                 digest.update(piece)
         return digest.hexdigest()
 
-    graph, opsets = _graph_and_opsets(parse(mapped(path)), read_tensor)
+    with _decoding():
+        proto, places = parse_around_weights(mapped(path))
+    raw = {
+        index: np.fromfile(path, np.uint8, len(place), offset=place.start).data.toreadonly()
+        for index, place in places.items()
+    }
+    graph, opsets = _graph_and_opsets(proto, read_tensor, raw)
     files = (path, *(path.parent / name for name in read_tensor.files))
     return Model(graph, opsets, source, sha256, files=files)
 
@@ -45,10 +54,16 @@ def read_message(proto: onnx.ModelProto) -> Model:
     return Model(graph, opsets, None, lambda: hashlib.sha256(proto.SerializeToString()).hexdigest())
 
 
-def parse(data: bytes | memoryview) -> onnx.ModelProto:
-    refuse_lfs_pointer(bytes(data[:64]))
+def parse(data: bytes) -> onnx.ModelProto:
+    refuse_lfs_pointer(data[:64])
+    with _decoding():
+        return onnx.ModelProto.FromString(data)
+
+
+@contextmanager
+def _decoding() -> Iterator[None]:
     try:
-        return onnx.ModelProto.FromString(cast(bytes, data))
+        yield
     except DecodeError:
         cause = "it is truncated, damaged or another format"
         raise RefnxError(f"not a whole ONNX model: {cause}") from None
@@ -63,14 +78,14 @@ def _opsets(*protos: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
 
 
 def _graph_and_opsets(
-    proto: onnx.ModelProto, read_tensor: TensorReader
+    proto: onnx.ModelProto, read_tensor: TensorReader, raw: Mapping[int, memoryview] = {}
 ) -> tuple[Graph, dict[str, int]]:
     # A file cut between two fields still parses, and lacks what came after.
     if not proto.graph.output or not proto.opset_import:
         missing = "opset" if proto.graph.output else "graph outputs"
         raise RefnxError(f"not a whole ONNX model: it has no {missing}, and may be truncated")
     # Some domains may be imported only by functions.
-    graph, opsets = _graph(proto.graph, read_tensor), _opsets(*proto.functions, proto)
+    graph, opsets = _graph(proto.graph, read_tensor, raw), _opsets(*proto.functions, proto)
     if proto.functions:
         functions = {
             (_domain(f.domain), _op(f.name, f.overload)): _function(f, opsets, read_tensor)
@@ -88,10 +103,13 @@ def _graph_and_opsets(
     return graph, opsets
 
 
-def _graph(proto: onnx.GraphProto, read_tensor: TensorReader) -> Graph:
+def _graph(
+    proto: onnx.GraphProto, read_tensor: TensorReader, raw: Mapping[int, memoryview] = {}
+) -> Graph:
+    """`raw` has the data that was taken out of initializers, by their index."""
     if proto.sparse_initializer:
         raise RefnxError("sparse initializers are not supported")
-    weights = {_text(tensor.name): read_tensor(tensor) for tensor in proto.initializer}
+    weights = {_text(x.name): read_tensor(x, raw.get(i)) for i, x in enumerate(proto.initializer)}
     inputs, outputs = tuple(map(_port, proto.input)), tuple(map(_port, proto.output))
     nodes = [_node(node, read_tensor) for node in proto.node]
     given = {*weights, *(port.name for port in inputs)}

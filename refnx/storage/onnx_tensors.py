@@ -105,7 +105,8 @@ class TensorReader:
         # The bytes of each external tensor, in the order of reading.
         self.external: list[memoryview] = []
 
-    def __call__(self, tensor: TensorProto) -> Array:
+    def __call__(self, tensor: TensorProto, raw: memoryview | None = None) -> Array:
+        """`raw` stands for the tensor's `raw_data`."""
         with about(f"tensor {tensor.name!r}"):
             dtype, shape = dtype_of_code(tensor.data_type), tuple(tensor.dims)
             if min(shape, default=0) < 0:
@@ -117,6 +118,8 @@ class TensorReader:
             size = -(-prod(shape) * width // 8)
             if tensor.data_location == TensorProto.EXTERNAL:
                 data: bytes | memoryview = self._external_bytes(tensor, size)
+            elif raw is not None:
+                data = raw
             else:
                 data = tensor.raw_data if tensor.HasField("raw_data") else _typed(tensor, dtype)
             if len(data) != size:
