@@ -95,8 +95,9 @@ class Decoding:
 
     def spelled(self, token: int) -> str:
         """With its text, if there was a prompt."""
-        known = self._prompt is not None
-        return f"{token} {self._tokenizer.decode([token], False)!r}" if known else str(token)
+        if self._prompt is None:
+            return str(token)
+        return f"{token} {self._tokenizer.decode([token], skip_special_tokens=False)!r}"
 
     @cached_property
     def _tokenizer(self) -> Any:
@@ -109,6 +110,10 @@ class Decoding:
         # The library raises plain Exceptions.
         with about(path, Exception):
             tokenizer = tokenizers.Tokenizer.from_file(str(path))
+            # From version 1, settings are attributes, and only a compiled tokenizer encodes.
+            if hasattr(tokenizer, "compile"):
+                tokenizer.padding = tokenizer.truncation = None
+                return tokenizer.compile()
         tokenizer.no_padding()
         tokenizer.no_truncation()
         return tokenizer

@@ -50,7 +50,12 @@ def decoder(tmp_path):
     (tmp_path / "onnx").mkdir()
     onnx.save(model, path := tmp_path / "onnx" / "model.onnx")
     letters = tokenizers.models.BPE({chr(97 + code): code for code in range(26)}, [])
-    tokenizers.Tokenizer(letters).save(str(tmp_path / "tokenizer.json"))
+    # Many a tokenizer.json keeps the settings of training, which must not reach a prompt.
+    cut = {"direction": "Right", "max_length": 2, "strategy": "LongestFirst", "stride": 0}
+    pad = {"direction": "Right", "strategy": {"Fixed": 9}, "pad_to_multiple_of": None}
+    pad |= {"pad_id": 0, "pad_type_id": 0, "pad_token": "a"}
+    saved = json.loads(tokenizers.Tokenizer(letters).to_str()) | {"truncation": cut, "padding": pad}
+    (tmp_path / "tokenizer.json").write_text(json.dumps(saved))
     return path
 
 
