@@ -125,6 +125,8 @@ class Decoding:
         if self._prompt is not None:
             tokenizer = self._tokenizer
             with about("the prompt", Exception):
+                # Some versions would drop the bytes of an argument that are not text.
+                self._prompt.encode()
                 ids = tokenizer.encode(self._prompt).ids
             if not ids:
                 raise RefnxError("the prompt has no token")

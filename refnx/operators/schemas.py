@@ -58,7 +58,9 @@ def _rules(domain: str, op: str, opset: int, count: int, broadcasts: bool) -> Ru
         return Rules((), broadcasts)
     first_of: dict[str, int] = {}
     pairs = []
-    for index in range(count if schema.inputs else 0):
+    # An older onnx does not know the inputs that a newer opset adds.
+    variadic = any(x.option == x.option.Variadic for x in schema.inputs)
+    for index in range(count if variadic else min(count, len(schema.inputs))):
         parameter = schema.inputs[min(index, len(schema.inputs) - 1)]
         first = first_of.setdefault(parameter.type_str, index)
         if first != index and parameter.is_homogeneous and "(" not in parameter.type_str:

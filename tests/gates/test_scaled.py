@@ -176,7 +176,9 @@ def quantise(x, scale=None, *, format, scaling, rule, packed=False, bug=""):
     ids=str,
 )
 def test_a_correct_quantiser_passes(settings):
-    assert gate("quantize", quantise, examples=80, **settings).examples > 50
+    report = gate("quantize", quantise, examples=80, **settings)
+    # How many of those asked for are drawn depends on the version of Hypothesis.
+    assert report.examples >= 40 and not report.vacuous
 
 
 @pytest.mark.parametrize(

@@ -54,6 +54,9 @@ def converted(bits, source, target, saturate=False):
 @pytest.mark.parametrize("target", FORMATS)
 @pytest.mark.parametrize("source", FORMATS)
 def test_against_ml_dtypes(source, target):
+    if target is E8M0:
+        # Earlier ones misround f32 subnormals to it, and 0.5.0 its ties too.
+        pytest.importorskip("ml_dtypes", minversion="0.7")
     bits = inputs(source, target)
     wide = values_of(bits, source).astype(np.float32)
     # The cases that docs/reference/numerics.md lists.
