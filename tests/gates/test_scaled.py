@@ -178,7 +178,8 @@ def quantise(x, scale=None, *, format, scaling, rule, packed=False, bug=""):
 def test_a_correct_quantiser_passes(settings):
     report = gate("quantize", quantise, examples=80, **settings)
     # How many of those asked for are drawn depends on the version of Hypothesis.
-    assert report.examples >= 40 and not report.vacuous
+    assert report.examples >= 40
+    assert not report.vacuous
 
 
 @pytest.mark.parametrize(
