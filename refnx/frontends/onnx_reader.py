@@ -3,6 +3,7 @@
 import hashlib
 import struct
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Executor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -26,17 +27,27 @@ from .onnx_functions import Function, Reference, inlined
 _PROTOBUF_LIMIT = 1 << 31
 
 
-def read_file(path: Path, source: Path | str, fetch: Callable[[Path], object] | None) -> Model:
+def read_file(
+    path: Path,
+    source: Path | str,
+    fetch: Callable[[Path], object] | None,
+    hasher: Executor | None = None,
+) -> Model:
     if path.stat().st_size >= _PROTOBUF_LIMIT:
         raise RefnxError("an ONNX file cannot hold 2 GB; larger weights go in external data")
     read_tensor = TensorReader(path, fetch)
 
-    def sha256() -> str:
+    def file_digest() -> Any:
         with about(path), path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256")
-            for piece in read_tensor.external:
-                digest.update(piece)
-        return digest.hexdigest()
+            return hashlib.file_digest(file, "sha256")
+
+    own_digest = hasher.submit(file_digest).result if hasher else file_digest
+
+    def sha256() -> str:
+        digest = own_digest().copy()
+        for piece in read_tensor.external:
+            digest.update(piece)
+        return str(digest.hexdigest())
 
     with _decoding():
         proto, places = parse_around_weights(mapped(path))

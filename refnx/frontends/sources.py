@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import replace
 from hashlib import sha256
@@ -30,9 +31,12 @@ _HUB_NAME = re.compile(
 )
 
 
-def load_model(source: ModelSource) -> Model:
-    """A string is a built-in's name if it is one; `./resblock` is a file."""
-    return replace(_find(source), output_metrics=POSE_METRICS)
+def load_model(source: ModelSource, hasher: Executor | None = None) -> Model:
+    """A string is a built-in's name if it is one; `./resblock` is a file.
+
+    `hasher` begins the `sha256` of a local ONNX file while that is read.
+    """
+    return replace(_find(source, hasher), output_metrics=POSE_METRICS)
 
 
 def convert(model: ModelSource, out: FileName) -> Path:
@@ -57,7 +61,7 @@ def convert(model: ModelSource, out: FileName) -> Path:
     return path
 
 
-def _find(source: ModelSource) -> Model:
+def _find(source: ModelSource, hasher: Executor | None) -> Model:
     if isinstance(source, Model):
         return source
     if isinstance(source, bytes | onnx.ModelProto):
@@ -80,7 +84,7 @@ def _find(source: ModelSource) -> Model:
                 raise RefnxError(f"it is a folder, not a model's file. Its ONNX files: {inside}")
             problem = "not a file" if path.exists() else "no such file"
             raise RefnxError(f"{problem}. The built-in models are {', '.join(BUILT_INS)}")
-        return _read_file(path, path)
+        return _read_file(path, path, hasher=hasher)
 
 
 def is_ffw(path: Path) -> bool:
@@ -88,10 +92,13 @@ def is_ffw(path: Path) -> bool:
 
 
 def _read_file(
-    path: Path, source: Path | str, fetch: Callable[[Path], object] | None = None
+    path: Path,
+    source: Path | str,
+    fetch: Callable[[Path], object] | None = None,
+    hasher: Executor | None = None,
 ) -> Model:
     if not is_ffw(path):
-        return onnx_reader.read_file(path, source, fetch)
+        return onnx_reader.read_file(path, source, fetch, hasher)
     model = ffw.parse(data := path.read_bytes())
     return replace(model, source=source, sha256=lambda: sha256(data).hexdigest(), files=(path,))
 

@@ -73,16 +73,18 @@ def write_golden(
     """
     everything, seed, folder = keeps_all(keep), checked_seed(seed), checked_path(out, "out")
     running = make_engine(engine, arithmetic, threads, checked=True)
-    loaded = load_model(model)
-    with about(loaded):
-        plan = Plan(loaded.graph, loaded.opsets)
+    # Hashing a large model takes nearly as long as running it, and can use the idle cores.
+    with ThreadPoolExecutor(1) as hasher:
+        loaded = load_model(model, None if threads == 1 else hasher)
+        with about(loaded):
+            plan = Plan(loaded.graph, loaded.opsets)
     fed = replace(loaded, graph=with_random_inputs(plan))
     decoding = open_decoding(fed, prompt, steps)
     pending = gathered(fed, decoding, inputs, seed, dims)
     outputs = {port.name for port in loaded.graph.outputs}
     wanted = None if everything else outputs
     with Writer(folder, len(pending)) as writer, ThreadPoolExecutor(1) as hasher:
-        # Hashing a large model takes nearly as long as running it, and can use the idle cores.
+        # What is left to hash is external data, or a model that is no local file.
         model_sha256 = cache(loaded.sha256) if threads == 1 else hasher.submit(loaded.sha256).result
         for index, load in enumerate(pending):
             report = share_of(progress, index, len(pending))
