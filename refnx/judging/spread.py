@@ -31,11 +31,14 @@ from .replay import with_uncorrected_mean
 # How many times a kernel's error a replay makes. It is more in f32 and wider, where the order of
 # sums and the choice of formula matter more than the storing of results.
 _NARROW, _WIDE = 2.5, 16
-# How far past the replays a result may lie. Where errors saturate, as in a norm of equal values,
-# larger ones upstream give no margin of their own.
+# How far past the replays a result may lie.
 _MARGIN = 2
 # Replays are added until the result is explained, so a rejection has seen them all.
-_FEWEST, _MOST = 4, 64
+_FEWEST, _MOST = 4, 120
+# The last replays err less, by a factor in this range, and their results count that least factor
+# more. That adds nothing where errors grow in proportion. Where they saturate, as in a norm of
+# equal values, a small one may do the most, and larger ones give no margin.
+_GENTLE, _GENTLER = 30, (4, 64)
 # No more are added once they have computed this many elements, which takes about half a minute.
 _BUDGET = 1 << 29
 
@@ -51,14 +54,15 @@ _EXACT = {"neg": np.negative, "absolute": np.abs, "maximum": np.maximum, "minimu
 class PerturbedEngine:
     """See `softfloat.protocol.Engine`. A tensor's data are binary64. With no seed it is exact."""
 
-    def __init__(self, model: KernelModel, seed: int | None, unit: float) -> None:
-        """`unit` is that of the graph's least precise type."""
+    def __init__(self, model: KernelModel, seed: int | None, unit: float, share: float = 1) -> None:
+        """`unit` is that of the graph's least precise type, and `share` scales every error."""
+        self._share = share
         self.model, self._rng = model, None if seed is None else np.random.default_rng(seed)
         # Values that round to one value may err alike, as 1 + tiny does, so in half they do.
         self._alike = bool((seed or 0) % 2)
         # A difference that is within a rounding of its terms may come out as exactly zero.
         self._cancels = unit * (_NARROW if unit > precision_of(F32).unit else _WIDE)
-        self._cancels *= (seed or 0) % 4 > 1
+        self._cancels *= share * ((seed or 0) % 4 > 1)
         self._reduce: Callable[..., Tensor] = self._reduced
 
     def compute(self, step: Step, _: Engine, inputs: Inputs, scope: Scope) -> Values:
@@ -175,7 +179,7 @@ class PerturbedEngine:
             bits = (bits ^ bits >> np.uint64(32)) * np.uint64(0x9E3779B97F4A7C15)
         else:
             bits = self._rng.bit_generator.random_raw(x.shape)
-        times = (_NARROW if format.precision < F32.precision else _WIDE) * 2.0**-63
+        times = (_NARROW if format.precision < F32.precision else _WIDE) * self._share * 2.0**-63
         y = np.asarray(x + np.copysign(reach, x) * (np.asarray(bits).view(np.int64) * times))
         overflows = np.abs(y) > limits.largest
         return np.where(overflows, y * np.inf, y) if overflows.any() else y
@@ -209,8 +213,8 @@ class Envelope:
     def values(self) -> Array:
         return np.where(np.isfinite(self.truth), self.truth, 0)
 
-    def add(self, result: Array) -> None:
-        errors = self.errors(result) * _MARGIN
+    def add(self, result: Array, weight: float = 1) -> None:
+        errors = self.errors(result) * (_MARGIN * weight)
         self.reach = np.maximum(self.reach, np.abs(errors))
         finite = np.where(np.isfinite(errors), errors, 0)
         self.norms.append(float(norm(finite)))
@@ -271,7 +275,7 @@ class Spread:
                 standing = self._standing(self.envelopes[name], actual)
                 if not standing.failed or self._count >= _MOST or self._spent > _BUDGET:
                     return standing
-            for _ in range(max(self._count // 2, _FEWEST)):
+            for _ in range(min(max(self._count // 2, _FEWEST), _MOST - self._count)):
                 self._replay()
 
     def _standing(self, envelope: Envelope, actual: Array) -> Standing:
@@ -308,8 +312,13 @@ class Spread:
 
     def _replay(self) -> None:
         self._count += 1
+        share, weight = 1.0, 1
+        if (left := _MOST - self._count) < _GENTLE:
+            share, weight = 1 / np.geomspace(*_GENTLER, _GENTLE)[left], _GENTLER[0]
         try:
-            results, choices = self._run(PerturbedEngine(self._model, self._count, self._unit))
+            results, choices = self._run(
+                PerturbedEngine(self._model, self._count, self._unit, share)
+            )
         except OutOfMemory:
             raise
         except RefnxError:
@@ -323,7 +332,7 @@ class Spread:
         self._reordered |= any(each.dtype.kind != "b" for each in changed)
         for name, result in results.items():
             if result.shape == self.envelopes[name].truth.shape:
-                self.envelopes[name].add(result)
+                self.envelopes[name].add(result, weight if result.dtype in FORMAT_OF else 1)
             else:
                 self.broken = True
 

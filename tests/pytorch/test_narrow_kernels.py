@@ -121,6 +121,14 @@ def test_long_attention_adds_its_gradients_in_the_narrow_type(dtype):
     assert ulps(habit, dtype) > 1.5
 
 
+def test_a_compiled_index_add_sums_in_f16():
+    def add(base, rows, x):
+        return base.index_add(0, rows, x)
+
+    base, x = torch.zeros(1, 1).half(), torch.ones(N, 1).half()
+    assert torch.compile(add)(base, torch.zeros(N).long(), x).item() == 2048
+
+
 def test_a_gate_says_that_pytorch_fails_too_and_what_to_declare():
     def pool(x):
         return F.avg_pool2d(x, 3, 1)

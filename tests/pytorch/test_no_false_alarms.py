@@ -1,6 +1,7 @@
 """Correct kernels pass, forward and backward: PyTorch's own, compiled ones and emulated ones."""
 
 import copy
+from functools import partial
 
 import pytest
 
@@ -43,7 +44,10 @@ def test_compiled(name, type_name):
     """Each other shape or layout would be compiled anew."""
     torch.compiler.reset()
     options = {"dims": None, "layouts": False, "examples": 33}
-    gate_spec(name, type_name, lambda spec: torch.compile(spec, dynamic=False), **options)
+    # test_narrow_kernels.py shows that this one's own sums are in f16.
+    if (name, type_name) == ("weighted_index_add", "f16"):
+        options["accumulator"] = "float16"
+    gate_spec(name, type_name, partial(torch.compile, dynamic=False), **options)
 
 
 @pytest.mark.parametrize(("name", "type_name"), in_turn(HONEST, TYPES, every=4))
@@ -51,3 +55,11 @@ def test_emulated(name, type_name):
     case, kernel = HONEST[name](TYPES[type_name])
     report = gate(case.spec, kernel, case.args, gradients=True, dims=case.dims, **case.limits)
     assert report.detectable_gain < (1e-3 if type_name == "f32" else 0.1)
+
+
+def test_a_mean_of_flat_rows_may_be_a_last_place_off():
+    """The norm then gives about 0.3. With no error it gives 0, and with a large one 1."""
+    options = {"dims": None, "layouts": False, "examples": 8, "kinds": ["normal", "flat"]}
+    gate_spec(
+        "deep_transformer_block", "f32", partial(torch.compile, dynamic=False), seed=1, **options
+    )
