@@ -102,6 +102,15 @@ def narrow_steps(region: Region) -> Iterator[Hypothesis]:
 
 
 @cause
+def narrow_intermediates(region: Region) -> Iterator[Hypothesis]:
+    """Those that a kernel may round. Small ones underflow, as in attention's backward pass."""
+    if region.narrow and any(step.node.op == "MayRound" for step in region.steps):
+        name, model = SHORT_NAMES[region.coarsest], KernelModel(rounds_where_it_may=True)
+        how = f"its intermediate values held in {name}"
+        yield Hypothesis(f"{name}-steps", how, model, any_order=True)
+
+
+@cause
 def narrow_operands(region: Region) -> Iterator[Hypothesis]:
     for format in (BF16, TF32, F16):
         if format.precision >= region.coarsest.precision:

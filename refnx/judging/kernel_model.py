@@ -48,7 +48,9 @@ class KernelModel:
     scores: Format = F32
     # What a product may be rounded to before its bias is added. Only the bounds model this.
     unbiased: Format = F32
-    # How its formulas' constants are rounded to that. Some shader compilers cut them.
+    # Whether a replay rounds at each MayRound node. The bounds always allow that.
+    rounds_where_it_may: bool = False
+    # How its formulas' constants are rounded to `steps`. Some shader compilers cut them.
     constant_rounding: Rounding = Rounding.NEAREST_EVEN
     # What holds tensors between nodes, and the final result, where that is not their own type.
     storage: Format | None = None

@@ -82,6 +82,9 @@ class ReplayEngine(NativeEngine):
             x = _shortened(x, format, rounding)
         return x if format == x.format else super().convert(x, format)
 
+    def held_as(self, x: Tensor, format: Format) -> Tensor:
+        return rounded(x, format) if self.model.rounds_where_it_may else x
+
     def apply(self, name: str, *operands: Tensor) -> Tensor:
         if name == "round" and self.model.rounding != Rounding.NEAREST_EVEN:
             exact = to_array(operands[0]).astype(np.float64)

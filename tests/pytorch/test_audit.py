@@ -257,3 +257,28 @@ def test_a_wrong_option_is_refused(options, message):
 def test_a_backward_pass_needs_a_gradient():
     with pytest.raises(RefnxError, match="no result of the model requires a gradient"):
         run_audit(seeded(Block).requires_grad_(False), (X,), backward=True)
+
+
+@pytest.mark.parametrize(
+    ("gain", "expected"), [(1, ("precision", "close")), (1.25, ("fault", None))]
+)
+def test_the_scores_gradients_underflow_in_long_attention(gain, expected):
+    """Most are below f16's least value, in which the kernel holds them. A gain still shows."""
+
+    class Scaled(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            results = operator(*args, **kwargs or {})
+            backward = "attention" in str(operator) and "backward" in str(operator)
+            return (results[0] * gain, *results[1:]) if backward else results
+
+    class Backward(nn.Module):
+        def forward(self, upstream, q, k, v, y, sums):
+            operator = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward
+            return operator(upstream, q, k, v, y, sums, 0.0, False, scale=1.0)
+
+    upstream, q, k, v = normal(4, 1, 1, 1500, 64)
+    upstream, q, k, v = (x.half() for x in (upstream * 1e-4, q / 2, k + 1, v))
+    saved = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(q, k, v, scale=1.0)
+    with Scaled():
+        (node,) = run_audit(Backward(), (upstream, q, k, v, *saved)).nodes
+    assert (node.verdict, node.figures["match"]) == expected
