@@ -104,7 +104,7 @@ def narrow_steps(region: Region) -> Iterator[Hypothesis]:
 @cause
 def narrow_intermediates(region: Region) -> Iterator[Hypothesis]:
     """Those that a kernel may round. Small ones underflow, as in attention's backward pass."""
-    if region.narrow and any(step.node.op == "MayRound" for step in region.steps):
+    if region.narrow and region.count(Trait.MAY_ROUND):
         name, model = SHORT_NAMES[region.coarsest], KernelModel(rounds_where_it_may=True)
         how = f"its intermediate values held in {name}"
         yield Hypothesis(f"{name}-steps", how, model, any_order=True)

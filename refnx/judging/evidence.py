@@ -114,9 +114,7 @@ class Evidence:
         )
         loose = not tight and not model.winograd and not formula
         if loose and predicted is not None:
-            # An error stands out only by what the model's own replay does not share.
-            shared = ElementErrors(self.region.expected, predicted).errors.flat[self.places]
-            sizes = np.fmin(sizes, np.abs(self.errors.errors.flat[self.places] - shared))
+            sizes = self._unshared(predicted, self.places)
         outliers = np.nan_to_num(sizes / self.outlier_limits()).max(initial=0) if loose else 0.0
         doubted = (f for f in self.fits if not tight or (f.whole and not self.shares_inputs))
         failed = {*check.fits, *(f for f in doubted if not self._within_scatter(f, predicted))}
@@ -153,10 +151,15 @@ class Evidence:
 
     def stands_out(self, predicted: Array) -> bool:
         """For a model with no bounds: whether a fit or an element stands out from the rest."""
-        errors = self.errors
-        places = errors.suspects(1)
-        outlier = np.abs(errors.errors.flat[places]) > self._outlier_limits(places)
+        places = self.errors.suspects(1)
+        outlier = self._unshared(predicted, places) > self._outlier_limits(places)
         return bool(outlier.any()) or not all(self._within_scatter(f, predicted) for f in self.fits)
+
+    def _unshared(self, predicted: Array, places: Array) -> Array:
+        """An error stands out only by what the model's own replay does not share."""
+        own = self.errors.errors.flat[places]
+        shared = ElementErrors(self.region.expected, predicted).errors.flat[places]
+        return np.asarray(np.fmin(np.abs(own), np.abs(own - shared)))
 
     def like_replays(self, results: Sequence[Array]) -> Check:
         """Against correct runs whose errors no bound follows, since they came by whole steps."""

@@ -58,7 +58,7 @@ def overwrite(x: Value, update: Value, **geometry: Any) -> Value:
     return move(written, x, update)
 
 
-@operator("MayRound", Trait.ELEMENTWISE, domain="refnx", widen=False)
+@operator("MayRound", Trait.ELEMENTWISE | Trait.MAY_ROUND, domain="refnx", widen=False)
 def may_round(context: Context, x: Tensor, *, to: int) -> Tensor:
     """The input. A kernel may round it to the type `to`, and bounds allow for that."""
     if not (format := FORMAT_OF.get(dtype_of_code(to))):

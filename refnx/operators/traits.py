@@ -67,3 +67,5 @@ class Trait(Flag):
     DISCONTINUOUS = auto()
     # The result cannot be all finite when an input is not.
     PROPAGATES_NAN = auto()
+    # It gives its input, which a kernel may round to a narrower type.
+    MAY_ROUND = auto()
