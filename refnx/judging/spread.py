@@ -329,6 +329,8 @@ class Spread:
             a for a, b in zip(choices, self._choices, strict=True) if not np.array_equal(a, b)
         ]
         self.flipped |= bool(changed)
+        # A choice that goes the other way makes a whole step, whatever error caused it.
+        weight = 1 if changed else weight
         self._reordered |= any(each.dtype.kind != "b" for each in changed)
         for name, result in results.items():
             if result.shape == self.envelopes[name].truth.shape:
