@@ -176,9 +176,9 @@ def quantise(x, scale=None, *, format, scaling, rule, packed=False, bug=""):
     ids=str,
 )
 def test_a_correct_quantiser_passes(settings):
-    report = gate("quantize", quantise, examples=80, **settings)
+    report = gate("quantize", quantise, examples=140, **settings)
     # How many of those asked for are drawn depends on the version of Hypothesis.
-    assert report.examples >= 40
+    assert report.examples > 50
     assert not report.vacuous
 
 
